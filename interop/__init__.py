@@ -1,0 +1,59 @@
+"""Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse."""
+
+try:
+    import interop._native as _native
+except ModuleNotFoundError as error:
+    if error.name != "interop._native":
+        raise
+    raise ImportError(
+        f"interop was imported from its source folder, {__path__[0]}, which has not been built. "
+        "Run `pip install .` in the checkout and start Python in another folder, "
+        "or run `pip install -e .` to work in this one."
+    ) from None
+
+from interop import _hooks
+from interop._install import install
+from interop._native import (
+    Buffer,
+    CleanupWarning,
+    CUDAError,
+    OutOfMemoryError,
+    Stream,
+    configure,
+    drain,
+    empty,
+    wrap,
+)
+from interop._shutdown import stop_freeing_at_exit
+from interop.resources.base import MemoryResource
+from interop.resources.default import default_resource
+from interop.resources.device import DeviceMemoryResource
+from interop.resources.host import HostMemoryResource
+from interop.resources.managed import ManagedMemoryResource
+from interop.resources.pinned import PinnedMemoryResource
+from interop.resources.tracking import TrackingResource
+
+__version__ = "0.1.0"
+__all__ = [
+    "Buffer",
+    "CUDAError",
+    "CleanupWarning",
+    "DeviceMemoryResource",
+    "HostMemoryResource",
+    "ManagedMemoryResource",
+    "MemoryResource",
+    "OutOfMemoryError",
+    "PinnedMemoryResource",
+    "Stream",
+    "TrackingResource",
+    "configure",
+    "default_resource",
+    "drain",
+    "empty",
+    "install",
+    "wrap",
+]
+
+_native.connect(_hooks)
+stop_freeing_at_exit()
+del stop_freeing_at_exit

@@ -1,0 +1,79 @@
+// interop.Buffer.
+#pragma once
+
+#include <vector>
+
+#include "stream.h"
+
+namespace interop {
+
+struct Buffer {
+    const View& peek() const {
+        if (closed) fail("the Buffer is closed");
+        return view;
+    }
+    // A share of its own, for a call during which another thread might close this Buffer.
+    View open() const { return peek(); }
+    void close() noexcept;
+
+    View view;
+    bool closed = false;
+    // The streams that its CUDA Array Interface has named. Such consumers hold only this object,
+    // so once there is one, the share and the streams stay until the object dies.
+    std::vector<Ref<Stream>> cai_streams = {};
+    Ref<Stream> cai_join = {};
+};
+
+inline PyTypeObject* buffer_type = nullptr;
+
+inline Buffer* as_buffer(nb::handle object) {
+    return Py_TYPE(object.ptr()) == buffer_type && nb::inst_ready(object) ? nb::inst_ptr<Buffer>(object)
+                                                                         : nullptr;
+}
+
+// A Buffer object, under that name in the stubs.
+using BufferObject = nb::typed<nb::object, Buffer>;
+
+// collector.cpp
+BufferObject make_buffer(View view);
+extern PyType_Slot buffer_slots[];
+void collect_owner_cycles();
+
+// The argument as a stream, the recorded stream for None, and null for host memory.
+Ref<Stream> stream_for(const View& view, nb::handle stream);
+
+// wrap.cpp
+View wrap(nb::handle object, nb::handle stream);
+// Foreign memory that `producer` may still be writing; None stands for a stream that nobody named.
+// `stream`, unless None, becomes the recorded stream. With `host_described`, the protocol spoke of
+// host memory, whose data is ready even if it proves to be pinned.
+View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer, nb::handle stream,
+           bool host_described);
+
+// dlpack_import.cpp. The memory's stream is `producer`, or what that returns for the device's id.
+View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
+View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle stream);
+const DLPackExchangeAPI& exchange_api(nb::handle capsule);
+
+// dlpack_export.cpp
+DLDevice dlpack_device(const View& view);
+nb::object export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
+                         nb::handle dl_device, nb::handle copy);
+// These two do no ordering.
+nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);
+nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api);
+void refuse_negative_strides_for_torch(const View& view);
+
+// cai.cpp
+nb::dict export_cai(Buffer& self);
+
+// operations.cpp
+void bind_operations(nb::module_& module, nb::class_<Buffer>& type);
+
+// resource.cpp
+BufferObject from_handle(nb::handle pointer, nb::handle size, nb::handle resource, nb::handle owner,
+                         nb::handle stream);
+// Takes the block, which has a resource, out of our hands.
+void hand_over(Allocation& block);
+
+}  // namespace interop

@@ -1,0 +1,42 @@
+// Process-wide settings and calls.
+#include "_core/fence.h"
+#include "_core/release.h"
+#include "python.h"
+
+namespace interop {
+namespace {
+
+Ordering to_ordering(nb::handle name) {
+    if (name.equal(nb::str("auto"))) return Ordering::automatic;
+    if (name.equal(nb::str("context"))) return Ordering::context;
+    if (name.equal(nb::str("declared"))) return Ordering::declared;
+    fail("ordering must be 'auto', 'context' or 'declared', not ", nb::repr(name).c_str());
+}
+
+void configure(nb::handle order, nb::handle bytes) {
+    const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
+    if (!bytes.is_none()) max_held_bytes = to_size(bytes, "max_held_bytes");
+    ordering = chosen;
+    poll();
+}
+
+}  // namespace
+
+void bind_control(nb::module_& module) {
+    module.def("drain", drain,
+               "Finish every held release. May block.\n\n"
+               "What an open graph capture or defer_cleanup() keeps back stays held.");
+    module.def("configure", configure, nb::kw_only(), "ordering"_a = nb::none(), "max_held_bytes"_a = nb::none(),
+               "Change the settings that are not None.\n\n"
+               "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
+               "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
+               "its users; it starts at a quarter of the GPU's.");
+    module.def("allocation_count", [] { return allocation_count.load(); });
+    module.def("device_count", device_count);
+    module.def("require_gpu", load_driver);
+    module.def(
+        "current_device", [](nb::handle device) { return Context::on(to_device(device)).device; },
+        "device_id"_a = nb::none(), "Checks `device_id`, or finds the current device for None.");
+}
+
+}  // namespace interop

@@ -1,0 +1,34 @@
+// The native base of interop.MemoryResource.
+#pragma once
+
+#include <map>
+
+#include "_core/resource.h"
+#include "buffer.h"
+
+namespace interop {
+
+struct ResourceBase {
+    // Null for a resource written in Python.
+    Ref<Resource> native;
+    // What callers and blocks see: `native`, or a bridge to the object's Python methods. The bridge
+    // does not own the object, so whoever holds it holds the object too.
+    Ref<Resource> face;
+    // For a native resource: whether its blocks have a stream, and their GPU (-1 for any).
+    bool on_gpu = false;
+    int device = -1;
+    // For an adaptor, whose Python object holds this one.
+    nb::handle upstream;
+    // Blocks that have left our hands, and so may be passed to deallocate(). The value says whether
+    // the block is stream-ordered. Anything else would corrupt a pool.
+    std::multimap<std::pair<void*, size_t>, bool> loans;
+
+    bool is_bridged() const { return face.get() != native.get(); }
+};
+
+ResourceBase& to_resource(nb::handle object);
+// The stream that `object` allocates on, given a `stream=` argument.
+Ref<Stream> allocation_stream(nb::handle object, nb::handle stream);
+Ref<Resource> bridge_to(nb::handle object);
+
+}  // namespace interop

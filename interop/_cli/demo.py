@@ -1,0 +1,60 @@
+"""`interop demo`: runs the stories that this machine allows, and says which it left out."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Iterator
+
+import interop
+from interop import _native
+from interop._cli import info, stories
+
+Story = Callable[[], Iterator[tuple[str, bool]]]
+
+# Numba's is first, because its manager must be installed before its first use of the GPU.
+_GPU_STORIES: list[tuple[str, tuple[str, ...], Story]] = [
+    ("Allocate through Numba's memory manager", ("numba",), stories.numba_manager),
+    ("Wrap a CuPy array", ("cupy",), stories.wrap_cupy),
+    ("Feed torch through DLPack", ("torch",), stories.feed_torch),
+    ("The reuse race, from CuPy to torch", ("cupy", "torch"), stories.reuse_race),
+]
+
+
+def _obstacle(library: str) -> str | None:
+    package, extra = {"numba": ("numba_cuda", "numba-cu13"), "cupy": ("cupy", "cupy-cu13")}.get(
+        library, (library, library)
+    )
+    if importlib.util.find_spec(package) is None:
+        return f"{library} is not installed (pip install '.[{extra}]')"
+    for problem in info.known_problems(info.installed_versions(), None):
+        if problem.lower().startswith(library):
+            return problem
+    if library == "torch" and not importlib.import_module("torch").cuda.is_available():
+        return "this build of torch cannot use the GPU"
+    return None
+
+
+def _tell(title: str, story: Story) -> bool:
+    print(f"\n{title}")
+    passed = True
+    for claim, holds in story():
+        print(f"  {'ok' if holds else 'FAILED':<7}{claim}")
+        passed &= bool(holds)
+    return passed
+
+
+def run() -> int:
+    results = []
+    try:
+        _native.require_gpu()
+    except interop.CUDAError as error:
+        print(f"There is {error}.\nThe CuPy, torch and Numba parts are left out.")
+    else:
+        for title, libraries, story in _GPU_STORIES:
+            if obstacles := [found for name in libraries if (found := _obstacle(name))]:
+                print(f"\n{title}\n  left out: {'; '.join(obstacles)}")
+            else:
+                results.append(_tell(title, story))
+    if not results:
+        results.append(_tell("Ownership on host memory, with NumPy", stories.host_ownership))
+    print("\nAll checks passed." if all(results) else "\nSome checks FAILED.")
+    return 0 if all(results) else 1

@@ -1,0 +1,86 @@
+"""`interop info`. Versions come from package metadata, so a broken library cannot break it."""
+
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+
+import interop
+from interop import _native
+from interop.resources.device import checked
+
+_LIBRARIES = {
+    "numpy": ("numpy",),
+    "ml-dtypes": ("ml-dtypes",),
+    "cuda-bindings": ("cuda-bindings",),
+    "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
+    "numba": ("numba",),
+    "numba-cuda": ("numba-cuda",),
+    "torch": ("torch",),
+    "jax": ("jax",),
+    "cuda-core": ("cuda-core",),
+    "rmm": ("rmm-cu13", "rmm-cu12", "rmm"),
+}
+
+
+def installed_versions() -> dict[str, str]:
+    return {
+        name: found.version
+        for names in _LIBRARIES.values()
+        for name in names
+        for found in list(metadata.distributions(name=name))[:1]
+    }
+
+
+def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[str]:
+    """`versions` is keyed by distribution; `driver` is the CUDA version, as in 13000."""
+    release = {
+        name: tuple(int(part) for part in re.findall(r"\d+", version)[:2])
+        for name, version in versions.items()
+    }
+    if release.get("numba-cuda", (1,)) <= (0, 30) and release.get("numpy", (0,)) >= (2, 5):
+        yield "numba-cuda cannot compile kernels under NumPy 2.5. Run: pip install 'numpy<2.5'"
+    if "numba" in release and "numba-cuda" not in release:
+        yield "Numba's built-in CUDA target is not supported. Install interop's numba-cu13 extra"
+    if release.get("torch", (3,)) < (2, 10):
+        yield "torch before 2.10 has no DLPack exchange API. Upgrade torch"
+    cupys = [name for name in _LIBRARIES["cupy"] if name in release]
+    if len(cupys) > 1:
+        yield f"{' and '.join(cupys)} overwrite each other. Uninstall both, and install one"
+    if any(release[name] < (14,) for name in cupys):
+        yield "CuPy before 14 has no __cuda_stream__. Upgrade CuPy"
+    if driver is not None and driver < 13000:
+        for name in release:
+            if name.endswith(("cuda13x", "cu13")) or (name, release[name][0]) == ("cuda-bindings", 13):
+                yield f"{name} is built for CUDA 13, but the driver is older. Use the cu12 extras"
+
+
+def _print_gpus() -> int | None:
+    try:
+        _native.require_gpu()
+    except interop.CUDAError as error:
+        print(f"Driver: {error}")
+        return None
+    from cuda.bindings import driver
+
+    version = checked(driver.cuDriverGetVersion(), "cuDriverGetVersion")
+    print(f"Driver: CUDA {version // 1000}.{version % 1000 // 10}")
+    for device in range(_native.device_count()):
+        name = checked(driver.cuDeviceGetName(256, device), "cuDeviceGetName").split(b"\0")[0]
+        memory = checked(driver.cuDeviceTotalMem(device), "cuDeviceTotalMem")
+        print(f"GPU {device}: {name.decode()}, {memory / 2**30:.1f} GiB")
+    return version
+
+
+def run() -> int:
+    print(f"interop {interop.__version__}, Python {platform.python_version()}")
+    driver, versions = _print_gpus(), installed_versions()
+    print("Libraries:")
+    for library, names in _LIBRARIES.items():
+        found = [versions[name] for name in names if name in versions]
+        print(f"  {library:<14}{', '.join(found) or 'not installed'}")
+    problems = list(known_problems(versions, driver))
+    print("Known problems:" if problems else "Known problems: none")
+    for problem in problems:
+        print(f"  {problem}")
+    return 0

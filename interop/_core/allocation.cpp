@@ -1,0 +1,162 @@
+#include "allocation.h"
+
+#include "fence.h"
+#include "release.h"
+#include "resource.h"
+
+namespace interop {
+namespace {
+
+// Past this many, further streams are left to the context fence.
+constexpr size_t max_users = 16;
+
+}  // namespace
+
+Allocation::Allocation(void* pointer, size_t size, Place place, Context* context)
+    : pointer(pointer), size(size), place(place), context(context) {
+    ++allocation_count;
+}
+
+Allocation::~Allocation() { --allocation_count; }
+
+Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream) {
+    if (stream && (place.device < 0 || place.kind != Kind::device)) {
+        place.device = stream->context.device;
+    }
+    Context* context = stream ? &stream->context : nullptr;
+    auto made = Ref<Allocation>::adopt(new Allocation(pointer, size, place, context));
+    if (stream) {
+        made->stream_ = stream->tied() ? stream : context->legacy;
+        if (!stream->tied()) made->users_.push_back({stream, Access::write});
+    }
+    return made;
+}
+
+Ref<Stream> Allocation::stream() const {
+    Lock lock(mutex_);
+    return stream_;
+}
+
+void Allocation::note_user(Stream& stream, Access access) {
+    for (User& user : users_) {
+        if (!user.stream->same_as(stream)) continue;
+        user.access = std::max(user.access, access);
+        return;
+    }
+    Stream& anyone = *stream.context.anyone;
+    // With no fence to fall back on, a declared stream has to be kept.
+    const bool keep = &stream == &anyone || (stream.tied() && ordering == Ordering::declared);
+    if (users_.size() >= max_users && !keep) return note_user(anyone, access);
+    users_.push_back({&stream, access});
+}
+
+void Allocation::add_user(Stream& stream, Access access) {
+    outlive_capture(stream);
+    Lock lock(mutex_);
+    if (&stream != stream_.get()) note_user(stream, access);
+}
+
+void Allocation::set_stream(Stream& stream) {
+    outlive_capture(stream);
+    Ref<Stream> other = stream.tied() ? &stream : stream.context.legacy;
+    Lock lock(mutex_);
+    if (!stream.tied()) note_user(stream, Access::write);
+    if (other.get() == stream_.get()) return;
+    std::swap(other, stream_);
+    note_user(*other, Access::write);
+}
+
+// A graph replays on the addresses it captured, so it takes a share of its own.
+void Allocation::outlive_capture(Stream& stream) {
+    if (!stream.handle || stream.handle == CU_STREAM_LEGACY) return;
+    const Capture capture = stream.capture();
+    if (capture.state != Capture::active || retained_by_capture_ == capture.id) return;
+    ContextScope scope(stream.context);
+    CUuserObject share;
+    CUhostFn drop = [](void* self) { drop_without_cuda(static_cast<Allocation*>(self)); };
+    CU(cuUserObjectCreate, &share, this, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    retain();
+    CUresult status = driver.cuGraphRetainUserObject(capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != CUDA_SUCCESS) driver.cuUserObjectRelease(share, 1);
+    check(status, "cuGraphRetainUserObject");
+    retained_by_capture_ = capture.id;
+}
+
+// A copy, so that no lock is held while waiting.
+Users Allocation::users_with(Access at_least) const {
+    Users chosen;
+    Lock lock(mutex_);
+    chosen.push_back({stream_, Access::write});
+    for (const User& user : users_) {
+        if (user.access < at_least || user.stream.get() == stream_.get()) continue;
+        if (user.stream->tied() || ordering != Ordering::declared) chosen.push_back(user);
+    }
+    return chosen;
+}
+
+bool Allocation::has_other_writers() const { return users_with(Access::write).size() > 1; }
+
+void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
+    const Context* fenced = nullptr;
+    for (const User& user : users_with(at_least)) {
+        Stream& source = *user.stream;
+        Context& where = source.context;
+        if (source.same_as(consumer) || !where.alive()) continue;
+        // No wait may cross a capture's boundary, in either direction.
+        const Capture capture = consumer.capture();
+        if (capture.state == Capture::blocked) return;
+        if (source.tied()) {
+            if (source.capture() == capture) consumer.wait(source);
+        } else if (!capture && &where != fenced) {
+            // One import reads the interface several times, and must not trip over itself.
+            if (for_cai && &source == where.cai_readers && !may_fence(where)) continue;
+            Event fence(where);
+            record_fence_when_possible(fence);
+            consumer.wait(fence);
+            fenced = &where;
+        }
+    }
+}
+
+void Allocation::join_users() {
+    if (ordering == Ordering::context) add_user(*context->anyone, Access::keep);
+    for (const User& user : users_with(Access::keep)) {
+        if (user.stream->tied() && user.stream->context.alive() && user.stream->capture()) {
+            fail<BufferError>("a stream that uses this memory is in a graph capture");
+        }
+    }
+    order(*stream(), Access::keep);
+}
+
+void Allocation::wait_on_host(Access at_least) {
+    if (!context) return;
+    context->legacy->require_usable();
+    for (const User& user : users_with(at_least)) {
+        Stream& source = *user.stream;
+        if (!source.context.alive()) continue;
+        if (source.tied()) {
+            source.sync();
+        } else {
+            Event fence(source.context);
+            record_fence_when_possible(fence);
+            fence.wait_on_host();
+        }
+    }
+}
+
+void Allocation::disown() {
+    resource = {};
+    idle_ = harmless_owner = true;
+}
+
+bool Allocation::publish(Stream& writer) {
+    const Ref<Stream> recorded = stream();
+    if (recorded.get() == &writer) return true;
+    if (!recorded->context.alive()) return false;
+    const Capture capture = writer.capture();
+    if (capture.state == Capture::blocked || !(capture == recorded->capture())) return false;
+    recorded->wait(writer);
+    return true;
+}
+
+}  // namespace interop

@@ -1,0 +1,87 @@
+// One block of memory, its owner, and the streams that use it.
+#pragma once
+
+#include "pointer.h"
+#include "small_vector.h"
+#include "stream.h"
+
+namespace interop {
+
+class Resource;
+
+// What a user may do, and so what must wait for it.
+enum class Access : uint8_t {
+    keep,   // only the free
+    read,   // writes too
+    write,  // everything
+};
+
+struct User {
+    Ref<Stream> stream;
+    Access access;
+};
+using Users = SmallVector<User, 2>;
+
+// Allocations that exist: in use, waiting to be given back, or leaked.
+inline std::atomic<size_t> allocation_count{0};
+
+class Allocation final : public Counted, public Task {
+public:
+    // `stream` is null for host memory, and only for that.
+    static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream);
+
+    // The recorded stream, which is always tied.
+    Ref<Stream> stream() const;
+    // The old stream stays on as a writer.
+    void set_stream(Stream& stream);
+    void add_user(Stream& stream, Access access);
+
+    // Makes `consumer` wait for the recorded stream and for every user of at least this access.
+    void order(Stream& consumer, Access at_least, bool for_cai = false);
+    // Makes the recorded stream wait for every user. Throws if a capture is in the way.
+    void join_users();
+    // Makes the host wait likewise.
+    void wait_on_host(Access at_least);
+    // Makes the recorded stream wait for `writer`. False if a capture's boundary lies between them.
+    bool publish(Stream& writer);
+    bool has_other_writers() const;
+    // The memory is now someone else's: the last release has nothing to wait for or to free.
+    void disown();
+
+    void* const pointer;
+    const size_t size;
+    const Place place;
+    // The first recorded stream's context, in which default stream handles are understood.
+    Context* const context;
+
+    // Who gets the block back. Set before the allocation is shared.
+    Ref<Resource> resource;
+    Owner object;  // the resource's or the owner's object in the interpreter
+    Owner tensor;  // an imported DLPack tensor
+    bool stream_ordered = false;
+    // Letting go of the owner makes no call that could harm an open capture.
+    bool harmless_owner = false;
+    // The owner wants to hear of writes.
+    bool counts_writes = false;
+
+private:
+    friend struct Releaser;
+
+    Allocation(void* pointer, size_t size, Place place, Context* context);
+    ~Allocation() override;
+    void last_share_gone() noexcept override;
+    void run() noexcept override;
+
+    Users users_with(Access at_least) const;
+    void note_user(Stream& stream, Access access);
+    void outlive_capture(Stream& stream);
+
+    mutable std::mutex mutex_;
+    Ref<Stream> stream_;
+    Users users_;
+    std::atomic<cuuint64_t> retained_by_capture_{0};
+    // After the last release: every user has been waited for, and only the free remains.
+    bool idle_ = false;
+};
+
+}  // namespace interop

@@ -1,0 +1,48 @@
+// Device memory: the driver's stream-ordered pool, with a bounded cache for each stream in front.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "resource.h"
+
+namespace interop {
+
+class Pool final : public Resource {
+public:
+    static constexpr size_t largest_cached = size_t(32) << 20;
+    static constexpr size_t cache_budget = size_t(256) << 20;
+    static constexpr size_t max_streams = 256;
+
+    // The caller keeps the driver's pool alive for good.
+    Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) {}
+
+    Ref<Allocation> allocate(size_t size, Stream* stream) override;
+    void deallocate(void* pointer, size_t size, Stream* stream) override;
+    void trim() override;
+
+    size_t cached_bytes() const { return cached_bytes_; }
+
+private:
+    // A cached block may still have work pending, so it serves only the stream it was freed on.
+    // The shelf keeps that stream alive, in order to free the block there later.
+    struct Shelf {
+        struct Bin {
+            size_t bytes = 0;
+            std::vector<void*> blocks;
+        };
+        Ref<Stream> stream;
+        std::vector<Bin> bins;
+    };
+
+    void* take_cached(const SizeClass& size, const Stream* stream);
+    std::vector<Ref<Stream>> flush(Stream& spare);
+
+    const CUmemoryPool pool_;
+    const int device_;
+    std::mutex mutex_;
+    std::unordered_map<const Stream*, Shelf> shelves_;
+    std::atomic<size_t> cached_bytes_{0};
+};
+
+}  // namespace interop

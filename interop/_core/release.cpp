@@ -1,0 +1,233 @@
+#include "release.h"
+
+#include <deque>
+
+#include "fence.h"
+#include "held.h"
+#include "resource.h"
+
+namespace interop {
+namespace {
+
+Inbox arrivals;
+auto& postponed = *new std::deque<Allocation*>;  // under ledger_mutex
+std::atomic<size_t> postponed_count{0};
+
+void postpone(Allocation* block) noexcept {
+    ++postponed_count;
+    arrivals.push(block);
+}
+
+Allocation* next_postponed() {
+    Lock lock(ledger_mutex);
+    for (Task* task = arrivals.take_oldest_first(); task; task = task->next_task) {
+        postponed.push_back(static_cast<Allocation*>(task));
+    }
+    if (postponed.empty()) return nullptr;
+    Allocation* block = postponed.front();
+    postponed.pop_front();
+    --postponed_count;
+    return block;
+}
+
+void report_leak(const Allocation* block, const char* why) noexcept {
+    report_failure(text(block->size, " bytes at ", block->pointer, " could not be freed: ", why));
+}
+
+}  // namespace
+
+struct Releaser {
+    static void release(Allocation* block) noexcept {
+        if (exiting || (block->context && forked)) return;
+        if (deferrals) return postpone(block);
+        try {
+            if (block->context && !block->idle_ && !mark_users(block)) return;
+        } catch (const std::exception& error) {
+            return report_leak(block, error.what());
+        }
+        block->idle_ = true;
+        if (block->resource && !block->resource->needs_interpreter && !give_back(block)) return;
+        if (block->resource || block->object || block->tensor) return submit(block);
+        delete block;
+    }
+
+    // True if the block is idle already. Otherwise it is now held or postponed.
+    static bool mark_users(Allocation* block) {
+        Stream& recorded = *block->stream_;
+        if (ordering == Ordering::context) block->note_user(*block->context->anyone, Access::keep);
+        if (!block->stream_ordered) block->users_.push_back({&recorded, Access::keep});
+        Marks marks;
+        for (const User& user : block->users_) {
+            Stream& stream = *user.stream;
+            // A stream-ordered free follows the recorded stream by itself.
+            if (&stream == &recorded && block->stream_ordered) continue;
+            if (!stream.context.alive()) continue;
+            if (!stream.tied()) {
+                if (ordering != Ordering::declared) marks.push_back(next_fence(stream.context));
+                continue;
+            }
+            if (stream.capture()) return postpone(block), false;
+            auto mark = Ref<Mark>::adopt(new Mark(stream));
+            stream.record(mark->event);
+            mark->state = Mark::recorded;
+            if (!mark->passed()) marks.push_back(std::move(mark));
+        }
+        if (marks.empty()) return true;
+        hold({block, block->size, std::move(marks)});
+        return false;
+    }
+
+    // Hands the block to its resource. False if it was postponed instead.
+    static bool give_back(Allocation* block) noexcept {
+        Stream* stream = block->stream_.get();
+        try {
+            if (stream) {
+                stream->require_usable();
+                ContextScope scope(stream->context);
+                if (stream->capture()) return postpone(block), false;
+                block->resource->deallocate(block->pointer, block->size, stream);
+            } else {
+                block->resource->deallocate(block->pointer, block->size, nullptr);
+            }
+        } catch (const std::exception& error) {
+            report_leak(block, error.what());
+        }
+        block->resource = {};
+        return true;
+    }
+
+    // The part that needs the interpreter. Foreign code may free, query or synchronise.
+    static void finish(Allocation* block) noexcept {
+        if (exiting || (block->context && forked)) return;
+        std::optional<RelaxedCapture> relaxed;
+        try {
+            if (block->context && block->context->alive()) {
+                const bool wary = block->resource || !block->harmless_owner;
+                if (wary && capture_in_sight(*block->context)) return postpone(block);
+                relaxed.emplace();
+            }
+        } catch (const std::exception& error) {
+            return report_leak(block, error.what());
+        }
+        if (deferrals) return postpone(block);
+        if (block->resource && !give_back(block)) return;
+        block->tensor.drop_now();
+        block->object.drop_now();
+        delete block;
+    }
+
+    static void settle(const Held& held) noexcept {
+        if (!held.failure.empty()) return report_leak(held.block, held.failure.c_str());
+        held.block->idle_ = true;
+        release(held.block);
+    }
+
+    // Ends the wait for a held block: on its own stream if allowed and possible, else on the host.
+    static void wait_for(const Held& held, bool may_use_stream) {
+        Stream& stream = *held.block->stream_;
+        const bool on_stream = may_use_stream && held.block->stream_ordered &&
+                               stream.context.alive() && !stream.capture();
+        for (const Ref<Mark>& mark : held.marks) {
+            if (mark->passed()) continue;
+            on_stream ? stream.wait(mark->event) : mark->event.wait_on_host();
+        }
+    }
+};
+
+namespace {
+
+// Unless `all`, stops at the first block that has to be postponed again.
+void retry_postponed(bool all) {
+    for (size_t left = postponed_count; left; --left) {
+        const size_t before = postponed_count;
+        Allocation* block = next_postponed();
+        if (!block) return;
+        Releaser::release(block);
+        if (!all && postponed_count >= before) return;
+    }
+}
+
+void advance(bool thorough) {
+    run_tasks();
+    if (deferrals || exiting) return;
+    retry_postponed(thorough);
+    if (forked || !held_blocks) return;
+    take_fences();
+    while (auto held = take_finished(thorough ? unset : 2)) Releaser::settle(*held);
+}
+
+void advance_within_budget(bool thorough) noexcept {
+    try {
+        advance(thorough);
+    } catch (const std::exception& error) {
+        report_failure(text("released memory stays held for now: ", error.what()));
+    }
+    while (!deferrals && !exiting && !forked &&
+           (held_bytes > held_budget() || held_blocks > max_held_blocks)) {
+        auto held = take_oldest();
+        if (!held) break;
+        try {
+            Releaser::wait_for(*held, true);
+        } catch (const std::exception& error) {
+            held->failure = error.what();
+        }
+        Releaser::settle(*held);
+    }
+    run_tasks();
+}
+
+}  // namespace
+
+void Allocation::last_share_gone() noexcept { Releaser::release(this); }
+void Allocation::run() noexcept { Releaser::finish(this); }
+
+void drop_without_cuda(Allocation* block) noexcept {
+    if (block->give_up()) postpone(block);
+}
+
+size_t held_budget() noexcept {
+    const size_t chosen = max_held_bytes;
+    return chosen == unset ? first_device_bytes / 4 : chosen;
+}
+
+size_t postponed_blocks() noexcept { return postponed_count; }
+
+void poll() noexcept {
+    if (held_blocks || postponed_count || !tasks.empty()) advance_within_budget(false);
+}
+
+void poll_all() noexcept { advance_within_budget(true); }
+
+void drain() {
+    for (bool progress = true; progress;) {
+        finish_tasks();
+        advance(true);
+        if (deferrals || exiting || forked) break;
+        // Giving blocks back can release others, which may need a fence of their own.
+        take_fences();
+        progress = false;
+        while (auto held = take_oldest()) {
+            try {
+                Releaser::wait_for(*held, false);
+            } catch (...) {
+                hold(std::move(*held));
+                throw;
+            }
+            Releaser::settle(*held);
+            progress = true;
+        }
+    }
+    finish_tasks();
+}
+
+void begin_deferral() noexcept {
+    ++own_deferrals;
+    ++deferrals;
+}
+
+void end_deferral() noexcept {
+    if (own_deferrals) --own_deferrals;
+    if (!--deferrals) poll_all();
+}
+
+}  // namespace interop

@@ -1,0 +1,57 @@
+#include "resource.h"
+
+#include "release.h"
+
+namespace interop {
+namespace {
+
+Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* stream) {
+    try {
+        return resource.allocate(size, stream);
+    } catch (const OutOfMemory&) {
+    }
+    // The cheap remedy first: under memory pressure it is needed again and again.
+    drain();
+    try {
+        return resource.allocate(size, stream);
+    } catch (const OutOfMemory&) {
+    }
+    if (embedder->entered()) embedder->collect_garbage();
+    drain();
+    resource.trim();
+    try {
+        return resource.allocate(size, stream);
+    } catch (const OutOfMemory& error) {
+        fail<OutOfMemory>("could not allocate ", size, " bytes: ", error.what());
+    }
+}
+
+}  // namespace
+
+Ref<Allocation> Resource::hand_out(void* pointer, size_t size, Place place, Stream* stream) {
+    Ref<Allocation> block = Allocation::make(pointer, size, place, stream);
+    block->resource = this;
+    block->harmless_owner = true;
+    return block;
+}
+
+Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
+    poll();
+    if (!stream || !stream->capture()) return allocate_or_recover(resource, size, stream);
+    // Allocating on a capturing stream would make a graph node, whose memory exists only during a
+    // replay. Ordinary memory that the graph keeps alive has none of those restrictions.
+    Ref<Allocation> block = allocate_settled(resource, size, stream->context);
+    block->set_stream(*stream);
+    return block;
+}
+
+Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context) {
+    poll();
+    RelaxedCapture relaxed;
+    Stream& quiet = context.quiet();
+    Ref<Allocation> block = allocate_or_recover(resource, size, &quiet);
+    if (block->stream_ordered) quiet.sync();
+    return block;
+}
+
+}  // namespace interop

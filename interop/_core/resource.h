@@ -1,0 +1,47 @@
+// Sources of memory.
+#pragma once
+
+#include "allocation.h"
+
+namespace interop {
+
+// Streams are null for host memory, and only for that.
+class Resource : public Counted {
+public:
+    // The stream is not capturing. Throws OutOfMemory rather than return nothing.
+    virtual Ref<Allocation> allocate(size_t size, Stream* stream) = 0;
+    // The stream is tied and not capturing, and its context is current. Unless the block is
+    // stream-ordered, all work on it has finished. Must not block.
+    virtual void deallocate(void* pointer, size_t size, Stream* stream) = 0;
+    // Returns unused memory to the system. May block.
+    virtual void trim() = 0;
+
+    const bool needs_interpreter;
+
+protected:
+    explicit Resource(bool needs_interpreter = false) : needs_interpreter(needs_interpreter) {}
+    Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream);
+};
+
+// Allocates from any resource, with what all of them share: captures, and recovery from exhaustion.
+Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream);
+// A block with no work pending on it, which any stream may use at once.
+Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context);
+
+// Sizes share a class, and so cached blocks, in steps of an eighth of a power of two.
+struct SizeClass {
+    explicit SizeClass(size_t size) {
+        const size_t last = (size - 1) >> 9;  // in units of 512 bytes
+        const int shift = last < 16 ? 0 : 60 - __builtin_clzll(last);
+        index = 8 * shift + (last >> shift);
+        bytes = ((last >> shift) + 1) << (shift + 9);
+    }
+    size_t index, bytes;
+};
+
+Resource& host_resource();
+// One cache of each kind serves the process.
+Resource& pinned_resource();
+Resource& managed_resource();
+
+}  // namespace interop

@@ -1,0 +1,115 @@
+"""Element types: NumPy's dtypes, and what DLPack and the CUDA Array Interface call them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+# In the order of their DLPack codes, from 7.
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+# NumPy has no packed types, so a pair of FP4 values is a record of one byte.
+_FLOAT4_PAIR = np.dtype([("float4_e2m1fn_x2", "u1")])
+
+
+def _named(name: str) -> np.dtype[Any]:
+    if name == "float4_e2m1fn_x2":
+        return _FLOAT4_PAIR
+    extension = getattr(ml_dtypes, name, None)
+    is_type = isinstance(extension, type) and issubclass(extension, np.generic)
+    return np.dtype(extension if is_type else name)
+
+
+# (code, bits, lanes). Types narrower than a byte are padded to one.
+_DLPACK = {
+    _named(name): triple
+    for name, triple in {
+        **{f"int{bits}": (0, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
+        **{f"uint{bits}": (1, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
+        **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
+        "bfloat16": (4, 16, 1),
+        **{f"complex{bits}": (5, bits, 1) for bits in (32, 64, 128)},
+        "bool": (6, 8, 1),
+        **{f"float8_{form}": (code, 8, 1) for code, form in enumerate(_FLOAT8, 7)},
+        "float6_e2m3fn": (15, 6, 1),
+        "float6_e3m2fn": (16, 6, 1),
+        "float4_e2m1fn": (17, 4, 1),
+        "float4_e2m1fn_x2": (17, 4, 2),
+        "bcomplex32": (18, 32, 1),
+    }.items()
+}
+_FROM_DLPACK = {triple: dtype for dtype, triple in _DLPACK.items()}
+
+
+class Facts(NamedTuple):
+    dtype: np.dtype[Any]
+    itemsize: int
+    alignment: int
+    code: int
+    bits: int
+    lanes: int
+    padded: bool
+
+
+def _parse(spec: Any) -> np.dtype[Any]:
+    if spec is None:
+        raise TypeError("dtype: expected a data type such as 'float32', not None")
+    if "torch" in sys.modules and type(spec).__module__ == "torch":
+        spec = str(spec).removeprefix("torch.")
+    try:
+        return _named(spec) if isinstance(spec, str) else np.dtype(spec)
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"dtype: {spec!r} is not a data type that NumPy or ml-dtypes has") from None
+
+
+def describe_dtype(spec: Any) -> Facts:
+    dtype = _parse(spec)
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds Python objects, which cannot be shared")
+    if not dtype.isnative:
+        raise ValueError(f"dtype {dtype} has a foreign byte order; only the native one is shared")
+    if not dtype.itemsize or dtype.subdtype:
+        raise ValueError(f"dtype {dtype} does not describe one element of a fixed size")
+    code, bits, lanes = _DLPACK.get(dtype, (0, 0, 0))
+    # CUDA aligns a complex number to its whole size, where NumPy aligns it to one part.
+    alignment = dtype.itemsize if lanes else dtype.alignment
+    return Facts(dtype, dtype.itemsize, alignment, code, bits, lanes, 0 < bits * lanes < 8)
+
+
+def dtype_from_dlpack(code: int, bits: int, lanes: int, padded: bool) -> np.dtype[Any]:
+    dtype = _FROM_DLPACK.get((code, bits, lanes))
+    if dtype is None or padded != (bits * lanes < 8):
+        packing = ", packed" if bits < 8 and not padded else ""
+        raise BufferError(
+            f"no NumPy dtype matches the DLPack type (code {code}, {bits} bits, {lanes} lanes"
+            f"{packing}). View the array as bytes before wrapping it"
+        )
+    return dtype
+
+
+def is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether this is one of ml-dtypes' types, which NumPy's type strings cannot name."""
+    return dtype.type.__module__.startswith("ml_dtypes")
+
+
+def cai_type(dtype: np.dtype[Any]) -> dict[str, Any]:
+    if is_extension(dtype):
+        raise BufferError(
+            f"the CUDA Array Interface cannot express {dtype}. Use DLPack, to_cupy() or to_torch()"
+        )
+    return {"typestr": dtype.str, "descr": dtype.descr}
+
+
+def element_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
+    problem = f"cannot fill a buffer of {dtype} with {value!r}"
+    if value is None or (isinstance(value, str | bytes) and dtype.kind not in "SUMmV"):
+        raise TypeError(problem)
+    try:
+        element = np.array(value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(f"{problem}: {error}") from None
+    if element.ndim:
+        raise ValueError(f"{problem}: it is not a single value")
+    if dtype.kind in "iu" and element.item() != value:
+        raise ValueError(f"{problem}: the type cannot hold it")
+    return element.tobytes()

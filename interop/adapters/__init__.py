@@ -1,0 +1,127 @@
+"""One module for each array library. Nothing else imports those libraries.
+
+This file picks the adapter, and never imports a library that the program has not asked for.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from interop._native import Buffer
+
+_EXTRAS = {"cupy": "cupy-cu13", "numba": "numba-cu13", "jax": "jax-cu13", "torch": "torch"}
+_PACKAGES = {"numba_cuda": "numba", "jaxlib": "jax"}
+_loaded: dict[str, ModuleType] = {}
+
+
+class Route(NamedTuple):
+    """How to wrap one type. Either of the last two lets the native module take the usual case."""
+
+    importer: Callable[[Any, Any], Buffer]
+    exchange_api: object = None
+    current_stream: Callable[[int], Any] | None = None
+
+
+def adapter(library: str) -> ModuleType:
+    if library not in _loaded:
+        try:
+            _loaded[library] = import_module(f"{__name__}.{library}")
+        except ModuleNotFoundError as error:
+            if library not in _EXTRAS or not (error.name or "").startswith(library):
+                raise
+            extra = _EXTRAS[library]
+            older = f" ({extra[:-2]}12 for CUDA 12)" if extra.endswith("13") else ""
+            raise ModuleNotFoundError(
+                f"this needs {library}, which is not installed. "
+                f"In interop's checkout, run: pip install '.[{extra}]'{older}",
+                name=error.name,
+            ) from None
+    return _loaded[library]
+
+
+def in_use(library: str) -> ModuleType | None:
+    """The adapter, if the program has finished importing the library."""
+    if library in _loaded:
+        return _loaded[library]
+    module = sys.modules.get(library)
+    if module is None or getattr(module.__spec__, "_initializing", False):
+        return None
+    return adapter(library)
+
+
+def library_of(cls: type) -> str | None:
+    """The library that defines `cls` or one of its bases, if it has an adapter."""
+    for base in cls.__mro__:
+        package = str(base.__module__).partition(".")[0]
+        package = _PACKAGES.get(package, package)
+        if package in _EXTRAS or package == "numpy":
+            return package
+    return None
+
+
+def route_for(cls: type) -> Route:
+    from interop import _importers
+
+    if (library := library_of(cls)) and (route := adapter(library).route_for(cls)):
+        return route
+    for base in cls.__mro__:
+        if base.__name__ == "Buffer" and base.__module__.startswith("cuda.core"):
+            return Route(_importers.from_unordered_dlpack)
+    return Route(_importers.from_any)
+
+
+def export_like(buffer: Buffer, array: object, stream: Any) -> Any:
+    if isinstance(array, Buffer):
+        from interop._native import lend
+
+        return buffer.view() if stream is None else lend(buffer, stream)
+    library = library_of(type(array))
+    if library is None:
+        raise TypeError(
+            "to_like() takes an array of CuPy, torch, Numba, JAX, NumPy or interop, "
+            f"not a {type(array).__name__}"
+        )
+    return adapter(library).export(buffer, stream)
+
+
+def stream_keeper(source: object, handle: int, device: int) -> object:
+    """An object that keeps the stream `handle` alive for as long as it is held, or None.
+
+    `source` is the object that gave the handle, or None for a bare one.
+    """
+    if (torch := in_use("torch")) and handle in torch.pooled_streams(device):
+        return torch
+    if (cupy := in_use("cupy")) and (keeper := cupy.stream_keeper(source, handle, device)):
+        return keeper
+    if library_of(type(source)) == "numba":
+        return adapter("numba").stream_keeper(source)
+    return None
+
+
+def library_is_capturing(device: int) -> bool:
+    if (cupy := in_use("cupy")) and cupy.is_capturing(device):
+        return True
+    if torch := in_use("torch"):
+        torch.pooled_streams(device)  # from here on the core watches them
+    return False
+
+
+def cai_reader_streams(device: int) -> list[tuple[Any, bool]]:
+    """The streams that a reader may be on, and whether it ignores the one that we name."""
+    return [
+        (library.current_stream(device), name == "torch")
+        for name in ("torch", "cupy")
+        if (library := in_use(name))
+    ]
+
+
+def note_write(tensor: object) -> None:
+    adapter("torch").note_write(tensor)
+
+
+def numba_type(buffer: Buffer) -> Any:
+    if "numba.cuda" not in sys.modules or buffer.is_closed or not buffer.is_device_accessible:
+        raise AttributeError("_numba_type_")
+    return adapter("numba").type_of(buffer)

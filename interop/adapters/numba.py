@@ -1,0 +1,121 @@
+"""Numba: arrays, streams, and the external memory manager.
+
+`NUMBA_CUDA_MEMORY_MANAGER=interop.adapters.numba` selects the manager without a call to install().
+"""
+
+import functools
+import weakref
+from typing import Any
+
+from cuda.bindings.driver import CUdeviceptr
+from numba import cuda
+from numba.cuda import types
+from numba.cuda.cudadrv import devicearray, devices, driver
+from numba.cuda.np.numpy_support import from_dtype
+
+from interop import _dtypes, _native
+from interop._native import Buffer, Stream
+from interop.adapters import Route
+from interop.resources.default import default_resource
+
+
+def _import(array: Any, stream: Any) -> Buffer:
+    # Not through its CUDA Array Interface, which can call a broadcast array contiguous.
+    return _native.import_pointer(
+        array.device_ctypes_pointer.value or 0,
+        array.shape,
+        array.strides,
+        array.dtype,
+        readonly=False,
+        owner=array,
+        on_host=False,
+        producer=array.stream or None,
+        stream=stream,
+    )
+
+
+def route_for(cls: type) -> Route | None:
+    return Route(_import) if issubclass(cls, devicearray.DeviceNDArrayBase) else None
+
+
+@functools.cache
+def _element_type(dtype: Any) -> Any:
+    try:
+        if not _dtypes.is_extension(dtype) or dtype.name == "bfloat16":
+            return from_dtype(dtype)
+    except Exception:  # Numba has several types of error for this
+        pass
+    raise BufferError(f"Numba has no dtype {dtype}. Pass it buffer.view('uint8') instead")
+
+
+def type_of(buffer: Buffer) -> Any:
+    """Spares a kernel launch the unordered export from which Numba would learn the type."""
+    shape = buffer.shape
+    layout = "C"
+    if not buffer.is_c_contiguous:
+        transposed = buffer.view(shape=shape[::-1], strides=buffer.strides[::-1])
+        layout = "F" if transposed.is_c_contiguous else "A"
+    return types.Array(_element_type(buffer.dtype), len(shape), layout, readonly=buffer.readonly)
+
+
+def _context(device: int) -> Any:
+    return devices.gpus[device].get_primary_context()
+
+
+def export(buffer: Buffer, stream: Any) -> Any:
+    dtype, device = buffer.dtype, buffer.device_id
+    _element_type(dtype)
+    # A Numba array goes to whichever stream a launch names.
+    share = _native.lend(buffer, 1 if stream is None else stream, roaming=True)
+    assert device is not None
+    if stream is not None and not isinstance(stream, driver.Stream):
+        stream = convert_stream(_native.resolve_stream(stream, device))
+    _, high = _native.extent(share)
+    memory = driver.MemoryPointer(_context(device), CUdeviceptr(share.handle), high, owner=share)
+    return devicearray.DeviceNDArray(share.shape, share.strides, dtype, stream or 0, memory)
+
+
+def convert_stream(stream: Stream) -> Any:
+    external = _context(stream.device_id).create_external_stream(stream.handle)
+    external._interop_stream = stream
+    return external
+
+
+def stream_keeper(source: Any) -> Any:
+    return source if isinstance(source, driver.Stream) and not source.external else None
+
+
+class InteropNumbaManager(driver.HostOnlyCUDAMemoryManager):
+    """Serves Numba's device arrays from interop.default_resource()."""
+
+    interface_version = 1
+
+    def initialize(self) -> None:
+        """There is nothing to set up before the first allocation."""
+
+    def memalloc(self, size: int) -> Any:
+        device = self.context.device.id
+        block = _native.allocate_settled(default_resource(device), size, device)
+        context = weakref.proxy(self.context)
+        return driver.MemoryPointer(context, CUdeviceptr(block.handle), size, finalizer=block.close)
+
+    def get_memory_info(self) -> Any:
+        return driver.MemoryInfo(*driver.driver.cuMemGetInfo())
+
+    def get_ipc_handle(self, _memory: Any) -> Any:
+        raise BufferError("Numba's IPC cannot share memory from a stream-ordered pool")
+
+
+_numba_memory_manager = InteropNumbaManager
+
+
+def install() -> None:
+    for device in driver.driver.devices.values():
+        context = device.primary_context
+        if context is not None and not isinstance(context.memory_manager, InteropNumbaManager):
+            raise RuntimeError(
+                f"too late to install for Numba: it is already using GPU {device.id} with another "
+                "memory manager. Call interop.install() before Numba's first use of the GPU, or "
+                "set NUMBA_CUDA_MEMORY_MANAGER=interop.adapters.numba"
+            )
+    cuda.set_memory_manager(InteropNumbaManager)

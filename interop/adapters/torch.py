@@ -1,0 +1,120 @@
+"""PyTorch."""
+
+import functools
+from typing import Any
+
+import torch
+
+from interop import _native
+from interop._native import Buffer, Stream
+from interop.adapters import Route
+
+try:
+    _EXCHANGE_API = torch.Tensor.__dlpack_c_exchange_api__
+except AttributeError:
+    _EXCHANGE_API = None
+
+_STREAMS_PER_PRIORITY = 32
+_pools: dict[int, frozenset[int]] = {}
+
+
+def _exchange_api() -> object:
+    if _EXCHANGE_API is None:
+        raise ImportError(f"interop needs torch 2.10 or newer, not {torch.__version__}. Upgrade it")
+    return _EXCHANGE_API
+
+
+def _objection(tensor: Any) -> str | None:
+    if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+        return f"a {'meta' if tensor.is_meta else 'fake'} tensor: it has no memory"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return f"a sparse or nested tensor ({tensor.layout}). Make it dense first"
+    if tensor.is_quantized:
+        return "a quantized tensor. Wrap tensor.int_repr()"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return f"a {type(tensor).__name__}: only plain tensors show their memory"
+    if tensor.is_neg():
+        return "a lazily negated tensor. Wrap tensor.resolve_neg()"
+    if tensor.is_conj():
+        return "a lazily conjugated tensor. Wrap tensor.resolve_conj()"
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return "a tensor that requires grad while grad mode is on. Wrap tensor.detach()"
+    return None
+
+
+def _import(tensor: Any, stream: Any) -> Buffer:
+    if objection := _objection(tensor):
+        raise BufferError(f"cannot wrap {objection}")
+    return _native.import_tensor(tensor, _exchange_api(), stream)
+
+
+def route_for(cls: type) -> Route | None:
+    if not issubclass(cls, torch.Tensor):
+        return None
+    return Route(_import, exchange_api=_exchange_api() if cls is torch.Tensor else None)
+
+
+def note_write(tensor: Any) -> None:
+    """Lets autograd notice that a saved tensor has changed."""
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
+def current_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device) if torch.cuda.is_initialized() else 0
+
+
+def pooled_streams(device: int) -> frozenset[int]:
+    """The handles behind every torch.cuda.Stream on the device. torch never destroys them."""
+    if device not in _pools:
+        if not torch.cuda.is_initialized():
+            return frozenset()
+        lowest, highest = torch.cuda.Stream.priority_range()
+        handles: set[int] = set()
+        for priority in range(highest, lowest + 1):
+            # Whole turns leave torch's rotation as it was. Another thread can make us miss one.
+            wanted = len(handles) + _STREAMS_PER_PRIORITY
+            for _turn in range(8):
+                for _ in range(_STREAMS_PER_PRIORITY):
+                    handles.add(torch.cuda.Stream(device, priority).cuda_stream)
+                if len(handles) >= wanted:
+                    break
+        for handle in handles:
+            _native.tie_forever(handle)
+        _pools[device] = frozenset(handles)
+    return _pools[device]
+
+
+@functools.cache
+def _require_supported(dtype: Any) -> None:
+    name = dtype.names[0] if dtype.names == ("float4_e2m1fn_x2",) else dtype.name
+    # torch's int4 and its like are placeholders that it cannot import.
+    padded = name in ("int1", "int2", "int4", "uint1", "uint2", "uint4")
+    if padded or not isinstance(getattr(torch, name, None), torch.dtype):
+        raise BufferError(f"torch has no dtype {dtype}. Pass it buffer.view('uint8') instead")
+
+
+def export(buffer: Buffer, stream: Any) -> Any:
+    _require_supported(buffer.dtype)
+    # Pinned memory is a CPU tensor to torch, and managed memory a CUDA one.
+    if buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13:
+        return _native.export_tensor(_native.lend_to_host(buffer, stream), _exchange_api(), True)
+    if not torch.cuda.is_initialized():
+        if not torch.cuda.is_available():
+            raise BufferError(
+                f"torch {torch.__version__} cannot use the GPU. Install a CUDA build of torch"
+            )
+        torch.cuda.init()
+    if stream is None:
+        stream = torch._C._cuda_getCurrentRawStream(buffer.device_id)
+    return _native.export_tensor(_native.lend(buffer, stream), _exchange_api(), False)
+
+
+def convert_stream(stream: Stream) -> Any:
+    if stream.handle == 1:
+        return torch.cuda.default_stream(stream.device_id)
+    # torch's allocator and its current stream remember the bare handle.
+    stream._keep_handle_valid()
+    external = torch.cuda.ExternalStream(stream.handle, stream.device_id)
+    external._interop_stream = stream
+    return external

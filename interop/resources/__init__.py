@@ -1,0 +1,1 @@
+"""Memory resources, one to a file."""

@@ -1,0 +1,26 @@
+from interop.resources.base import MemoryResource
+
+
+class ResourceAdaptor(MemoryResource):
+    """A resource that serves the memory of another, and counts it."""
+
+    def __init__(self, upstream: MemoryResource) -> None:
+        self._attach_adaptor(upstream)
+        self._upstream = upstream
+        self.device_id = upstream.device_id
+        self.is_host_accessible = upstream.is_host_accessible
+        self.is_device_accessible = upstream.is_device_accessible
+        self.is_stream_ordered = upstream.is_stream_ordered
+
+    @property
+    def upstream(self) -> MemoryResource:
+        return self._upstream
+
+    @property
+    def live_bytes(self) -> int:
+        """Bytes that have not gone back upstream, those of held releases included."""
+        return self._live_bytes()
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._peak_bytes()

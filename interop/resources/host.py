@@ -1,0 +1,10 @@
+from interop.resources.base import MemoryResource
+
+
+class HostMemoryResource(MemoryResource):
+    """Ordinary host memory, aligned to 256 bytes. It has no streams and never loads the driver."""
+
+    is_host_accessible = True
+
+    def __init__(self) -> None:
+        self._attach_host()
