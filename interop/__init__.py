@@ -1,7 +1,7 @@
 """Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse."""
 
 try:
-    import interop._native as _native
+    import interop._native  # noqa: F401
 except ModuleNotFoundError as error:
     if error.name != "interop._native":
         raise
@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from interop import _hooks
+from interop import _native as _native
 from interop._install import install
 from interop._native import (
     Buffer,

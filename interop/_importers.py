@@ -69,7 +69,7 @@ def from_cai(obj: Any, interface: Any, stream: Any) -> Buffer:
         raise ValueError(
             f"__cuda_array_interface__['data'] must be (pointer, read-only), not {data!r}"
         )
-    # No stream is meant to say that the data is ready, but Numba and RMM say it of data that is not.
+    # No stream should mean that the data is ready, but Numba and RMM say it of data that is not.
     return _native.import_pointer(
         0 if data[0] is None else data[0],
         interface["shape"],

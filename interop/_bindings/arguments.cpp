@@ -6,7 +6,8 @@
 namespace interop {
 
 int64_t to_integer(nb::handle value, const char* what) {
-    if (!PyLong_CheckExact(value.ptr()) && (!PyIndex_Check(value.ptr()) || PyBool_Check(value.ptr()))) {
+    if (!PyLong_CheckExact(value.ptr()) &&
+        (!PyIndex_Check(value.ptr()) || PyBool_Check(value.ptr()))) {
         raise(PyExc_TypeError, what, ": expected an integer, not ", class_of(value));
     }
     int overflow;
@@ -44,7 +45,8 @@ Dims to_dims(nb::handle value, const char* what) {
     if (count > max_dimensions) {
         fail(what, " has too many dimensions: ", count, ", where the limit is ", max_dimensions);
     }
-    for (size_t i = 0; i < count; ++i) dims.push_back(to_integer(PyTuple_GET_ITEM(items.ptr(), i), what));
+    for (size_t i = 0; i < count; ++i)
+        dims.push_back(to_integer(PyTuple_GET_ITEM(items.ptr(), i), what));
     return dims;
 }
 

@@ -17,8 +17,9 @@ BufferObject view(const Buffer& self, nb::handle dtype, nb::handle shape, nb::ha
     const auto dims = [](nb::handle value, const char* what) {
         return value.is_none() ? std::nullopt : std::optional(to_dims(value, what));
     };
-    View part = whole.reinterpret(dtype.is_none() ? *whole.layout.dtype : to_dtype(dtype), dims(shape, "shape"),
-                                  dims(strides, "strides"), to_integer(offset, "offset"));
+    View part = whole.reinterpret(dtype.is_none() ? *whole.layout.dtype : to_dtype(dtype),
+                                  dims(shape, "shape"), dims(strides, "strides"),
+                                  to_integer(offset, "offset"));
     part.readonly |= readonly;
     return make_buffer(std::move(part));
 }
@@ -49,11 +50,13 @@ nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
     const auto require_sole_owner = [&] {
         const Allocation& block = *self.peek().block;
         if (!block.resource) {
-            fail<BufferError>("this Buffer does not own its memory: it was wrapped, not made by a resource");
+            fail<BufferError>(
+                "this Buffer does not own its memory: it was wrapped, not made by a resource");
         }
         if (!block.unique() || !self.cai_streams.empty()) {
-            fail<BufferError>("the memory may still be shared with a view, a capsule, a graph or a "
-                              "consumer's array, so it cannot be released");
+            fail<BufferError>(
+                "the memory may still be shared with a view, a capsule, a graph or a "
+                "consumer's array, so it cannot be released");
         }
     };
     require_sole_owner();
@@ -65,7 +68,8 @@ nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
     }
     require_sole_owner();
     Allocation& block = *self.view.block;
-    nb::object result = nb::make_tuple(from_pointer(block.pointer), block.size, stream_object(stream.get()));
+    nb::object result =
+        nb::make_tuple(from_pointer(block.pointer), block.size, stream_object(stream.get()));
     hand_over(block);
     self.close();
     return nb::steal<nb::tuple>(result.release());
@@ -76,36 +80,48 @@ Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream) {
     static PyObject* const name = PyUnicode_InternFromString(library);
     static PyObject* exporter = nullptr;
     self.p->peek();
-    if (!exporter) exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
+    if (!exporter)
+        exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
     return call(exporter, self.h, stream);
 }
-constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax", numpy[] = "numpy";
+constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax",
+               numpy[] = "numpy";
 
 nb::str repr(const Buffer& self) {
     if (self.closed) return nb::str("<interop.Buffer, closed>");
     const View& view = self.view;
     const char* kinds[] = {"host", "device", "pinned", "managed"};
-    const std::string gpu = view.kind() == Kind::host ? "" : text(" of GPU ", view.block->place.device);
-    return nb::str(text("<interop.Buffer ", view.layout.dtype->name, " ", describe(view.layout.shape), " at ",
-                        static_cast<void*>(view.data), " in ", kinds[int(view.kind())], " memory", gpu,
-                        view.readonly ? ", read-only>" : ">").c_str());
+    const std::string gpu =
+        view.kind() == Kind::host ? "" : text(" of GPU ", view.block->place.device);
+    return nb::str(text("<interop.Buffer ", view.layout.dtype->name, " ",
+                        describe(view.layout.shape), " at ", static_cast<void*>(view.data), " in ",
+                        kinds[int(view.kind())], " memory", gpu,
+                        view.readonly ? ", read-only>" : ">")
+                       .c_str());
 }
 
 void bind_properties(nb::class_<Buffer>& type) {
     using Self = const Buffer&;
-    type.def_prop_ro("handle", [](Self self) { return reinterpret_cast<uintptr_t>(self.peek().data); },
-                     "The address of the first element.")
+    type.def_prop_ro(
+            "handle", [](Self self) { return reinterpret_cast<uintptr_t>(self.peek().data); },
+            "The address of the first element.")
         .def_prop_ro("nbytes", [](Self self) { return self.peek().layout.nbytes(); })
-        .def_prop_ro("size", [](Self self) { return self.peek().layout.count; }, "The number of elements.")
+        .def_prop_ro(
+            "size", [](Self self) { return self.peek().layout.count; }, "The number of elements.")
         .def_prop_ro("shape", [](Self self) -> Tuple { return to_tuple(self.peek().layout.shape); })
-        .def_prop_ro("strides", [](Self self) -> Tuple { return to_tuple(self.peek().layout.strides); },
-                     "In bytes.")
-        .def_prop_ro("dtype", [](Self self) -> Any { return numpy_dtype(*self.peek().layout.dtype); })
+        .def_prop_ro(
+            "strides", [](Self self) -> Tuple { return to_tuple(self.peek().layout.strides); },
+            "In bytes.")
+        .def_prop_ro("dtype",
+                     [](Self self) -> Any { return numpy_dtype(*self.peek().layout.dtype); })
         .def_prop_ro("readonly", [](Self self) { return self.peek().readonly; })
-        .def_prop_ro("is_c_contiguous", [](Self self) { return self.peek().layout.is_c_contiguous(); })
+        .def_prop_ro("is_c_contiguous",
+                     [](Self self) { return self.peek().layout.is_c_contiguous(); })
         .def_prop_ro("is_closed", [](Self self) { return self.closed; })
-        .def_prop_ro("is_host_accessible", [](Self self) { return self.peek().kind() != Kind::device; })
-        .def_prop_ro("is_device_accessible", [](Self self) { return self.peek().kind() != Kind::host; })
+        .def_prop_ro("is_host_accessible",
+                     [](Self self) { return self.peek().kind() != Kind::device; })
+        .def_prop_ro("is_device_accessible",
+                     [](Self self) { return self.peek().kind() != Kind::host; })
         .def_prop_ro(
             "device_id",
             [](Self self) {
@@ -117,7 +133,8 @@ void bind_properties(nb::class_<Buffer>& type) {
             "memory_resource",
             [](Self self) -> Any {
                 const Allocation& block = *self.peek().block;
-                return block.resource && block.object ? nb::borrow(held_by(block.object)) : nb::none();
+                return block.resource && block.object ? nb::borrow(held_by(block.object))
+                                                      : nb::none();
             },
             "The resource that gets the memory back, or None if it is wrapped.")
         .def_prop_ro(
@@ -135,8 +152,9 @@ void bind_exports(nb::class_<Buffer>& type) {
              "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).")
         .def("to_torch", export_to<torch>, nb::kw_only(), stream,
              "A tensor on this memory, ready on `stream` (default: torch's current one).")
-        .def("to_numba", export_to<numba>, nb::kw_only(), stream,
-             "A Numba device array on this memory, bound to `stream` (default: the default stream).")
+        .def(
+            "to_numba", export_to<numba>, nb::kw_only(), stream,
+            "A Numba device array on this memory, bound to `stream` (default: the default stream).")
         .def("to_jax", export_to<jax>, nb::kw_only(), stream,
              "A JAX array on this memory. It also waits for the work queued on `stream`.")
         .def("to_numpy", export_to<numpy>, nb::kw_only(), stream,
@@ -147,16 +165,21 @@ void bind_exports(nb::class_<Buffer>& type) {
                 self.p->peek();
                 return hook(NAME("export_like"), self.h, array, stream);
             },
-            "array"_a.none(), nb::kw_only(), stream, "This memory as an array of the same library as `array`.")
-        .def("__jax_array__", [](nb::pointer_and_handle<Buffer> self) { return export_to<jax>(self, nb::none()); })
+            "array"_a.none(), nb::kw_only(), stream,
+            "This memory as an array of the same library as `array`.")
+        .def("__jax_array__",
+             [](nb::pointer_and_handle<Buffer> self) { return export_to<jax>(self, nb::none()); })
         .def(
             "__array__",
             [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {
-                return call(attribute(hook(NAME("adapter"), NAME("numpy")), NAME("as_array")), self.h, dtype, copy);
+                return call(attribute(hook(NAME("adapter"), NAME("numpy")), NAME("as_array")),
+                            self.h, dtype, copy);
             },
             "dtype"_a = nb::none(), "copy"_a = nb::none())
         .def_prop_ro("_numba_type_",
-                     [](nb::pointer_and_handle<Buffer> self) -> Any { return hook(NAME("numba_type"), self.h); })
+                     [](nb::pointer_and_handle<Buffer> self) -> Any {
+                         return hook(NAME("numba_type"), self.h);
+                     })
         .def("__dlpack__", export_dlpack, nb::kw_only(), stream, "max_version"_a = nb::none(),
              "dl_device"_a = nb::none(), "copy"_a = nb::none())
         .def("__dlpack_device__",
@@ -164,8 +187,9 @@ void bind_exports(nb::class_<Buffer>& type) {
                  const DLDevice device = dlpack_device(self.peek());
                  return std::pair<int, int>(device.device_type, device.device_id);
              })
-        .def_prop_ro("__cuda_array_interface__",
-                     [](Buffer& self) -> nb::typed<nb::dict, nb::str, Any> { return export_cai(self); });
+        .def_prop_ro(
+            "__cuda_array_interface__",
+            [](Buffer& self) -> nb::typed<nb::dict, nb::str, Any> { return export_cai(self); });
 }
 
 }  // namespace
@@ -185,32 +209,37 @@ Ref<Stream> stream_for(const View& view, nb::handle stream) {
 
 void bind_buffer(nb::module_& module) {
     nb::class_<Buffer> type(module, "Buffer", nb::is_final(), nb::is_weak_referenceable(),
-                            nb::type_slots(buffer_slots), "A typed, strided view that co-owns one allocation.");
+                            nb::type_slots(buffer_slots),
+                            "A typed, strided view that co-owns one allocation.");
     buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     bind_properties(type);
     bind_exports(type);
     bind_operations(module, type);
-    type.def_static("from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(), "owner"_a = nb::none(),
-                    nb::kw_only(), "stream"_a = nb::none(),
-                    "`size` bytes at `ptr`, which go back to `mr`, or which `owner` keeps alive.\n\n"
-                    "If this raises, the memory is still the caller's.")
-        .def("view", view, "dtype"_a = nb::none(), "shape"_a = nb::none(), nb::kw_only(), "strides"_a = nb::none(),
-             "offset"_a = 0, "readonly"_a = false,
-             "Another Buffer on these bytes. `strides` and `offset` are in bytes; a length may be -1.")
+    type.def_static(
+            "from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(),
+            "owner"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
+            "`size` bytes at `ptr`, which go back to `mr`, or which `owner` keeps alive.\n\n"
+            "If this raises, the memory is still the caller's.")
+        .def("view", view, "dtype"_a = nb::none(), "shape"_a = nb::none(), nb::kw_only(),
+             "strides"_a = nb::none(), "offset"_a = 0, "readonly"_a = false,
+             "Another Buffer on these bytes. `strides` and `offset` are in bytes; a length may be "
+             "-1.")
         .def("record_stream", record_stream, "stream"_a.none(),
              "Declare that `stream` uses this memory, so that exports and the free wait for it.")
         .def("set_deallocation_stream", set_deallocation_stream, "stream"_a.none(),
              "Make `stream` the recorded stream. The old one stays a user.")
-        .def("close", close, "stream"_a = nb::none(),
-             "Drop this object's share, after making `stream` the recorded stream. May be repeated.")
+        .def(
+            "close", close, "stream"_a = nb::none(),
+            "Drop this object's share, after making `stream` the recorded stream. May be repeated.")
         .def("release", release,
-             "Give up ownership without freeing. Returns (ptr, size, stream), the stream ordered after all users.")
+             "Give up ownership without freeing. Returns (ptr, size, stream), the stream ordered "
+             "after all users.")
         .def("__enter__",
              [](nb::pointer_and_handle<Buffer> self) {
                  self.p->peek();
                  return nb::borrow<BufferObject>(self.h);
              })
-        .def("__exit__", [](Buffer& self, nb::args) { close(self, nb::none()); })
+        .def("__exit__", [](Buffer& self, nb::args) { close(self, nb::none()); }, exit_signature)
         .def("__repr__", repr);
     collect_owner_cycles();
 }

@@ -27,8 +27,9 @@ struct Buffer {
 inline PyTypeObject* buffer_type = nullptr;
 
 inline Buffer* as_buffer(nb::handle object) {
-    return Py_TYPE(object.ptr()) == buffer_type && nb::inst_ready(object) ? nb::inst_ptr<Buffer>(object)
-                                                                         : nullptr;
+    return Py_TYPE(object.ptr()) == buffer_type && nb::inst_ready(object)
+               ? nb::inst_ptr<Buffer>(object)
+               : nullptr;
 }
 
 // A Buffer object, under that name in the stubs.
@@ -47,8 +48,8 @@ View wrap(nb::handle object, nb::handle stream);
 // Foreign memory that `producer` may still be writing; None stands for a stream that nobody named.
 // `stream`, unless None, becomes the recorded stream. With `host_described`, the protocol spoke of
 // host memory, whose data is ready even if it proves to be pinned.
-View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer, nb::handle stream,
-           bool host_described);
+View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer,
+           nb::handle stream, bool host_described);
 
 // dlpack_import.cpp. The memory's stream is `producer`, or what that returns for the device's id.
 View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
@@ -57,7 +58,7 @@ const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 
 // dlpack_export.cpp
 DLDevice dlpack_device(const View& view);
-nb::object export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
+Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
                          nb::handle dl_device, nb::handle copy);
 // These two do no ordering.
 nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);

@@ -24,9 +24,11 @@ nb::dict export_cai(Buffer& self) {
     const View view = self.open();
     const Layout& layout = view.layout;
     Allocation& block = *view.block;
-    if (view.kind() == Kind::host) raise(PyExc_AttributeError, "host memory has no __cuda_array_interface__");
+    if (view.kind() == Kind::host)
+        raise(PyExc_AttributeError, "host memory has no __cuda_array_interface__");
     view.require_aligned();
-    if (layout.has_negative_stride() && caller_is_torch_native()) refuse_negative_strides_for_torch(view);
+    if (layout.has_negative_stride() && caller_is_torch_native())
+        refuse_negative_strides_for_torch(view);
     nb::dict interface = nb::cast<nb::dict>(hook(NAME("cai_type"), numpy_dtype(*layout.dtype)));
     block.context->legacy->require_usable();
     poll();
@@ -46,8 +48,10 @@ nb::dict export_cai(Buffer& self) {
 
     interface["version"] = 3;
     interface["shape"] = to_tuple(layout.shape);
-    interface["strides"] = layout.is_c_contiguous() ? nb::none() : nb::object(to_tuple(layout.strides));
-    interface["data"] = nb::make_tuple(from_pointer(layout.count ? view.data : nullptr), view.readonly);
+    interface["strides"] =
+        layout.is_c_contiguous() ? nb::none() : nb::object(to_tuple(layout.strides));
+    interface["data"] =
+        nb::make_tuple(from_pointer(layout.count ? view.data : nullptr), view.readonly);
     interface["stream"] = capturing ? nb::none() : from_pointer(named->handle);
 
     self.peek();  // another thread may have closed it meanwhile

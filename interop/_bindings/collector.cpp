@@ -48,7 +48,8 @@ PyType_Slot buffer_slots[] = {
 };
 
 void collect_owner_cycles() {
-    static PyMethodDef callback{"interop_sweep", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(sweep)),
+    static PyMethodDef callback{"interop_sweep",
+                                reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(sweep)),
                                 METH_FASTCALL, nullptr};
     nb::module_ gc = nb::module_::import_("gc");
     nb::object garbage = gc.attr("garbage");

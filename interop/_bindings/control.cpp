@@ -26,11 +26,13 @@ void bind_control(nb::module_& module) {
     module.def("drain", drain,
                "Finish every held release. May block.\n\n"
                "What an open graph capture or defer_cleanup() keeps back stays held.");
-    module.def("configure", configure, nb::kw_only(), "ordering"_a = nb::none(), "max_held_bytes"_a = nb::none(),
-               "Change the settings that are not None.\n\n"
-               "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
-               "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
-               "its users; it starts at a quarter of the GPU's.");
+    module.def(
+        "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
+        "max_held_bytes"_a = nb::none(),
+        "Change the settings that are not None.\n\n"
+        "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
+        "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
+        "its users; it starts at a quarter of the GPU's.");
     module.def("allocation_count", [] { return allocation_count.load(); });
     module.def("device_count", device_count);
     module.def("require_gpu", load_driver);

@@ -19,7 +19,8 @@ void require_expressible(const View& view, bool versioned) {
     const DType& dtype = *layout.dtype;
     if (!dtype.dlpack.lanes) fail<BufferError>("DLPack cannot express dtype ", dtype.name);
     if (!versioned && dtype.padded) {
-        fail<BufferError>("only DLPack 1.1 and later can express ", dtype.name, "; pass max_version");
+        fail<BufferError>("only DLPack 1.1 and later can express ", dtype.name,
+                          "; pass max_version");
     }
     // Every DLPack itemsize is a power of two.
     for (size_t axis = 0; layout.count && axis < layout.shape.size(); ++axis) {
@@ -35,7 +36,8 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     require_expressible(view, is_versioned<Managed>);
     const Layout& layout = view.layout;
     const size_t ndim = layout.shape.size();
-    auto* managed = static_cast<Managed*>(std::malloc(sizeof(Managed) + 2 * ndim * sizeof(int64_t)));
+    auto* managed =
+        static_cast<Managed*>(std::malloc(sizeof(Managed) + 2 * ndim * sizeof(int64_t)));
     if (!managed) throw std::bad_alloc();
     int64_t *shape = reinterpret_cast<int64_t*>(managed + 1), *strides = shape + ndim;
     const int shift = __builtin_ctzll(layout.dtype->itemsize);
@@ -46,8 +48,13 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
         if (strides[axis] < 0 && (shape[axis] == 1 || !layout.count)) strides[axis] = 1;
     }
     // The offset is folded into the pointer, since some consumers ignore byte_offset.
-    managed->dl_tensor = {layout.count ? view.data : nullptr, device, int32_t(ndim), layout.dtype->dlpack,
-                          shape, strides, 0};
+    managed->dl_tensor = {layout.count ? view.data : nullptr,
+                          device,
+                          int32_t(ndim),
+                          layout.dtype->dlpack,
+                          shape,
+                          strides,
+                          0};
     managed->manager_ctx = Ref<Allocation>(view.block).detach();
     managed->deleter = [](Managed* self) {
         auto* block = static_cast<Allocation*>(self->manager_ctx);
@@ -78,12 +85,14 @@ std::pair<int64_t, int64_t> to_pair(nb::handle value, const char* what) {
     if (!PyTuple_Check(value.ptr()) || PyTuple_GET_SIZE(value.ptr()) != 2) {
         fail(what, " must be a tuple of two integers, not ", nb::repr(value).c_str());
     }
-    return {to_integer(PyTuple_GET_ITEM(value.ptr(), 0), what), to_integer(PyTuple_GET_ITEM(value.ptr(), 1), what)};
+    return {to_integer(PyTuple_GET_ITEM(value.ptr(), 0), what),
+            to_integer(PyTuple_GET_ITEM(value.ptr(), 1), what)};
 }
 
 DLDevice to_target(nb::handle dl_device) {
     const auto [type, id] = to_pair(dl_device, "dl_device");
-    const bool known = type == kDLCPU || type == kDLCUDA || type == kDLCUDAHost || type == kDLCUDAManaged;
+    const bool known =
+        type == kDLCPU || type == kDLCUDA || type == kDLCUDAHost || type == kDLCUDAManaged;
     if (!known || id < 0 || id > INT32_MAX || (type == kDLCPU && id)) {
         fail<BufferError>("cannot export to DLPack device (", type, ", ", id, ")");
     }
@@ -92,10 +101,14 @@ DLDevice to_target(nb::handle dl_device) {
 
 bool reachable(const View& view, DLDevice target) {
     switch (target.device_type) {
-        case kDLCPU: return view.kind() != Kind::device;
-        case kDLCUDAHost: return view.kind() == Kind::pinned;
-        case kDLCUDAManaged: return view.kind() == Kind::managed;
-        default: return view.kind() != Kind::host && view.block->place.device == target.device_id;
+        case kDLCPU:
+            return view.kind() != Kind::device;
+        case kDLCUDAHost:
+            return view.kind() == Kind::pinned;
+        case kDLCUDAManaged:
+            return view.kind() == Kind::managed;
+        default:
+            return view.kind() != Kind::host && view.block->place.device == target.device_id;
     }
 }
 
@@ -110,8 +123,9 @@ View duplicate(const View& view, DLDevice target, nb::handle stream_argument) {
     }
     const int64_t extent = compact ? packed.nbytes() : layout.high - layout.low;
     const int device = target.device_type == kDLCUDA ? target.device_id : view.block->place.device;
-    nb::object fresh = hook(NAME("allocate_for_copy"), nb::int_(extent), nb::int_(int(target.device_type)),
-                            device < 0 ? nb::none() : nb::object(nb::int_(device)), stream_argument);
+    nb::object fresh =
+        hook(NAME("allocate_for_copy"), nb::int_(extent), nb::int_(int(target.device_type)),
+             device < 0 ? nb::none() : nb::object(nb::int_(device)), stream_argument);
     View made = as_buffer(fresh)->open();
     const Ref<Stream> stream = stream_for(made.kind() == Kind::host ? view : made, nb::none());
     if (compact) {
@@ -135,26 +149,31 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
     if (!stream.is_none()) return view.lend(*to_stream(stream, block.context));
     // NumPy names no stream for pinned and managed memory, and reads it on the host.
     if (target.device_type != kDLCUDA) view.lend_to_host();
-    if (target.device_type != kDLCPU) view.lend(*stream_from_handle(CU_STREAM_LEGACY, block.context));
+    if (target.device_type != kDLCPU)
+        view.lend(*stream_from_handle(CU_STREAM_LEGACY, block.context));
 }
 
 }  // namespace
 
 void refuse_negative_strides_for_torch(const View& view) {
-    fail<BufferError>("torch cannot take negative strides, and these are ", describe(view.layout.strides),
-                      ". Copy the array to a forward layout first");
+    fail<BufferError>("torch cannot take negative strides, and these are ",
+                      describe(view.layout.strides), ". Copy the array to a forward layout first");
 }
 
 DLDevice dlpack_device(const View& view) {
     const int device = view.block->place.device;
     switch (view.kind()) {
-        case Kind::host: return {kDLCPU, 0};
-        case Kind::device: return {kDLCUDA, device};
+        case Kind::host:
+            return {kDLCPU, 0};
+        case Kind::device:
+            return {kDLCUDA, device};
         case Kind::pinned:
             if (caller_is_in("jax")) return {kDLCUDA, device};
             return {caller_is_in("torch") ? kDLCPU : kDLCUDAHost, 0};
         // The header asks for id 0, but CuPy takes the id as the array's device.
-        default: return {caller_is_in("torch") || caller_is_in("jax") ? kDLCUDA : kDLCUDAManaged, device};
+        default:
+            return {caller_is_in("torch") || caller_is_in("jax") ? kDLCUDA : kDLCUDAManaged,
+                    device};
     }
 }
 
@@ -166,14 +185,15 @@ nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool 
 nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api) {
     auto* managed = make_tensor<DLManagedTensorVersioned>(view, device, false);
     void* result = nullptr;
-    if (parked_at_shutdown([&] { return api.managed_tensor_to_py_object_no_sync(managed, &result); })) {
+    if (parked_at_shutdown(
+            [&] { return api.managed_tensor_to_py_object_no_sync(managed, &result); })) {
         throw nb::python_error();
     }
     return nb::steal(static_cast<PyObject*>(result));
 }
 
-nb::object export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
-                         nb::handle copy) {
+Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
+                         nb::handle dl_device, nb::handle copy) {
     View view = self.open();
     const bool versioned = !max_version.is_none() && to_pair(max_version, "max_version").first >= 1;
     const DLDevice target = dl_device.is_none() ? dlpack_device(view) : to_target(dl_device);
@@ -194,8 +214,9 @@ nb::object export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_v
     if (copied) {
         view = duplicate(view, target, unordered ? nb::none() : stream);
     } else if (view.readonly && !versioned && !caller_is_in("jax")) {  // JAX never writes
-        fail<BufferError>("a legacy DLPack capsule cannot say that the buffer is read-only. "
-                          "Pass max_version=(1, 0)");
+        fail<BufferError>(
+            "a legacy DLPack capsule cannot say that the buffer is read-only. "
+            "Pass max_version=(1, 0)");
     } else if (view.layout.has_negative_stride() && caller_is_in("torch")) {
         refuse_negative_strides_for_torch(view);
     }

@@ -17,11 +17,13 @@ Owner own_tensor(Managed* managed) {
 
 Layout read_layout(const DLTensor& tensor, uint64_t flags) {
     if (tensor.ndim < 0 || size_t(tensor.ndim) > max_dimensions) {
-        fail("the DLPack tensor has ", tensor.ndim, " dimensions, where the limit is ", max_dimensions);
+        fail("the DLPack tensor has ", tensor.ndim, " dimensions, where the limit is ",
+             max_dimensions);
     }
     if (tensor.ndim && !tensor.shape) fail("the DLPack tensor has no shape");
     // Copied first: they may point into a live array, and interning a dtype can run Python.
-    Dims shape(tensor.shape, tensor.ndim), strides(tensor.strides, tensor.strides ? tensor.ndim : 0);
+    Dims shape(tensor.shape, tensor.ndim),
+        strides(tensor.strides, tensor.strides ? tensor.ndim : 0);
     const DType& dtype = to_dtype(tensor.dtype, flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED);
     if (!tensor.strides) return Layout::contiguous(dtype, std::move(shape));
     for (int64_t& stride : strides) {
@@ -35,7 +37,8 @@ Layout read_layout(const DLTensor& tensor, uint64_t flags) {
 View read_tensor(const DLTensor& tensor, uint64_t flags, nb::handle producer, nb::handle stream) {
     Layout layout = read_layout(tensor, flags);
     uintptr_t address;
-    if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset, &address)) {
+    if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
+                               &address)) {
         fail("the byte_offset of the DLPack tensor overflows the address space");
     }
     void* first = tensor.data ? reinterpret_cast<void*>(address) : nullptr;
@@ -45,17 +48,18 @@ View read_tensor(const DLTensor& tensor, uint64_t flags, nb::handle producer, nb
     if (type != kDLCPU && type != kDLCUDA && type != kDLCUDAHost && type != kDLCUDAManaged) {
         fail<BufferError>("DLPack device type ", int(type), " is neither host nor CUDA memory");
     }
-    Place place = type == kDLCPU ? locate_on_host(probe) : locate_on_gpu(probe, tensor.device.device_id);
+    Place place =
+        type == kDLCPU ? locate_on_host(probe) : locate_on_gpu(probe, tensor.device.device_id);
     if (!probe && type == kDLCUDAHost) place.kind = Kind::pinned;
     if (!probe && type == kDLCUDAManaged) place.kind = Kind::managed;
-    return adopt(first, std::move(layout), place, flags & DLPACK_FLAG_BITMASK_READ_ONLY, producer, stream,
-                 type == kDLCPU);
+    return adopt(first, std::move(layout), place, flags & DLPACK_FLAG_BITMASK_READ_ONLY, producer,
+                 stream, type == kDLCPU);
 }
 
 void require_major(DLPackVersion version) {
     if (version.major != DLPACK_MAJOR_VERSION) {
-        fail<BufferError>("DLPack major version ", version.major, " is unknown; interop reads version ",
-                          DLPACK_MAJOR_VERSION);
+        fail<BufferError>("DLPack major version ", version.major,
+                          " is unknown; interop reads version ", DLPACK_MAJOR_VERSION);
     }
 }
 
@@ -68,7 +72,8 @@ View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream) 
     const char* name = PyCapsule_GetName(capsule.ptr());
     const bool versioned = name && !std::strcmp(name, "dltensor_versioned");
     if (!versioned && !(name && !std::strcmp(name, "dltensor"))) {
-        if (name && !std::strncmp(name, "used_dltensor", 13)) fail("this DLPack capsule has already been used");
+        if (name && !std::strncmp(name, "used_dltensor", 13))
+            fail("this DLPack capsule has already been used");
         fail("a capsule named '", name ? name : "", "' is not a DLPack tensor");
     }
     void* pointer = PyCapsule_GetPointer(capsule.ptr(), name);
@@ -93,9 +98,11 @@ View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream) 
 }
 
 const DLPackExchangeAPI& exchange_api(nb::handle capsule) {
-    auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    auto* header = static_cast<DLPackExchangeAPIHeader*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (!header) throw nb::python_error();
-    while (header->version.major != DLPACK_MAJOR_VERSION && header->prev_api) header = header->prev_api;
+    while (header->version.major != DLPACK_MAJOR_VERSION && header->prev_api)
+        header = header->prev_api;
     require_major(header->version);
     return *reinterpret_cast<DLPackExchangeAPI*>(header);
 }
@@ -107,7 +114,8 @@ View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle
     require_major(managed->version);
     const DLDevice device = managed->dl_tensor.device;
     void* current = nullptr;
-    if (device.device_type == kDLCUDA && api.current_work_stream(kDLCUDA, device.device_id, &current)) {
+    if (device.device_type == kDLCUDA &&
+        api.current_work_stream(kDLCUDA, device.device_id, &current)) {
         throw nb::python_error();
     }
     View view = read_tensor(managed->dl_tensor, managed->flags, from_pointer(current), stream);

@@ -36,8 +36,10 @@ const DType& to_dtype(nb::handle spec) {
     if (!dtype) {
         const auto number = [&](const char* name) { return nb::cast<int64_t>(facts.attr(name)); };
         const std::string name = nb::str(numpy).c_str();
-        const DLDataType dlpack{uint8_t(number("code")), uint8_t(number("bits")), uint16_t(number("lanes"))};
-        const DType made{name, number("itemsize"), number("alignment"), dlpack, truth(facts.attr("padded"))};
+        const DLDataType dlpack{uint8_t(number("code")), uint8_t(number("bits")),
+                                uint16_t(number("lanes"))};
+        const DType made{name, number("itemsize"), number("alignment"), dlpack,
+                         truth(facts.attr("padded"))};
         // Another thread may have interned it while Python ran.
         dtype = name == bytes.name ? &bytes : look_up(known, numpy);
         if (!dtype) dtype = new Interned{made, numpy.inc_ref().ptr()};
@@ -50,10 +52,12 @@ const DType& to_dtype(nb::handle spec) {
 const DType& to_dtype(DLDataType type, bool padded) {
     static auto& known = *new std::unordered_map<uint64_t, const DType*>;
     padded = padded && type.bits < 8;
-    const uint64_t key = uint64_t(padded) << 32 | uint64_t(type.lanes) << 16 | type.bits << 8 | type.code;
+    const uint64_t key =
+        uint64_t(padded) << 32 | uint64_t(type.lanes) << 16 | type.bits << 8 | type.code;
     if (auto found = known.find(key); found != known.end()) return *found->second;
-    const DType& dtype = to_dtype(hook(NAME("dtype_from_dlpack"), nb::int_(type.code), nb::int_(type.bits),
-                                       nb::int_(type.lanes), nb::bool_(padded)));
+    const DType& dtype =
+        to_dtype(hook(NAME("dtype_from_dlpack"), nb::int_(type.code), nb::int_(type.bits),
+                      nb::int_(type.lanes), nb::bool_(padded)));
     return *(known[key] = &dtype);
 }
 

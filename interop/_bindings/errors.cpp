@@ -7,7 +7,8 @@ namespace {
 PyObject *cuda_error, *out_of_memory;
 
 PyObject* define(nb::module_& module, const char* name, PyObject* base, const char* doc) {
-    nb::object type = checked(PyErr_NewExceptionWithDoc(text("_native.", name).c_str(), doc, base, nullptr));
+    nb::object type =
+        checked(PyErr_NewExceptionWithDoc(text("_native.", name).c_str(), doc, base, nullptr));
     type.attr("__module__") = module.attr("__name__");
     module.attr(name) = type;
     return type.release().ptr();

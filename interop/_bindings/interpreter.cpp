@@ -30,7 +30,8 @@ public:
 
     // Once `exiting` is set, the helper takes the GIL no more.
     void wait_until_idle() noexcept {
-        for (int waited = 0; busy_ && waited < 1000; ++waited) blocking([] { return usleep(1000); });
+        for (int waited = 0; busy_ && waited < 1000; ++waited)
+            blocking([] { return usleep(1000); });
     }
 
 private:
@@ -99,7 +100,9 @@ struct Python final : Embedder {
     void collect_garbage() override { call(nb::module_::import_("gc").attr("collect")); }
 
     void warn(const std::string& message) noexcept override {
-        const auto issue = [&] { return PyErr_WarnFormat(cleanup_warning, 1, "%s", message.c_str()); };
+        const auto issue = [&] {
+            return PyErr_WarnFormat(cleanup_warning, 1, "%s", message.c_str());
+        };
         if (parked_at_shutdown(issue)) PyErr_WriteUnraisable(nullptr);
     }
 
@@ -113,7 +116,8 @@ struct Python final : Embedder {
 void bind_interpreter(nb::module_& module) {
     embedder = &python;
     helper.reset();
-    main_thread = nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+    main_thread =
+        nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
     pthread_atfork(nullptr, nullptr, [] {
         helper.reset();
         main_thread = pthread_self();

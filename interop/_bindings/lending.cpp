@@ -10,8 +10,9 @@ namespace {
 BufferObject lend(const Buffer& buffer, nb::handle stream, bool roaming) {
     View view = buffer.open();
     if (view.kind() == Kind::host) {
-        fail<BufferError>("a GPU cannot use host memory. Copy it into interop.empty(...) with copy_from(), "
-                          "or allocate it from PinnedMemoryResource");
+        fail<BufferError>(
+            "a GPU cannot use host memory. Copy it into interop.empty(...) with copy_from(), "
+            "or allocate it from PinnedMemoryResource");
     }
     view.require_aligned();
     poll();
@@ -23,7 +24,8 @@ BufferObject lend(const Buffer& buffer, nb::handle stream, bool roaming) {
 BufferObject lend_to_host(const Buffer& buffer, nb::handle stream) {
     View view = buffer.open();
     if (view.kind() == Kind::device) {
-        fail<BufferError>("the host cannot read device memory. Copy it with copy_to(), or numpy.array(buffer)");
+        fail<BufferError>(
+            "the host cannot read device memory. Copy it with copy_to(), or numpy.array(buffer)");
     }
     poll();
     if (!stream.is_none()) {
@@ -44,10 +46,13 @@ DLDevice plain_device(const View& view, bool on_host) {
 void bind_lending(nb::module_& module) {
     module.def("lend", lend, "buffer"_a, "stream"_a.none(), "roaming"_a = false,
                "A share for a consumer on `stream`. A roaming one may use other streams too.");
-    module.def("lend_to_host", lend_to_host, "buffer"_a, "stream"_a.none(), "A share for a consumer on the host.");
+    module.def("lend_to_host", lend_to_host, "buffer"_a, "stream"_a.none(),
+               "A share for a consumer on the host.");
     module.def(
         "extent",
-        [](const Buffer& buffer) { return std::pair(buffer.peek().layout.low, buffer.view.layout.high); },
+        [](const Buffer& buffer) {
+            return std::pair(buffer.peek().layout.low, buffer.view.layout.high);
+        },
         "The bytes that the Buffer touches, relative to its first element.");
     module.def("legacy_capsule", [](const Buffer& lent, bool on_host) {
         const View view = lent.open();

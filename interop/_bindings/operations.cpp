@@ -44,7 +44,8 @@ void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, 
     poll();
     const Buffer* buffer = as_buffer(other);
     const View theirs = buffer ? buffer->open() : wrap(other, nb::none());
-    const Ref<Stream> stream = stream_for(mine.kind() == Kind::host ? theirs : mine, stream_argument);
+    const Ref<Stream> stream =
+        stream_for(mine.kind() == Kind::host ? theirs : mine, stream_argument);
     const View& target = inward ? mine : theirs;
     copy(target, inward ? theirs : mine, stream.get());
     note_write(target);
@@ -65,7 +66,7 @@ void fill_with(const Buffer& self, nb::handle value, nb::handle stream) {
 void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
     nb::class_<Use>(module, "Use", "The with-block that Buffer.use() returns.")
         .def("__enter__", &Use::enter)
-        .def("__exit__", &Use::exit);
+        .def("__exit__", &Use::exit, exit_signature);
 
     const auto stream = "stream"_a = nb::none();
     type.def(
@@ -77,12 +78,21 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
             stream, nb::kw_only(), "write"_a = false,
             "A with-block that yields the pointer, for kernels launched on `stream` inside it.")
         .def(
-            "copy_from", [](const Buffer& self, nb::handle src, nb::handle on) { transfer(self, src, on, true); },
-            "src"_a.none(), nb::kw_only(), stream, "Copy from a Buffer or array of the same shape and dtype.")
+            "copy_from",
+            [](const Buffer& self, nb::handle src, nb::handle on) {
+                transfer(self, src, on, true);
+            },
+            "src"_a.none(), nb::kw_only(), stream,
+            "Copy from a Buffer or array of the same shape and dtype.")
         .def(
-            "copy_to", [](const Buffer& self, nb::handle dst, nb::handle on) { transfer(self, dst, on, false); },
-            "dst"_a.none(), nb::kw_only(), stream, "Copy to a Buffer or array of the same shape and dtype.")
-        .def("fill", fill_with, "value"_a.none(), nb::kw_only(), stream, "Set every element to `value`.")
+            "copy_to",
+            [](const Buffer& self, nb::handle dst, nb::handle on) {
+                transfer(self, dst, on, false);
+            },
+            "dst"_a.none(), nb::kw_only(), stream,
+            "Copy to a Buffer or array of the same shape and dtype.")
+        .def("fill", fill_with, "value"_a.none(), nb::kw_only(), stream,
+             "Set every element to `value`.")
         .def(
             "sync",
             [](const Buffer& self) {

@@ -23,9 +23,14 @@ struct Any : nb::object {
     Any(nb::object object) : nb::object(std::move(object)) {}
 };
 
+inline const nb::sig exit_signature("def __exit__(self, *exception: object) -> None");
+
 // An interned string, made once.
-#define NAME(literal) \
-    ([]() -> PyObject* { static PyObject* name = PyUnicode_InternFromString(literal); return name; }())
+#define NAME(literal)                                                \
+    ([]() -> PyObject* {                                             \
+        static PyObject* name = PyUnicode_InternFromString(literal); \
+        return name;                                                 \
+    }())
 
 // Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding its
 // stack, which aborts the process at the first noexcept frame. Such a thread sleeps here instead.

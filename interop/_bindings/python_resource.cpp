@@ -10,13 +10,16 @@ PyObject* stream_keyword() {
 }
 
 View call_allocate(nb::handle object, size_t size, nb::handle stream) {
-    nb::object result = call_method(NAME("allocate"), {object.ptr(), nb::int_(size).ptr(), stream.ptr()}, stream_keyword());
+    nb::object result = call_method(
+        NAME("allocate"), {object.ptr(), nb::int_(size).ptr(), stream.ptr()}, stream_keyword());
     const Buffer* buffer = as_buffer(result);
-    if (!buffer) raise(PyExc_TypeError, class_of(object), ".allocate() must return a Buffer, not ", class_of(result));
+    if (!buffer)
+        raise(PyExc_TypeError, class_of(object), ".allocate() must return a Buffer, not ",
+              class_of(result));
     const View& view = buffer->peek();
     if (size_t(view.layout.nbytes()) < size || !view.layout.is_c_contiguous() || view.readonly) {
-        fail(class_of(object), ".allocate() must return ", size, " contiguous, writable bytes, not ",
-             nb::repr(result).c_str());
+        fail(class_of(object), ".allocate() must return ", size,
+             " contiguous, writable bytes, not ", nb::repr(result).c_str());
     }
     return view;
 }
@@ -36,8 +39,10 @@ private:
         }
         Allocation& block = *view.block;
         if (!block.resource || !block.unique() || view.data != block.pointer) {
-            raise(PyExc_TypeError, class_of(object_), ".allocate() must return a Buffer that nothing else "
-                  "shares and that owns its memory, such as Buffer.from_handle(ptr, size, mr=self)");
+            raise(
+                PyExc_TypeError, class_of(object_),
+                ".allocate() must return a Buffer that nothing else "
+                "shares and that owns its memory, such as Buffer.from_handle(ptr, size, mr=self)");
         }
         return std::move(view.block);
     }
@@ -45,10 +50,12 @@ private:
     void deallocate(void* pointer, size_t size, Stream* stream) override {
         try {
             call_method(NAME("deallocate"),
-                        {object_, from_pointer(pointer).ptr(), nb::int_(size).ptr(), stream_object(stream).ptr()},
+                        {object_, from_pointer(pointer).ptr(), nb::int_(size).ptr(),
+                         stream_object(stream).ptr()},
                         stream_keyword());
         } catch (const nb::python_error& error) {
-            fail<std::runtime_error>(class_of(object_), ".deallocate() raised ", nb::repr(error.value()).c_str());
+            fail<std::runtime_error>(class_of(object_), ".deallocate() raised ",
+                                     nb::repr(error.value()).c_str());
         }
     }
 

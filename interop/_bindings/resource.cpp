@@ -17,7 +17,8 @@ Layout bytes(size_t size) {
 }
 
 Resource& native_of(Self self, const char* method) {
-    if (!self.p->native) raise(PyExc_NotImplementedError, class_of(self.h), " does not define ", method, "()");
+    if (!self.p->native)
+        raise(PyExc_NotImplementedError, class_of(self.h), " does not define ", method, "()");
     return *self.p->native;
 }
 
@@ -46,13 +47,15 @@ auto find_loan(Self self, void* pointer, size_t size) {
 }
 
 // Goes the way of any release, since the stream may be capturing, untied or still busy.
-void deallocate(Self self, nb::handle pointer_argument, nb::handle size_argument, nb::handle stream_argument) {
+void deallocate(Self self, nb::handle pointer_argument, nb::handle size_argument,
+                nb::handle stream_argument) {
     Resource& native = native_of(self, "deallocate");
     void* pointer = to_pointer(pointer_argument, "ptr");
     const size_t size = to_size(size_argument, "size");
     const Ref<Stream> stream = allocation_stream(self.h, stream_argument);
     const auto loan = find_loan(self, pointer, size);
-    Ref<Allocation> block = Allocation::make(pointer, size, {stream ? Kind::device : Kind::host}, stream.get());
+    Ref<Allocation> block =
+        Allocation::make(pointer, size, {stream ? Kind::device : Kind::host}, stream.get());
     block->resource = &native;
     block->object = own(self.h);
     block->stream_ordered = loan->second;
@@ -70,19 +73,23 @@ Place place_of(void* pointer, size_t size, nb::handle resource, nb::handle strea
     return place;
 }
 
-BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr, nb::handle device_id) {
+BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
+                   nb::handle device_id) {
     Layout layout = Layout::contiguous(to_dtype(dtype), to_dims(shape, "shape"));
-    nb::object resource = mr.is_none() ? hook(NAME("resource_for"), device_id, stream) : nb::borrow(mr);
+    nb::object resource =
+        mr.is_none() ? hook(NAME("resource_for"), device_id, stream) : nb::borrow(mr);
     ResourceBase& base = to_resource(resource);
     if (!mr.is_none() && !device_id.is_none()) {
         nb::object own_device = attribute(resource, NAME("device_id"));
         if (to_device(own_device) != to_device(device_id)) {
-            fail("device_id is ", to_device(device_id), ", but the resource's is ", nb::repr(own_device).c_str());
+            fail("device_id is ", to_device(device_id), ", but the resource's is ",
+                 nb::repr(own_device).c_str());
         }
     }
-    Ref<Allocation> block = base.is_bridged()
-                                ? allocate(*base.face, layout.nbytes(), allocation_stream(resource, stream).get())
-                                : allocate_native({&base, resource}, layout.nbytes(), stream);
+    Ref<Allocation> block =
+        base.is_bridged()
+            ? allocate(*base.face, layout.nbytes(), allocation_stream(resource, stream).get())
+            : allocate_native({&base, resource}, layout.nbytes(), stream);
     return make_buffer(View::of(std::move(block), std::move(layout)));
 }
 
@@ -104,7 +111,8 @@ const Adaptor& adaptor_of(const ResourceBase& self) {
 void bind_attachments(nb::class_<ResourceBase>& type) {
     type.def("_attach_host", [](Self self) { attach(self, &host_resource(), false, -1); })
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
-        .def("_attach_managed", [](Self self, int device) { attach(self, &managed_resource(), true, device); })
+        .def("_attach_managed",
+             [](Self self, int device) { attach(self, &managed_resource(), true, device); })
         .def("_attach_pool",
              [](Self self, uintptr_t handle, int device) {
                  static auto& pools = *new std::map<uintptr_t, Pool*>;
@@ -114,14 +122,16 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
              })
         .def("_attach_adaptor",
              [](Self self, nb::handle upstream) {
-                 attach(self, Ref<Resource>::adopt(new Adaptor(*to_resource(upstream).face)), false, -1);
+                 attach(self, Ref<Resource>::adopt(new Adaptor(*to_resource(upstream).face)), false,
+                        -1);
                  self.p->upstream = upstream;
              })
         .def("_live_bytes", [](const ResourceBase& self) { return adaptor_of(self).live_bytes(); })
         .def("_peak_bytes", [](const ResourceBase& self) { return adaptor_of(self).peak_bytes(); })
         .def("_live", [](const ResourceBase& self) -> Any {
             nb::list blocks;
-            for (auto& block : adaptor_of(self).live()) blocks.append(nb::make_tuple(from_pointer(block.pointer), block.size));
+            for (auto& block : adaptor_of(self).live())
+                blocks.append(nb::make_tuple(from_pointer(block.pointer), block.size));
             return blocks;
         });
 }
@@ -155,7 +165,9 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
     void* pointer = to_pointer(pointer_argument, "ptr");
     const size_t size = to_size(size_argument, "size");
     if (!resource.is_none() && !owner.is_none()) {
-        fail("pass either mr, which takes the memory back, or owner, which keeps it alive, but not both");
+        fail(
+            "pass either mr, which takes the memory back, or owner, which keeps it alive, but not "
+            "both");
     }
     ResourceBase* base = resource.is_none() ? nullptr : &to_resource(resource);
     const Place place = place_of(pointer, size, resource, stream_argument);
@@ -177,7 +189,8 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
 
 void hand_over(Allocation& block) {
     ResourceBase& base = to_resource(held_by(block.object));
-    if (!base.is_bridged()) base.loans.emplace(std::pair(block.pointer, block.size), block.stream_ordered);
+    if (!base.is_bridged())
+        base.loans.emplace(std::pair(block.pointer, block.size), block.stream_ordered);
     block.disown();
 }
 
@@ -195,7 +208,8 @@ void bind_resources(nb::module_& module) {
                 return make_buffer(View::of(allocate_native(self, size, stream), bytes(size)));
             },
             "size"_a, nb::kw_only(), "stream"_a = nb::none(),
-            "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default stream).")
+            "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default "
+            "stream).")
         .def("deallocate", deallocate, "ptr"_a, "size"_a, nb::kw_only(), "stream"_a = nb::none(),
              "Take back a block. A Buffer does this by itself, unless release() was called.")
         .def(
@@ -207,8 +221,8 @@ void bind_resources(nb::module_& module) {
             "Return unused memory to the system. May block.");
     bind_attachments(type);
 
-    module.def("empty", empty, "shape"_a.none(), "dtype"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
-               "mr"_a = nb::none(), "device_id"_a = nb::none(),
+    module.def("empty", empty, "shape"_a.none(), "dtype"_a.none(), nb::kw_only(),
+               "stream"_a = nb::none(), "mr"_a = nb::none(), "device_id"_a = nb::none(),
                "A new C-contiguous Buffer from `mr`, or else from default_resource(device_id).");
     module.def(
         "allocate_settled",
@@ -217,11 +231,13 @@ void bind_resources(nb::module_& module) {
             Ref<Allocation> block = allocate_settled(*base.face, size, Context::on(device));
             if (!base.is_bridged()) block->object = own(resource);
             View view = View::of(std::move(block), bytes(size));
-            if (view.kind() == Kind::host) fail(class_of(resource), " returned memory that a GPU cannot use");
+            if (view.kind() == Kind::host)
+                fail(class_of(resource), " returned memory that a GPU cannot use");
             view.block->add_user(*view.block->context->anyone, Access::write);
             return make_buffer(std::move(view));
         },
-        "A block for a library that names no stream: ready on all of them, and freed after a fence.");
+        "A block for a library that names no stream: ready on all of them, and freed after a "
+        "fence.");
 }
 
 }  // namespace interop

@@ -14,18 +14,22 @@ CUstream to_handle(nb::handle value) { return static_cast<CUstream>(to_pointer(v
 CUstream ask_for_handle(nb::handle value) {
     if (!PyObject_HasAttr(value.ptr(), NAME("__cuda_stream__"))) {
         if (PyIndex_Check(value.ptr())) return to_handle(value);
-        raise(PyExc_TypeError, "stream: expected an object with __cuda_stream__ or an integer handle, not ",
+        raise(PyExc_TypeError,
+              "stream: expected an object with __cuda_stream__ or an integer handle, not ",
               class_of(value));
     }
     nb::object answer = call_method(NAME("__cuda_stream__"), {value.ptr()});
     if (!PyTuple_Check(answer.ptr()) || PyTuple_GET_SIZE(answer.ptr()) != 2 ||
         to_integer(PyTuple_GET_ITEM(answer.ptr(), 0), "the __cuda_stream__ version") != 0) {
-        raise(PyExc_TypeError, "__cuda_stream__() must return (0, handle), not ", nb::repr(answer).c_str());
+        raise(PyExc_TypeError, "__cuda_stream__() must return (0, handle), not ",
+              nb::repr(answer).c_str());
     }
     return to_handle(checked(PyNumber_Long(PyTuple_GET_ITEM(answer.ptr(), 1))));
 }
 
-uintptr_t handle_of(const PyStream& self) { return reinterpret_cast<uintptr_t>(self.open()->handle); }
+uintptr_t handle_of(const PyStream& self) {
+    return reinterpret_cast<uintptr_t>(self.open()->handle);
+}
 
 void wait(const PyStream& self, nb::handle other) {
     Ref<Stream> stream = self.open();
@@ -37,7 +41,8 @@ void wait(const PyStream& self, nb::handle other) {
 template <const char* library>
 Any convert(const PyStream& self) {
     nb::object share = stream_object(self.open().get());
-    return call_method(NAME("convert_stream"), {hook(NAME("adapter"), nb::str(library)).ptr(), share.ptr()});
+    return call_method(NAME("convert_stream"),
+                       {hook(NAME("adapter"), nb::str(library)).ptr(), share.ptr()});
 }
 constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba";
 
@@ -57,7 +62,8 @@ Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle sou
     load_driver();
     if (Ref<Stream> known = Stream::find(handle)) return known;
     Context& where = Stream::context_of(handle);
-    nb::object keeper = hook(NAME("stream_keeper"), source, from_pointer(handle), nb::int_(where.device));
+    nb::object keeper =
+        hook(NAME("stream_keeper"), source, from_pointer(handle), nb::int_(where.device));
     return keeper.is_none() ? Stream::borrow(handle, where) : Stream::tie(handle, own(keeper));
 }
 
@@ -76,15 +82,18 @@ Ref<Stream> stream_for_device(nb::handle value, int device) {
     return to_stream(value, device < 0 ? nullptr : &Context::on(device));
 }
 
-nb::object stream_object(Stream* stream) { return stream ? nb::cast(PyStream{stream}) : nb::none(); }
+nb::object stream_object(Stream* stream) {
+    return stream ? nb::cast(PyStream{stream}) : nb::none();
+}
 
 void require_no_stream(nb::handle value) {
     if (!value.is_none()) fail("host memory has no stream, so stream must be None");
 }
 
 void bind_stream(nb::module_& module) {
-    nb::class_<PyStream> type(module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
-                              "A non-blocking CUDA stream, which lives as long as anything uses it.");
+    nb::class_<PyStream> type(
+        module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
+        "A non-blocking CUDA stream, which lives as long as anything uses it.");
     stream_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     type.def(
             "__init__",
@@ -95,7 +104,8 @@ void bind_stream(nb::module_& module) {
         .def_prop_ro("handle", handle_of, "The CUstream. The legacy default stream is 1.")
         .def_prop_ro("device_id", [](const PyStream& self) { return self.open()->context.device; })
         .def("__cuda_stream__", [](const PyStream& self) { return std::pair(0, handle_of(self)); })
-        .def("wait", wait, "other"_a, "Make later work here wait for the work now queued on `other`.")
+        .def("wait", wait, "other"_a,
+             "Make later work here wait for the work now queued on `other`.")
         .def(
             "sync",
             [](const PyStream& self) {
@@ -105,7 +115,9 @@ void bind_stream(nb::module_& module) {
                 poll_all();
             },
             "Block until the work queued here has finished.")
-        .def("close", [](PyStream& self) { self.stream = {}; }, "Drop this object's share of the stream.")
+        .def(
+            "close", [](PyStream& self) { self.stream = {}; },
+            "Drop this object's share of the stream.")
         .def("to_cupy", convert<cupy>, "The same stream as a `cupy.cuda.Stream`.")
         .def("to_torch", convert<torch>, "The same stream as a `torch.cuda.Stream`.")
         .def("to_numba", convert<numba>, "The same stream as a Numba stream.")
@@ -121,12 +133,12 @@ void bind_stream(nb::module_& module) {
         .def("__repr__", [](const PyStream& self) {
             if (!self.stream) return nb::str("<interop.Stream, closed>");
             return nb::str(text("<interop.Stream ", self.stream->handle, " on GPU ",
-                                self.stream->context.device, ">").c_str());
+                                self.stream->context.device, ">")
+                               .c_str());
         });
 
     module.def(
-        "tie_forever",
-        [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach(); },
+        "tie_forever", [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach(); },
         "Register a stream that nothing ever destroys.");
     module.def("is_capturing", [](nb::handle stream, nb::handle device) {
         return bool(stream_for_device(stream, to_device(device))->capture());

@@ -20,7 +20,8 @@ const Route& route_for(nb::handle object) {
     if (auto found = routes.find(type); found != routes.end()) return found->second;
     nb::object answer = hook(NAME("route_for"), nb::handle(reinterpret_cast<PyObject*>(type)));
     nb::object exchange = answer.attr("exchange_api"), current = answer.attr("current_stream");
-    const Route route{answer.attr("importer").inc_ref().ptr(), exchange.is_none() ? nullptr : &exchange_api(exchange),
+    const Route route{answer.attr("importer").inc_ref().ptr(),
+                      exchange.is_none() ? nullptr : &exchange_api(exchange),
                       current.is_none() ? nullptr : current.release().ptr()};
     Py_INCREF(type);  // so that its address is never reused
     return routes[type] = route;
@@ -35,7 +36,8 @@ View import_tensor(nb::handle tensor, const DLPackExchangeAPI& api, nb::handle s
 
 // These take the usual case, and leave the rest, errors included, to the importer.
 bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream, View& view) {
-    if (truth(attribute(tensor, NAME("requires_grad"))) || truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
+    if (truth(attribute(tensor, NAME("requires_grad"))) ||
+        truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
         return false;
     }
     try {
@@ -43,13 +45,15 @@ bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream,
     } catch (const std::exception&) {
         return false;
     }
-    return view.layout.dtype->dlpack.code != kDLComplex || !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
+    return view.layout.dtype->dlpack.code != kDLComplex ||
+           !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
 }
 
 bool wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream, View& view) {
     static PyObject* const keywords = PyTuple_Pack(1, NAME("stream"));
     try {
-        nb::object capsule = call_method(NAME("__dlpack__"), {array.ptr(), nb::int_(-1).ptr()}, keywords);
+        nb::object capsule =
+            call_method(NAME("__dlpack__"), {array.ptr(), nb::int_(-1).ptr()}, keywords);
         view = import_capsule(capsule, route.current_stream, stream);
     } catch (const std::exception&) {
         return false;
@@ -59,8 +63,8 @@ bool wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream, Vi
 
 }  // namespace
 
-View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer, nb::handle stream,
-           bool host_described) {
+View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer,
+           nb::handle stream, bool host_described) {
     if (place.kind == Kind::host) {
         require_no_stream(stream);
         return View::over(first, std::move(layout), place, nullptr, readonly);
@@ -69,13 +73,19 @@ View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle pr
     Ref<Stream> source;
     if (!host_described && !producer.is_none()) {
         const bool ask = PyCallable_Check(producer.ptr());
-        source = to_stream(ask ? call(producer, nb::int_(context.device)) : nb::borrow(producer), &context);
+        source = to_stream(ask ? call(producer, nb::int_(context.device)) : nb::borrow(producer),
+                           &context);
     }
-    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context) : source ? source : context.legacy;
-    View view = View::over(first, std::move(layout), place, source ? source.get() : recorded.get(), readonly);
-    if (!source && stream.is_none() && !host_described) view.block->add_user(*context.anyone, Access::write);
+    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context)
+                           : source          ? source
+                                             : context.legacy;
+    View view = View::over(first, std::move(layout), place, source ? source.get() : recorded.get(),
+                           readonly);
+    if (!source && stream.is_none() && !host_described)
+        view.block->add_user(*context.anyone, Access::write);
     if (source && !recorded->same_as(*source)) {
-        if (const Capture capture = recorded->capture(); capture == source->capture() && capture.state != Capture::blocked) {
+        if (const Capture capture = recorded->capture();
+            capture == source->capture() && capture.state != Capture::blocked) {
             recorded->wait(*source);
         }
         view.block->set_stream(*recorded);
@@ -103,10 +113,12 @@ View wrap(nb::handle object, nb::handle stream) {
 
 void bind_wrap(nb::module_& module) {
     module.def(
-        "wrap", [](nb::handle object, nb::handle stream) { return make_buffer(wrap(object, stream)); },
+        "wrap",
+        [](nb::handle object, nb::handle stream) { return make_buffer(wrap(object, stream)); },
         "obj"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
         "A Buffer on the memory of `obj`, which it keeps alive until every user has finished.\n\n"
-        "Takes a DLPack object or capsule, the CUDA Array Interface or the buffer protocol, and never\n"
+        "Takes a DLPack object or capsule, the CUDA Array Interface or the buffer protocol, and "
+        "never\n"
         "copies. `stream` becomes the recorded stream, ordered after the producer's.");
 
     // For the importers.
@@ -126,11 +138,12 @@ void bind_wrap(nb::module_& module) {
         "tensor"_a, "api"_a, "stream"_a.none());
     module.def(
         "import_pointer",
-        [](nb::handle pointer, nb::handle shape, nb::handle strides, nb::handle dtype_spec, bool readonly,
-           nb::handle owner, bool on_host, nb::handle producer, nb::handle stream) {
+        [](nb::handle pointer, nb::handle shape, nb::handle strides, nb::handle dtype_spec,
+           bool readonly, nb::handle owner, bool on_host, nb::handle producer, nb::handle stream) {
             const DType& dtype = to_dtype(dtype_spec);
             Layout layout = strides.is_none() ? Layout::contiguous(dtype, to_dims(shape, "shape"))
-                                              : Layout::strided(dtype, to_dims(shape, "shape"), to_dims(strides, "strides"));
+                                              : Layout::strided(dtype, to_dims(shape, "shape"),
+                                                                to_dims(strides, "strides"));
             void* first = to_pointer(pointer, "the data pointer");
             const void* probe = layout.count ? first : nullptr;
             const Place place = on_host ? locate_on_host(probe) : locate_on_gpu(probe, -1);
@@ -138,11 +151,13 @@ void bind_wrap(nb::module_& module) {
             view.block->object = own(owner);
             return make_buffer(std::move(view));
         },
-        "pointer"_a.none(), "shape"_a.none(), "strides"_a.none(), "dtype"_a, nb::kw_only(), "readonly"_a, "owner"_a,
-        "on_host"_a, "producer"_a.none(), "stream"_a.none());
+        "pointer"_a.none(), "shape"_a.none(), "strides"_a.none(), "dtype"_a, nb::kw_only(),
+        "readonly"_a, "owner"_a, "on_host"_a, "producer"_a.none(), "stream"_a.none());
     module.def(
         "resolve_stream",
-        [](nb::handle stream, nb::handle device) { return PyStream{stream_for_device(stream, to_device(device))}; },
+        [](nb::handle stream, nb::handle device) {
+            return PyStream{stream_for_device(stream, to_device(device))};
+        },
         "stream"_a.none(), "device_id"_a.none());
 }
 

@@ -51,7 +51,10 @@ def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[
         yield "CuPy before 14 has no __cuda_stream__. Upgrade CuPy"
     if driver is not None and driver < 13000:
         for name in release:
-            if name.endswith(("cuda13x", "cu13")) or (name, release[name][0]) == ("cuda-bindings", 13):
+            if name.endswith(("cuda13x", "cu13")) or (name, release[name][0]) == (
+                "cuda-bindings",
+                13,
+            ):
                 yield f"{name} is built for CUDA 13, but the driver is older. Use the cu12 extras"
 
 

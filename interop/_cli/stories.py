@@ -21,7 +21,10 @@ extern "C" __global__ void latch(volatile int* flag) {
 
 def host_ownership() -> Claims:
     source = np.arange(COUNT, dtype=np.float32)
-    yield "wrap() sees a NumPy array at its address", interop.wrap(source).handle == source.ctypes.data
+    yield (
+        "wrap() sees a NumPy array at its address",
+        interop.wrap(source).handle == source.ctypes.data,
+    )
 
     mr = interop.TrackingResource(interop.HostMemoryResource())
     buffer = interop.empty(COUNT, "float32", mr=mr)

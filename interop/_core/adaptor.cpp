@@ -11,8 +11,9 @@ Ref<Allocation> Adaptor::allocate(size_t size, Stream* stream) {
     // Whoever keeps this adaptor alive keeps its upstream alive.
     if (block->resource.get() == upstream_.get()) object = {};
     Lock lock(ledger_mutex);
-    entries_.emplace(block->pointer, Entry{block->size, ++serial_, std::exchange(block->resource, this),
-                                           std::move(object)});
+    entries_.emplace(
+        block->pointer,
+        Entry{block->size, ++serial_, std::exchange(block->resource, this), std::move(object)});
     live_bytes_ += block->size;
     peak_bytes_ = std::max<size_t>(peak_bytes_, live_bytes_);
     return block;

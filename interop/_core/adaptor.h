@@ -15,7 +15,8 @@ public:
         size_t size;
     };
 
-    explicit Adaptor(Resource& upstream) : Resource(upstream.needs_interpreter), upstream_(&upstream) {}
+    explicit Adaptor(Resource& upstream)
+        : Resource(upstream.needs_interpreter), upstream_(&upstream) {}
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
@@ -30,7 +31,8 @@ private:
     struct Entry {
         size_t size;
         uint64_t serial;
-        // The upstream may itself have passed the request on, to a resource that `object` keeps alive.
+        // The upstream may itself have passed the request on, to a resource that `object` keeps
+        // alive.
         Ref<Resource> source;
         Owner object;
     };

@@ -12,6 +12,16 @@ constexpr size_t max_users = 16;
 
 }  // namespace
 
+bool needs_fence(const Users& users, const Context& context, const Stream* except) {
+    if (ordering == Ordering::declared) return false;
+    for (const User& user : users) {
+        const Stream& stream = *user.stream;
+        if (!stream.tied() && &stream.context == &context && !(except && stream.same_as(*except)))
+            return true;
+    }
+    return false;
+}
+
 Allocation::Allocation(void* pointer, size_t size, Place place, Context* context)
     : pointer(pointer), size(size), place(place), context(context) {
     ++allocation_count;
@@ -76,7 +86,8 @@ void Allocation::outlive_capture(Stream& stream) {
     CUhostFn drop = [](void* self) { drop_without_cuda(static_cast<Allocation*>(self)); };
     CU(cuUserObjectCreate, &share, this, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     retain();
-    CUresult status = driver.cuGraphRetainUserObject(capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    CUresult status =
+        driver.cuGraphRetainUserObject(capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (status != CUDA_SUCCESS) driver.cuUserObjectRelease(share, 1);
     check(status, "cuGraphRetainUserObject");
     retained_by_capture_ = capture.id;
@@ -97,23 +108,28 @@ Users Allocation::users_with(Access at_least) const {
 bool Allocation::has_other_writers() const { return users_with(Access::write).size() > 1; }
 
 void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
+    Users users = users_with(at_least);
+    for (User& user : users) {
+        // One import reads the interface several times, and must not trip over itself.
+        Context& where = user.stream->context;
+        if (for_cai && user.stream.get() == where.cai_readers && !may_fence(where))
+            user.stream = &consumer;
+    }
     const Context* fenced = nullptr;
-    for (const User& user : users_with(at_least)) {
+    for (const User& user : users) {
         Stream& source = *user.stream;
         Context& where = source.context;
-        if (source.same_as(consumer) || !where.alive()) continue;
+        if (source.same_as(consumer) || &where == fenced || !where.alive()) continue;
         // No wait may cross a capture's boundary, in either direction.
         const Capture capture = consumer.capture();
         if (capture.state == Capture::blocked) return;
-        if (source.tied()) {
-            if (source.capture() == capture) consumer.wait(source);
-        } else if (!capture && &where != fenced) {
-            // One import reads the interface several times, and must not trip over itself.
-            if (for_cai && &source == where.cai_readers && !may_fence(where)) continue;
+        if (!capture && needs_fence(users, where, &consumer)) {
             Event fence(where);
             record_fence_when_possible(fence);
             consumer.wait(fence);
             fenced = &where;
+        } else if (source.tied() && source.capture() == capture) {
+            consumer.wait(source);
         }
     }
 }

@@ -22,6 +22,11 @@ struct User {
 };
 using Users = SmallVector<User, 2>;
 
+// Whether one of these users can only be covered by this context's fence. The fence then stands in
+// for all of them, which matters for the legacy stream: an event recorded there would make every
+// blocking stream wait for every other.
+bool needs_fence(const Users& users, const Context& context, const Stream* except = nullptr);
+
 // Allocations that exist: in use, waiting to be given back, or leaked.
 inline std::atomic<size_t> allocation_count{0};
 

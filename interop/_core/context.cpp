@@ -44,7 +44,9 @@ Context& primary_context(int device) {
 }  // namespace
 
 Context::Context(CUcontext handle, unsigned long long id, int device)
-    : handle(handle), id(id), device(device),
+    : handle(handle),
+      id(id),
+      device(device),
       legacy(new Stream(*this, CU_STREAM_LEGACY, Stream::Tie::held)),
       anyone(new Stream(*this, nullptr, Stream::Tie::none)),
       cai_readers(new Stream(*this, nullptr, Stream::Tie::none)) {}

@@ -37,7 +37,7 @@ Loaded load() {
     }
     const char* missing = nullptr;
 #define INTEROP_STRING(symbol) #symbol
-#define INTEROP_RESOLVE(name)                                                                \
+#define INTEROP_RESOLVE(name)                                                                    \
     driver.name = reinterpret_cast<decltype(driver.name)>(dlsym(library, INTEROP_STRING(name))); \
     if (!driver.name) missing = INTEROP_STRING(name);
     INTEROP_DRIVER_CALLS(INTEROP_RESOLVE)
@@ -98,7 +98,8 @@ bool cuda_is_running() noexcept {
     if (started) return !forked;
     static std::atomic<decltype(&cuCtxGetCurrent)> probe{nullptr};
     if (!probe) {
-        void* library = library_is_mapped() ? dlopen(library_name, RTLD_NOW | RTLD_NOLOAD) : nullptr;
+        void* library =
+            library_is_mapped() ? dlopen(library_name, RTLD_NOW | RTLD_NOLOAD) : nullptr;
         if (!library) return false;
         probe = reinterpret_cast<decltype(&cuCtxGetCurrent)>(dlsym(library, "cuCtxGetCurrent"));
     }

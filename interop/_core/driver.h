@@ -10,19 +10,26 @@
 namespace interop {
 
 // cuda.h maps some of these names to versioned symbols. All of those exist in CUDA 12.5.
-#define INTEROP_DRIVER_CALLS(X)                                                                   \
-    X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceTotalMem)       \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState)        \
-    X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId)     \
-    X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamGetId)   \
-    X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamIsCapturing)           \
-    X(cuStreamGetCaptureInfo) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate)               \
-    X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)              \
-    X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemPoolTrimTo) X(cuMemHostAlloc)             \
-    X(cuMemFreeHost) X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync) X(cuMemcpy2DAsync)        \
-    X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async) X(cuMemsetD2D8Async)               \
-    X(cuMemsetD2D16Async) X(cuMemsetD2D32Async) X(cuUserObjectCreate) X(cuUserObjectRelease)      \
-    X(cuGraphRetainUserObject)
+#define INTEROP_DRIVER_CALLS(X)                                                                    \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceTotalMem)                  \
+        X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState)     \
+            X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice)            \
+                X(cuCtxGetId) X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy)             \
+                    X(cuStreamGetCtx) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize)     \
+                        X(cuStreamWaitEvent) X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)      \
+                            X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord) \
+                                X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)    \
+                                    X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)                   \
+                                        X(cuMemPoolTrimTo) X(cuMemHostAlloc) X(cuMemFreeHost)      \
+                                            X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync)     \
+                                                X(cuMemcpy2DAsync) X(cuMemsetD8Async)              \
+                                                    X(cuMemsetD16Async) X(cuMemsetD32Async)        \
+                                                        X(cuMemsetD2D8Async) X(cuMemsetD2D16Async) \
+                                                            X(cuMemsetD2D32Async)                  \
+                                                                X(cuUserObjectCreate)              \
+                                                                    X(cuUserObjectRelease)         \
+                                                                        X(cuGraphRetainUserObject)
 
 struct Driver {
 #define INTEROP_DECLARE(name) decltype(&::name) name;
@@ -47,8 +54,9 @@ inline void check(CUresult status, const char* call) {
 }
 
 #define CU(name, ...) ::interop::check(::interop::driver.name(__VA_ARGS__), #name)
-#define CU_BLOCKING(name, ...) \
-    ::interop::check(::interop::blocking([&] { return ::interop::driver.name(__VA_ARGS__); }), #name)
+#define CU_BLOCKING(name, ...)                                                                 \
+    ::interop::check(::interop::blocking([&] { return ::interop::driver.name(__VA_ARGS__); }), \
+                     #name)
 
 inline CUdeviceptr device_address(const void* pointer) {
     return reinterpret_cast<uintptr_t>(pointer);

@@ -15,7 +15,8 @@ struct Place {
 // Host memory, unless CUDA is already running and knows the pointer.
 inline Place locate(const void* pointer) {
     if (!pointer || !cuda_is_running()) return {};
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     unsigned type = 0, managed = 0;
     int device = -1;
@@ -30,7 +31,8 @@ inline Place locate(const void* pointer) {
 // For a pointer that its producer says the host can use.
 inline Place locate_on_host(const void* pointer) {
     Place place = locate(pointer);
-    if (place.kind == Kind::device) fail(pointer, " was given as host memory, but is on GPU ", place.device);
+    if (place.kind == Kind::device)
+        fail(pointer, " was given as host memory, but is on GPU ", place.device);
     return place;
 }
 
@@ -40,8 +42,9 @@ inline Place locate_on_gpu(const void* pointer, int device) {
     if (!pointer) return {Kind::device, device};
     Place place = locate(pointer);
     if (place.kind == Kind::host) {
-        fail(pointer, " was given as GPU memory, but CUDA does not know it: it is a host pointer, "
-                      "or has been freed");
+        fail(pointer,
+             " was given as GPU memory, but CUDA does not know it: it is a host pointer, "
+             "or has been freed");
     }
     return place;
 }

@@ -14,12 +14,12 @@ struct NoEmbedder final : Embedder {
 thread_local int pauses = 0;
 std::atomic<int> threads_running_tasks{0};
 
-[[maybe_unused]] const int fork_handlers = pthread_atfork(
-    [] { ledger_mutex.lock(); }, [] { ledger_mutex.unlock(); },
-    [] {
-        ledger_mutex.unlock();
-        threads_running_tasks = 0;
-    });
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { ledger_mutex.lock(); }, [] { ledger_mutex.unlock(); },
+                   [] {
+                       ledger_mutex.unlock();
+                       threads_running_tasks = 0;
+                   });
 
 bool may_run_tasks() noexcept { return !pauses && !exiting && embedder->entered(); }
 
@@ -102,9 +102,7 @@ void resume_tasks() noexcept {
     embedder->entered() ? run_tasks() : embedder->wake();
 }
 
-void report_failure(std::string message) noexcept {
-    submit_later(new Warning(std::move(message)));
-}
+void report_failure(std::string message) noexcept { submit_later(new Warning(std::move(message))); }
 
 void Owner::drop_later() noexcept { submit_later(new Farewell(std::move(*this))); }
 

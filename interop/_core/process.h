@@ -64,7 +64,8 @@ class Inbox {
 public:
     void push(Task* task) noexcept {
         task->next_task = top_.load(std::memory_order_relaxed);
-        while (!top_.compare_exchange_weak(task->next_task, task)) {}
+        while (!top_.compare_exchange_weak(task->next_task, task)) {
+        }
     }
     bool empty() const noexcept { return !top_.load(std::memory_order_relaxed); }
     Task* take_oldest_first() noexcept;

@@ -19,7 +19,8 @@ public:
     // For weak tables: fails once the last share has gone.
     bool try_retain() noexcept {
         uint32_t seen = shares_.load(std::memory_order_relaxed);
-        while (seen && !shares_.compare_exchange_weak(seen, seen + 1)) {}
+        while (seen && !shares_.compare_exchange_weak(seen, seen + 1)) {
+        }
         return seen != 0;
     }
 

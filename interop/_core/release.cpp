@@ -62,10 +62,11 @@ struct Releaser {
             // A stream-ordered free follows the recorded stream by itself.
             if (&stream == &recorded && block->stream_ordered) continue;
             if (!stream.context.alive()) continue;
-            if (!stream.tied()) {
-                if (ordering != Ordering::declared) marks.push_back(next_fence(stream.context));
+            if (needs_fence(block->users_, stream.context)) {
+                marks.push_back(next_fence(stream.context));
                 continue;
             }
+            if (!stream.tied()) continue;
             if (stream.capture()) return postpone(block), false;
             auto mark = Ref<Mark>::adopt(new Mark(stream));
             stream.record(mark->event);

@@ -84,7 +84,8 @@ Context& Stream::context_of(CUstream handle) {
     const auto address = reinterpret_cast<uintptr_t>(handle);
     unsigned char resident;
     if (address % alignof(void*) ||
-        (mincore(reinterpret_cast<void*>(address & ~(page - 1)), 1, &resident) && errno == ENOMEM)) {
+        (mincore(reinterpret_cast<void*>(address & ~(page - 1)), 1, &resident) &&
+         errno == ENOMEM)) {
         fail(address, " is not a CUDA stream handle");
     }
     load_driver();
@@ -115,7 +116,8 @@ Capture Stream::capture() const {
     if (handle == CU_STREAM_LEGACY) return {Capture::blocked};
     Capture capture;
     CUstreamCaptureStatus status;
-    CU(cuStreamGetCaptureInfo, handle, &status, &capture.id, &capture.graph, nullptr, nullptr, nullptr);
+    CU(cuStreamGetCaptureInfo, handle, &status, &capture.id, &capture.graph, nullptr, nullptr,
+       nullptr);
     if (status == CU_STREAM_CAPTURE_STATUS_NONE) return {};
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return {Capture::blocked};
     capture.state = Capture::active;

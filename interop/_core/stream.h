@@ -57,7 +57,8 @@ private:
     friend class Context;
     enum class Tie { none, held, owned };
 
-    Stream(Context& context, CUstream handle, Tie tie) : context(context), handle(handle), tie_(tie) {}
+    Stream(Context& context, CUstream handle, Tie tie)
+        : context(context), handle(handle), tie_(tie) {}
     static Ref<Stream> enrol(Context& context, CUstream handle, Tie tie, Owner keeper);
     void last_share_gone() noexcept override;
 

@@ -63,16 +63,20 @@ void copy_on_host(char* to, const Layout& to_layout, const char* from, const Lay
 }
 
 bool overlap(const View& a, const View& b) {
-    return a.data + a.layout.low < b.data + b.layout.high && b.data + b.layout.low < a.data + a.layout.high;
+    return a.data + a.layout.low < b.data + b.layout.high &&
+           b.data + b.layout.low < a.data + a.layout.high;
 }
 
-[[noreturn]] void needs_kernel(const char* what, const Layout& layout, const std::string& more = "") {
-    fail<BufferError>(what, " shape ", describe(layout.shape), " with strides ", describe(layout.strides),
-                      more, " needs a kernel. Use an array library on to_cupy() or to_torch()");
+[[noreturn]] void needs_kernel(const char* what, const Layout& layout,
+                               const std::string& more = "") {
+    fail<BufferError>(what, " shape ", describe(layout.shape), " with strides ",
+                      describe(layout.strides), more,
+                      " needs a kernel. Use an array library on to_cupy() or to_torch()");
 }
 
 void end_write(const View& to, Stream& stream) {
-    if (to.kind() != Kind::host && !to.block->publish(stream)) to.block->add_user(stream, Access::write);
+    if (to.kind() != Kind::host && !to.block->publish(stream))
+        to.block->add_user(stream, Access::write);
 }
 
 // Sets `height` rows of `width` units, each unit being the first `unit` bytes of `value`.
@@ -114,11 +118,14 @@ void copy(const View& to, const View& from, Stream* stream) {
         return copy_on_host(to.data, to.layout, spare.get(), packed);
     }
     const Plan plan(to.layout, from.layout);
-    if (!plan.is_pitched()) needs_kernel("copying", from.layout, " to strides " + describe(to.layout.strides));
-    if (overlap(to, from)) fail<BufferError>("a GPU copy needs a source and a destination that do not overlap");
+    if (!plan.is_pitched())
+        needs_kernel("copying", from.layout, " to strides " + describe(to.layout.strides));
+    if (overlap(to, from))
+        fail<BufferError>("a GPU copy needs a source and a destination that do not overlap");
     const bool on_host = to.kind() == Kind::host || from.kind() == Kind::host;
     if (on_host && stream->capture()) {
-        fail<BufferError>("a graph capture cannot copy pageable host memory. Use PinnedMemoryResource");
+        fail<BufferError>(
+            "a graph capture cannot copy pageable host memory. Use PinnedMemoryResource");
     }
     from.begin_use(*stream, false);
     to.begin_use(*stream, true);
@@ -141,7 +148,8 @@ void copy(const View& to, const View& from, Stream* stream) {
     }
     // Host memory has no stream to order later uses, so we must be done with it when we return.
     // The driver has already staged a source that is really pageable.
-    if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host)) stream->sync();
+    if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host))
+        stream->sync();
     end_write(to, *stream);
 }
 
@@ -171,8 +179,8 @@ void fill(const View& to, const char* element, Stream* stream) {
         if (inner.length < outer.length) std::swap(inner, outer);
         for (int64_t line = 0; line < outer.length; ++line) {
             for (int64_t part = 0; part < itemsize; part += unit) {
-                set_rows(first + line * outer.to + part, inner.to, element + part, unit, 1, inner.length,
-                         stream->handle);
+                set_rows(first + line * outer.to + part, inner.to, element + part, unit, 1,
+                         inner.length, stream->handle);
             }
         }
     }

@@ -57,7 +57,8 @@ View View::over(void* first, Layout layout, Place place, Stream* stream, bool re
 View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optional<Dims> strides,
                        int64_t offset) const {
     if (offset < layout.low || offset > layout.high) {
-        fail("offset ", offset, " is out of bounds: the buffer has bytes ", layout.low, " to ", layout.high);
+        fail("offset ", offset, " is out of bounds: the buffer has bytes ", layout.low, " to ",
+             layout.high);
     }
     Layout next;
     if (strides) {
@@ -65,7 +66,8 @@ View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optio
     } else if (!shape && !offset) {
         next = retyped(layout, dtype);
     } else {
-        if (!layout.is_c_contiguous()) fail("the buffer is not C-contiguous, so the view needs strides=");
+        if (!layout.is_c_contiguous())
+            fail("the buffer is not C-contiguous, so the view needs strides=");
         if (!shape) shape.emplace().push_back(-1);
         infer_length(*shape, dtype, layout.high - offset);
         next = Layout::contiguous(dtype, *shape);
@@ -105,9 +107,9 @@ void View::require_aligned() const {
         if (layout.shape[axis] > 1) bits |= layout.strides[axis];
     }
     if (layout.count && bits & (layout.dtype->alignment - 1)) {
-        fail<BufferError>("a GPU needs ", layout.dtype->name, " aligned to ", layout.dtype->alignment,
-                          " bytes, but this view is at ", static_cast<void*>(data), " with strides ",
-                          describe(layout.strides));
+        fail<BufferError>("a GPU needs ", layout.dtype->name, " aligned to ",
+                          layout.dtype->alignment, " bytes, but this view is at ",
+                          static_cast<void*>(data), " with strides ", describe(layout.strides));
     }
 }
 

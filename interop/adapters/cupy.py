@@ -59,8 +59,8 @@ def convert_stream(stream: Stream) -> Any:
 def stream_keeper(source: Any, handle: int, device: int) -> Any:
     for stream in (source, current_stream(device)):
         # An ExternalStream, or one made by from_external(), does not own its handle.
-        owning = isinstance(stream, cupy.cuda.Stream) and not hasattr(stream, "_foreign_stream_ref")
-        if owning and stream.ptr == handle:
+        borrowed = getattr(stream, "_foreign_stream_ref", None) is not None
+        if isinstance(stream, cupy.cuda.Stream) and not borrowed and stream.ptr == handle:
             return stream
     return None
 

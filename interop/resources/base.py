@@ -20,7 +20,11 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
             result = method(*args, **kwargs)
             # The caller's stream is recorded even if allocate() did not pass it on.
             stream = kwargs.get("stream")
-            if stream is not None and type(result) is _native.Buffer and result.is_device_accessible:
+            if (
+                stream is not None
+                and type(result) is _native.Buffer
+                and result.is_device_accessible
+            ):
                 result.set_deallocation_stream(stream)
             return result
         finally:
