@@ -1,0 +1,108 @@
+"""Chooses the driver, and checks after every test that nothing was leaked or raced.
+
+tests/host needs no driver. tests/driver needs no array library, and runs on the GPU if there is
+one and on the simulated driver if not. tests/gpu needs a GPU and the libraries.
+"""
+
+import gc
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from support import cuda, sim
+
+import interop
+from interop import _native
+
+# Streams that share a hardware queue would wait for each other's latches.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="need a real GPU, and fail any test that skips"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sim: needs the simulated driver, so is left out on a GPU")
+    config.addinivalue_line("markers", "control: corrupts memory on purpose, without interop")
+    config.addinivalue_line("markers", "leaks: leaks on purpose")
+    # In a child, because a process can load only one driver.
+    probe = "from interop import _native; raise SystemExit(not _native.device_count())"
+    if subprocess.run([sys.executable, "-P", "-c", probe]).returncode:
+        if config.getoption("--require-gpu"):
+            raise pytest.UsageError("--require-gpu: there is no usable GPU; see `interop info`")
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        sim.load()
+    cuda.prepare()
+
+
+def pytest_report_header():
+    name = cuda.call("cuDeviceGetName", 64, 0).split(b"\0")[0].decode()
+    return f"driver: {name}" + (", so tests/gpu is left out" if sim.library else "")
+
+
+def pytest_ignore_collect(collection_path):
+    return True if sim.library and collection_path.name == "gpu" else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not sim.library:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("sim")])
+        items[:] = [item for item in items if not item.get_closest_marker("sim")]
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--require-gpu"):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"skipped under --require-gpu: {report.longrepr}",
+        )
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # collections then skip the libraries' own objects
+
+
+def _settle(expected):
+    """Libraries drop arrays from their own threads, and the driver its graphs, a little later."""
+    deadline = time.monotonic() + 2
+    interop.drain()
+    while _native.allocation_count() > expected and time.monotonic() < deadline:
+        gc.collect()
+        if "jax" in sys.modules:
+            sys.modules["jax"].live_arrays()
+        interop.drain()
+    return _native.allocation_count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    gc.collect(0)
+    interop.drain()
+    before = _native.allocation_count()
+    try:
+        result = yield
+    finally:
+        interop.configure(ordering="auto", max_held_bytes=1 << 30)
+        violations = sim.take_violations()
+    if not item.get_closest_marker("leaks"):
+        assert _settle(before) <= before, "the test left memory alive"
+    assert not violations + sim.take_violations()
+    assert cuda.current_context() == int(cuda.primary())
+    return result

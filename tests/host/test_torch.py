@@ -1,0 +1,132 @@
+"""torch on the CPU."""
+
+import numpy as np
+import pytest
+from support.layouts import LAYOUTS, base
+from support.resources import Recording
+
+import interop
+
+torch = pytest.importorskip("torch")
+ROUTES = [interop.Buffer.to_torch, torch.from_dlpack, torch.as_tensor, torch.asarray]
+DTYPES = (
+    "bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 "
+    "complex32 complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
+    "float8_e8m0fnu float4_e2m1fn_x2"
+)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("name", DTYPES.split())
+@pytest.mark.parametrize("route", ROUTES[:2])
+def test_dtypes_survive_a_round_trip(name, route):
+    source = torch.arange(32, dtype=torch.uint8).view(getattr(torch, name))
+    buffer = interop.wrap(source)
+    back = route(buffer)
+    assert (back.dtype, back.shape, back.data_ptr()) == (
+        source.dtype,
+        source.shape,
+        source.data_ptr(),
+    )
+    assert buffer.view(source.dtype).dtype == buffer.dtype
+
+
+@pytest.mark.parametrize("name", ["float8_e3m4", "int4", "float4_e2m1fn", "S4", "longdouble"])
+def test_a_dtype_that_torch_lacks(name):
+    with pytest.raises(BufferError, match="torch has no dtype"):
+        interop.empty(2, name, mr=Recording()).to_torch()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("route", ROUTES)
+def test_layouts(layout, route):
+    source = LAYOUTS[layout](base())
+    if layout in ("reversed", "partly reversed"):
+        with pytest.raises(BufferError, match="negative strides"):
+            route(interop.wrap(source))
+        return
+    tensor = route(interop.wrap(source))
+    np.testing.assert_array_equal(interop.wrap(tensor).to_numpy(), source, strict=True)
+    assert not source.size or tensor.data_ptr() == source.ctypes.data
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_tensor_outlives_close_and_then_frees(route):
+    mr = Recording()
+    with interop.empty(16, "int32", mr=mr) as buffer:
+        buffer.fill(5)
+        tensor = route(buffer)
+    assert tensor.tolist() == [5] * 16 and not mr.freed
+    del tensor
+    interop.drain()
+    assert len(mr.freed) == 1
+
+
+def test_to_like():
+    buffer = interop.wrap(base())
+    for like in (torch.nn.Parameter(torch.zeros(1)), np.zeros(1), buffer):
+        result = buffer.to_like(like)
+        assert isinstance(like, type(result)) and interop.wrap(result).handle == buffer.handle
+    with pytest.raises(TypeError, match="not a list"):
+        buffer.to_like([])
+
+
+def fake():
+    with torch._subclasses.FakeTensorMode():
+        return torch.ones(2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: torch.ones(2, dtype=torch.complex64).conj(), "conjugated"),
+        (lambda: torch.ones(2, dtype=torch.complex64).conj().imag, "negated"),
+        (lambda: torch.ones(2, device="meta"), "meta"),
+        (fake, "fake"),
+        (lambda: torch.eye(2).to_sparse(), "sparse"),
+        (lambda: torch.eye(2).to_sparse_csr(), "sparse"),
+        (lambda: torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]), "nested"),
+        (lambda: torch.ones(2, requires_grad=True), "requires grad"),
+        (lambda: torch.nn.Parameter(torch.ones(2)), "requires grad"),
+    ],
+)
+def test_tensors_whose_memory_is_not_their_value(make, cause):
+    with pytest.raises(BufferError, match=cause):
+        interop.wrap(make())
+
+
+def test_a_tensor_that_requires_grad_wraps_inside_a_function():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return interop.wrap(interop.wrap(x).to_numpy() * 2).to_like(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    x = torch.ones(3, requires_grad=True)
+    y = Double.apply(x)
+    y.sum().backward()
+    assert y.tolist() == x.grad.tolist() == [2, 2, 2]
+
+
+def test_writes_bump_the_version():
+    tensor = torch.zeros(3)
+    buffer = interop.wrap(tensor).view(shape=3)
+    with buffer.use():
+        assert tensor._version == 0
+    with buffer.use(write=True):
+        pass
+    assert tensor._version == 1
+    buffer.fill(1)
+    interop.wrap(np.full(3, 2, "f4")).copy_to(tensor)
+    assert tensor._version == 3 and tensor.tolist() == [2, 2, 2]
+
+
+def test_inference_tensors_have_no_version():
+    with torch.inference_mode():
+        tensor = torch.zeros(2)
+    interop.wrap(tensor).fill(4)
+    assert tensor.tolist() == [4, 4]

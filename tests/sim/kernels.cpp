@@ -1,0 +1,103 @@
+// Copies, memsets, and the three kernels of tests/support/kernels.ptx.
+#include <chrono>
+#include <cstring>
+
+#include "state.h"
+
+using namespace sim;
+
+struct CUfunc_st {
+    std::string name;
+};
+
+namespace {
+
+char* at(uintptr_t address) { return reinterpret_cast<char*>(address); }
+
+// Pageable memory is read at once, and written before the call returns.
+void copy(uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size_t width, size_t height,
+          CUstream handle) {
+    CUstream stream = resolve(handle);
+    if (to_pitch < width || from_pitch < width) throw CUDA_ERROR_INVALID_VALUE;
+    const size_t to_span = (height - 1) * to_pitch + width, from_span = (height - 1) * from_pitch + width;
+    Work work;
+    auto staged = std::make_shared<std::string>();
+    if (block_at(from)) {
+        work.touches.push_back({from, from_span, false});
+    } else {
+        from = uintptr_t(staged->assign(at(from), from_span).data());
+    }
+    const bool pageable_target = !block_at(to);
+    if (!pageable_target) work.touches.push_back({to, to_span, true});
+    work.run = [=, keep = staged] {
+        for (size_t row = 0; row < height; ++row) std::memmove(at(to + row * to_pitch), at(from + row * from_pitch), width);
+        return true;
+    };
+    enqueue(stream, work);
+    if (pageable_target) wait_for(position(stream));
+}
+
+template <class Unit>
+void set(uintptr_t to, size_t pitch, Unit value, size_t width, size_t height, CUstream stream) {
+    const size_t row_bytes = width * sizeof value;
+    if ((to | pitch) % sizeof value || (height > 1 && pitch < row_bytes)) throw CUDA_ERROR_INVALID_VALUE;
+    enqueue(resolve(stream), {{{to, (height - 1) * pitch + row_bytes, true}}, [=] {
+                for (size_t row = 0; row < height; ++row) {
+                    std::fill_n(reinterpret_cast<Unit*>(to + row * pitch), width, value);
+                }
+                return true;
+            }});
+}
+
+// flags[0] opens it; flags[1] is set if it gave up waiting.
+Work latch(uintptr_t address, uint64_t nanoseconds) {
+    using namespace std::chrono;
+    auto* flags = reinterpret_cast<uint32_t*>(address);
+    return {{}, [flags, deadline = steady_clock::now() + duration<uint64_t, std::nano>(nanoseconds)] {
+                if (__atomic_load_n(flags, __ATOMIC_ACQUIRE)) return true;
+                return steady_clock::now() > deadline && (flags[1] = 1);
+            }};
+}
+
+void launch(const std::string& name, CUstream stream, void** arguments) {
+    if (resolve(stream)->context != current_context()) violate("wrong context", CUDA_ERROR_INVALID_HANDLE);
+    const auto argument = [&](int i) { return *static_cast<uint64_t*>(arguments[i]); };
+    if (name == "latch") return enqueue(resolve(stream), latch(argument(0), argument(1)));
+    const size_t size = argument(2);
+    if (name == "set_bytes") return set<uint8_t>(argument(0), 0, argument(1), size, 1, stream);
+    if (!block_at(argument(1))) violate("memory is used after its free", CUDA_ERROR_INVALID_VALUE);
+    copy(argument(0), size, argument(1), size, size, 1, stream);
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) API(*module = reinterpret_cast<CUmodule>(current_context()))
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) API(*function = new CUfunc_st{name})
+
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        CUstream stream, void** arguments, void**) API(launch(function->name, stream, arguments))
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+    API(copy(to, size, from, size, size, 1, stream))
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size)
+    API(copy(to, size, uintptr_t(from), size, size, 1, nullptr))
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size)
+    API(copy(uintptr_t(to), size, from, size, size, 1, nullptr))
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* rows, CUstream stream)
+    API(copy(rows->dstDevice, rows->dstPitch, rows->srcDevice, rows->srcPitch, rows->WidthInBytes, rows->Height, stream))
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
+    API(set(to, 0, value, count, 1, stream))
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream)
+    API(set(to, 0, value, count, 1, stream))
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream)
+    API(set(to, 0, value, count, 1, stream))
+CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char value, size_t width, size_t height, CUstream stream)
+    API(set(to, pitch, value, width, height, stream))
+CUresult cuMemsetD2D16Async(CUdeviceptr to, size_t pitch, unsigned short value, size_t width, size_t height, CUstream stream)
+    API(set(to, pitch, value, width, height, stream))
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t height, CUstream stream)
+    API(set(to, pitch, value, width, height, stream))
+}

@@ -1,0 +1,162 @@
+// A simulated CUDA driver with two devices, for machines that have none.
+//
+// Device memory is host memory, and work runs as soon as nothing holds it back, so a test decides
+// when work completes by launching the latch kernel, as on a GPU. Vector clocks say whether two
+// accesses were *ordered*, so a missing wait is caught even where the timing hid it. Whatever
+// would be undefined behaviour or a lost capture on a GPU is logged as a violation.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+// For each stream, the last operation that is known to come before. Sparse: whatever the host has
+// seen complete comes before everything, and is left out.
+using Clock = std::map<CUstream, uint64_t>;
+
+struct Operation {
+    Clock after;
+    std::function<bool()> run;  // false while it is not ready to complete
+};
+
+// One kernel, copy or memset, which a graph can queue again and again.
+struct Work {
+    struct Touch {
+        uintptr_t address;
+        size_t size;
+        bool write;
+    };
+    std::vector<Touch> touches;
+    std::function<bool()> run;
+};
+
+struct CUuserObject_st {
+    std::shared_ptr<void> share;
+};
+
+struct CUgraph_st {
+    std::vector<Work> work;
+    std::vector<std::shared_ptr<void>> retained;
+};
+struct CUgraphExec_st : CUgraph_st {};
+
+struct CaptureSession {
+    uint64_t id;
+    CUcontext context;
+    CUstreamCaptureMode mode;
+    std::thread::id thread;
+    CUgraph graph;
+    CUstream origin;
+    std::set<CUstream> members, unjoined = {};
+    bool invalidated = false;
+};
+
+struct CUstream_st {
+    CUcontext context;
+    uint64_t id;
+    bool blocking, dead = false;
+    uint64_t queued = 0, completed = 0, seen_by_host = 0;
+    Clock clock = {};
+    std::deque<Operation> pending = {};
+    CaptureSession* capture = nullptr;
+};
+
+struct CUevent_st {
+    CUcontext context;
+    Clock clock = {};
+    uint64_t captured_in = 0;
+    CUstream recorded_on = nullptr;
+    bool dead = false;
+};
+
+struct CUctx_st {
+    int device;
+    uint64_t id = 0;
+    int retains = 0;
+    bool alive = false;
+    CUstream legacy = nullptr;
+    // Destroyed streams stay until the host has seen their work complete.
+    std::set<CUstream> streams = {};
+    std::map<std::thread::id, CUstream> per_thread = {};
+};
+
+struct CUmemPoolHandle_st {
+    int device;
+};
+
+struct Block {
+    enum Kind { pool, plain, pinned, managed, registered };
+    struct Access {
+        CUstream stream;
+        uint64_t tick;
+        Work::Touch touch;
+    };
+    ~Block();
+
+    Kind kind;
+    int device;
+    char* data;
+    size_t size;
+    bool freed = false;
+    std::vector<Access> accesses = {};
+};
+
+namespace sim {
+
+constexpr int devices = 2;
+constexpr size_t device_bytes = size_t(4) << 30;
+
+inline std::mutex mutex;
+inline uint64_t last_id = 0;
+inline long live_streams = 0, live_events = 0;
+inline auto& blocks = *new std::map<uintptr_t, std::shared_ptr<Block>>;
+inline auto& captures = *new std::map<uint64_t, CaptureSession>;
+
+// control.cpp. A call's body throws the CUresult that it fails with.
+CUresult api(const char* name, const std::function<void()>& body);
+void note_violation(const std::string& what);
+[[noreturn]] void violate(const std::string& what, CUresult result);
+inline bool initialised = false;
+
+// context.cpp
+CUcontext current_context();
+
+// stream.cpp
+CUstream new_stream(CUcontext context, bool blocking);
+CUstream resolve(CUstream handle);
+
+// graph.cpp
+// For a call that a capture forbids to threads that are not in relaxed mode.
+void unsafe_call();
+// For a call that involves a whole context, and so conflicts with any capture in it.
+void whole_context_call(CUcontext context);
+[[noreturn]] void invalidate(CaptureSession& capture, CUresult result);
+CaptureSession* blocking_capture(CUcontext context);
+
+// work.cpp
+void join(Clock& into, const Clock& other);
+// What the next operation on the stream comes after.
+Clock position(CUstream stream);
+Clock position(CUcontext context);
+void enqueue(CUstream stream, const Work& work);
+void make_progress();
+// Also teaches the host that the work is complete, if it is.
+bool observe(const Clock& clock);
+void wait_for(const Clock& clock);
+std::shared_ptr<Block> block_at(uintptr_t address);
+
+}  // namespace sim
+
+#define API(...)                                         \
+    {                                                    \
+        return sim::api(__func__, [&] { __VA_ARGS__; }); \
+    }

@@ -1,0 +1,23 @@
+"""Ways to cut an array that work in NumPy and CuPy alike."""
+
+import numpy as np
+
+
+def base():
+    return np.arange(24, dtype=np.float32).reshape(2, 3, 4).copy()
+
+
+LAYOUTS = {
+    "contiguous": lambda a: a,
+    "transposed": lambda a: a.T,
+    "offset": lambda a: a[1],
+    "pitched": lambda a: a[:, :, 1:3],
+    "stepped": lambda a: a[:, ::2, ::2],
+    "reversed": lambda a: a.ravel()[::-1],
+    "partly reversed": lambda a: a[:, ::-1],
+    "reversed length 1": lambda a: a[:1][::-1],
+    "length 1": lambda a: a[:, 1:2],
+    "broadcast": lambda a: np.broadcast_to(a[0, 0], (5, 4)),
+    "0-d": lambda a: a[1, 1, 1, ...],
+    "empty": lambda a: a[:, :0],
+}

@@ -1,0 +1,43 @@
+"""Runs programs in a fresh interpreter."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+from support import sim
+
+
+def environment(*, gpu=True, **extra):
+    """With gpu=False the child sees no GPU, real or simulated."""
+    env = os.environ | extra
+    env["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [env.get("PYTHONPATH"), str(sim.ROOT / "tests")])
+    )
+    if not gpu:
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    elif sim.library:
+        env["LD_LIBRARY_PATH"] = f"{sim.build()}:{env.get('LD_LIBRARY_PATH', '')}"
+        env["SIM_CUDA_STDERR"] = "1"
+    return env
+
+
+def python(*arguments, timeout=240, cwd=None, **options):
+    with tempfile.TemporaryDirectory() as elsewhere:
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env=environment(**options),
+            cwd=cwd or elsewhere,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+
+def run(program, *, quiet=True, **options):
+    """Its output. It must succeed and, if `quiet`, write nothing to stderr."""
+    result = python("-c", textwrap.dedent(program), **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert not (quiet and result.stderr), result.stderr
+    return result.stdout
