@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
 
 from interop import _hooks
 from interop import _native as _native
+from interop._cleanup import defer_cleanup, stop_freeing_at_exit
 from interop._install import install
 from interop._native import (
     Buffer,
@@ -25,7 +26,6 @@ from interop._native import (
     empty,
     wrap,
 )
-from interop._shutdown import stop_freeing_at_exit
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -49,6 +49,7 @@ __all__ = [
     "TrackingResource",
     "configure",
     "default_resource",
+    "defer_cleanup",
     "drain",
     "empty",
     "install",

@@ -3,7 +3,6 @@
 import sys
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 # In the order of their DLPack codes, from 7.
@@ -15,30 +14,38 @@ _FLOAT4_PAIR = np.dtype([("float4_e2m1fn_x2", "u1")])
 def _named(name: str) -> np.dtype[Any]:
     if name == "float4_e2m1fn_x2":
         return _FLOAT4_PAIR
-    extension = getattr(ml_dtypes, name, None)
-    is_type = isinstance(extension, type) and issubclass(extension, np.generic)
-    return np.dtype(extension if is_type else name)
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # only now, since it can take over a second
+
+        extension = getattr(ml_dtypes, name, None)
+        if isinstance(extension, type) and issubclass(extension, np.generic):
+            return np.dtype(extension)
+        raise
+
+
+def name_of(dtype: np.dtype[Any]) -> str:
+    """The name that ml-dtypes and torch use too."""
+    return "float4_e2m1fn_x2" if dtype == _FLOAT4_PAIR else dtype.name
 
 
 # (code, bits, lanes). Types narrower than a byte are padded to one.
 _DLPACK = {
-    _named(name): triple
-    for name, triple in {
-        **{f"int{bits}": (0, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
-        **{f"uint{bits}": (1, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
-        **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
-        "bfloat16": (4, 16, 1),
-        **{f"complex{bits}": (5, bits, 1) for bits in (32, 64, 128)},
-        "bool": (6, 8, 1),
-        **{f"float8_{form}": (code, 8, 1) for code, form in enumerate(_FLOAT8, 7)},
-        "float6_e2m3fn": (15, 6, 1),
-        "float6_e3m2fn": (16, 6, 1),
-        "float4_e2m1fn": (17, 4, 1),
-        "float4_e2m1fn_x2": (17, 4, 2),
-        "bcomplex32": (18, 32, 1),
-    }.items()
+    **{f"int{bits}": (0, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits, 1) for bits in (2, 4, 8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16, 1),
+    **{f"complex{bits}": (5, bits, 1) for bits in (32, 64, 128)},
+    "bool": (6, 8, 1),
+    **{f"float8_{form}": (code, 8, 1) for code, form in enumerate(_FLOAT8, 7)},
+    "float6_e2m3fn": (15, 6, 1),
+    "float6_e3m2fn": (16, 6, 1),
+    "float4_e2m1fn": (17, 4, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
+    "bcomplex32": (18, 32, 1),
 }
-_FROM_DLPACK = {triple: dtype for dtype, triple in _DLPACK.items()}
+_FROM_DLPACK = {triple: name for name, triple in _DLPACK.items()}
 
 
 class Facts(NamedTuple):
@@ -70,21 +77,21 @@ def describe_dtype(spec: Any) -> Facts:
         raise ValueError(f"dtype {dtype} has a foreign byte order; only the native one is shared")
     if not dtype.itemsize or dtype.subdtype:
         raise ValueError(f"dtype {dtype} does not describe one element of a fixed size")
-    code, bits, lanes = _DLPACK.get(dtype, (0, 0, 0))
+    code, bits, lanes = _DLPACK.get(name_of(dtype), (0, 0, 0))
     # CUDA aligns a complex number to its whole size, where NumPy aligns it to one part.
     alignment = dtype.itemsize if lanes else dtype.alignment
     return Facts(dtype, dtype.itemsize, alignment, code, bits, lanes, 0 < bits * lanes < 8)
 
 
 def dtype_from_dlpack(code: int, bits: int, lanes: int, padded: bool) -> np.dtype[Any]:
-    dtype = _FROM_DLPACK.get((code, bits, lanes))
-    if dtype is None or padded != (bits * lanes < 8):
+    name = _FROM_DLPACK.get((code, bits, lanes))
+    if name is None or padded != (bits * lanes < 8):
         packing = ", packed" if bits < 8 and not padded else ""
         raise BufferError(
             f"no NumPy dtype matches the DLPack type (code {code}, {bits} bits, {lanes} lanes"
             f"{packing}). View the array as bytes before wrapping it"
         )
-    return dtype
+    return _named(name)
 
 
 def is_extension(dtype: np.dtype[Any]) -> bool:

@@ -22,12 +22,14 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sanitize", action="store_true", help="also run the core under sanitizers")
     parser.addoption(
         "--require-gpu", action="store_true", help="need a real GPU, and fail any test that skips"
     )
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitize: left out without --sanitize")
     config.addinivalue_line("markers", "sim: needs the simulated driver, so is left out on a GPU")
     config.addinivalue_line("markers", "control: corrupts memory on purpose, without interop")
     config.addinivalue_line("markers", "leaks: leaks on purpose")
@@ -51,9 +53,10 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not sim.library:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("sim")])
-        items[:] = [item for item in items if not item.get_closest_marker("sim")]
+    wanted = {"sim": sim.library, "sanitize": config.getoption("--sanitize")}
+    for marker in (marker for marker, runs in wanted.items() if not runs):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+        items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def _fail_if_skipped(report, config):

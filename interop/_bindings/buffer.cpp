@@ -239,7 +239,8 @@ void bind_buffer(nb::module_& module) {
                  self.p->peek();
                  return nb::borrow<BufferObject>(self.h);
              })
-        .def("__exit__", [](Buffer& self, nb::args) { close(self, nb::none()); }, exit_signature)
+        .def(
+            "__exit__", [](Buffer& self, nb::args) { close(self, nb::none()); }, exit_signature)
         .def("__repr__", repr);
     collect_owner_cycles();
 }

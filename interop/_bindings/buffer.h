@@ -59,7 +59,7 @@ const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 // dlpack_export.cpp
 DLDevice dlpack_device(const View& view);
 Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
-                         nb::handle dl_device, nb::handle copy);
+                  nb::handle dl_device, nb::handle copy);
 // These two do no ordering.
 nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);
 nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api);

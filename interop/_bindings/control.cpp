@@ -33,6 +33,9 @@ void bind_control(nb::module_& module) {
         "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
         "its users; it starts at a quarter of the GPU's.");
+    module.def("begin_deferral", begin_deferral);
+    module.def("end_deferral", end_deferral);
+    module.def("event_count", [] { return events_created.load(); });
     module.def("allocation_count", [] { return allocation_count.load(); });
     module.def("device_count", device_count);
     module.def("require_gpu", load_driver);

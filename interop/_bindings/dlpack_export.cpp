@@ -193,7 +193,7 @@ nb::object export_exchange(const View& view, DLDevice device, const DLPackExchan
 }
 
 Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
-                         nb::handle dl_device, nb::handle copy) {
+                  nb::handle dl_device, nb::handle copy) {
     View view = self.open();
     const bool versioned = !max_version.is_none() && to_pair(max_version, "max_version").first >= 1;
     const DLDevice target = dl_device.is_none() ? dlpack_device(view) : to_target(dl_device);

@@ -176,7 +176,6 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
                              : void(stream = stream_for_device(stream_argument, place.device));
     const bool stream_ordered = base && stream && says(resource, NAME("is_stream_ordered"));
     View view = View::over(pointer, bytes(size), place, stream.get(), false);
-    if (stream) view.block->add_user(*stream, Access::write);  // it may be capturing
     BufferObject buffer = make_buffer(view);
     if (base) {
         if (!base->is_bridged()) base->loans.erase(find_loan({base, resource}, pointer, size));

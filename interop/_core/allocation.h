@@ -40,6 +40,8 @@ public:
     // The old stream stays on as a writer.
     void set_stream(Stream& stream);
     void add_user(Stream& stream, Access access);
+    // Both of those do this: if the stream is capturing, its graph takes a share.
+    void outlive_capture(Stream& stream);
 
     // Makes `consumer` wait for the recorded stream and for every user of at least this access.
     void order(Stream& consumer, Access at_least, bool for_cai = false);
@@ -79,7 +81,6 @@ private:
 
     Users users_with(Access at_least) const;
     void note_user(Stream& stream, Access access);
-    void outlive_capture(Stream& stream);
 
     mutable std::mutex mutex_;
     Ref<Stream> stream_;
@@ -87,6 +88,7 @@ private:
     std::atomic<cuuint64_t> retained_by_capture_{0};
     // After the last release: every user has been waited for, and only the free remains.
     bool idle_ = false;
+    bool has_failed_ = false;
 };
 
 }  // namespace interop

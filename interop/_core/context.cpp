@@ -128,6 +128,7 @@ Event::Event(Context& context) : context(context) {
     }
     ContextScope scope(context);
     CU(cuEventCreate, &handle, CU_EVENT_DISABLE_TIMING);
+    ++events_created;
 }
 
 Event::~Event() {

@@ -60,6 +60,9 @@ private:
     bool pushed_;
 };
 
+// Events are reused and never destroyed, so this is also the most that were ever needed at once.
+inline std::atomic<size_t> events_created{0};
+
 // An event on loan from its context's spares.
 class Event {
 public:

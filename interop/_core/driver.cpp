@@ -55,7 +55,10 @@ Loaded load() {
                 text("the driver reports ", describe(status),
                      ". Check nvidia-smi and CUDA_VISIBLE_DEVICES")};
     }
-    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    pthread_atfork(nullptr, nullptr, [] {
+        forked = true;
+        tasks.take_oldest_first();  // the parent's: the owners that they drop would call CUDA
+    });
     started = true;
     return {devices, CUDA_SUCCESS, ""};
 }

@@ -12,12 +12,14 @@ namespace interop {
 // cuda.h maps some of these names to versioned symbols. All of those exist in CUDA 12.5.
 #define INTEROP_DRIVER_CALLS(X)                                                                    \
     X(cuInit)                                                                                      \
-    X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceTotalMem)                  \
-        X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState)     \
-            X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice)            \
-                X(cuCtxGetId) X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy)             \
-                    X(cuStreamGetCtx) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize)     \
-                        X(cuStreamWaitEvent) X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)      \
+    X(cuGetErrorName)                                                                              \
+    X(cuGetErrorString)                                                                            \
+    X(cuDeviceGetCount) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                            \
+        X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState) X(cuCtxGetCurrent)              \
+            X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId)                 \
+                X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx)         \
+                    X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent)  \
+                        X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)                           \
                             X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord) \
                                 X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)    \
                                     X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)                   \

@@ -53,7 +53,9 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
     // Even an empty shelf tells trim() that the stream may have frees pending.
     Shelf& shelf = shelves_[stream];
     if (!shelf.stream) shelf.stream = stream;
-    if (size > largest_cached || !fits()) {
+    const bool crowded = rounded.index < shelf.bins.size() &&
+                         shelf.bins[rounded.index].blocks.size() >= max_blocks_of_a_size;
+    if (size > largest_cached || !fits() || crowded) {
         RelaxedCapture relaxed;
         return CU(cuMemFreeAsync, device_address(pointer), stream->handle);
     }

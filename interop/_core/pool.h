@@ -13,6 +13,8 @@ public:
     static constexpr size_t largest_cached = size_t(32) << 20;
     static constexpr size_t cache_budget = size_t(256) << 20;
     static constexpr size_t max_streams = 256;
+    // A stream that is freed on but never allocated from would otherwise fill the cache.
+    static constexpr size_t max_blocks_of_a_size = 256;
 
     // The caller keeps the driver's pool alive for good.
     Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) {}

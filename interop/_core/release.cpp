@@ -37,13 +37,21 @@ void report_leak(const Allocation* block, const char* why) noexcept {
 }  // namespace
 
 struct Releaser {
+    // Nothing has been done that cannot be done again, so a passing fault need not cost the block.
+    static void retry_once(Allocation* block, const char* why) noexcept {
+        if (std::exchange(block->has_failed_, true)) return report_leak(block, why);
+        report_failure(text("freeing ", block->size, " bytes at ", block->pointer,
+                            " will be tried again: ", why));
+        postpone(block);
+    }
+
     static void release(Allocation* block) noexcept {
         if (exiting || (block->context && forked)) return;
         if (deferrals) return postpone(block);
         try {
             if (block->context && !block->idle_ && !mark_users(block)) return;
         } catch (const std::exception& error) {
-            return report_leak(block, error.what());
+            return retry_once(block, error.what());
         }
         block->idle_ = true;
         if (block->resource && !block->resource->needs_interpreter && !give_back(block)) return;
@@ -55,7 +63,7 @@ struct Releaser {
     static bool mark_users(Allocation* block) {
         Stream& recorded = *block->stream_;
         if (ordering == Ordering::context) block->note_user(*block->context->anyone, Access::keep);
-        if (!block->stream_ordered) block->users_.push_back({&recorded, Access::keep});
+        if (!block->stream_ordered) block->note_user(recorded, Access::keep);
         Marks marks;
         for (const User& user : block->users_) {
             Stream& stream = *user.stream;
@@ -81,15 +89,18 @@ struct Releaser {
     // Hands the block to its resource. False if it was postponed instead.
     static bool give_back(Allocation* block) noexcept {
         Stream* stream = block->stream_.get();
+        std::optional<ContextScope> scope;
         try {
-            if (stream) {
-                stream->require_usable();
-                ContextScope scope(stream->context);
+            if (stream && stream->context.alive()) {
+                scope.emplace(stream->context);
                 if (stream->capture()) return postpone(block), false;
-                block->resource->deallocate(block->pointer, block->size, stream);
-            } else {
-                block->resource->deallocate(block->pointer, block->size, nullptr);
             }
+        } catch (const std::exception& error) {
+            return retry_once(block, error.what()), false;
+        }
+        try {
+            if (stream && !scope) stream->require_usable();
+            block->resource->deallocate(block->pointer, block->size, stream);
         } catch (const std::exception& error) {
             report_leak(block, error.what());
         }
@@ -108,7 +119,7 @@ struct Releaser {
                 relaxed.emplace();
             }
         } catch (const std::exception& error) {
-            return report_leak(block, error.what());
+            return retry_once(block, error.what());
         }
         if (deferrals) return postpone(block);
         if (block->resource && !give_back(block)) return;
@@ -118,7 +129,7 @@ struct Releaser {
     }
 
     static void settle(const Held& held) noexcept {
-        if (!held.failure.empty()) return report_leak(held.block, held.failure.c_str());
+        if (!held.failure.empty()) return retry_once(held.block, held.failure.c_str());
         held.block->idle_ = true;
         release(held.block);
     }
@@ -204,7 +215,8 @@ void drain() {
         finish_tasks();
         advance(true);
         if (deferrals || exiting || forked) break;
-        // Giving blocks back can release others, which may need a fence of their own.
+        // Giving blocks back can release others, which may need a retry or a fence of their own.
+        retry_postponed(true);
         take_fences();
         progress = false;
         while (auto held = take_oldest()) {

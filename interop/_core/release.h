@@ -4,7 +4,8 @@
 //            -> held (a user may still be running)               -> idle
 //            -> idle -> given back, in a task if that needs the interpreter
 //
-// A step that fails leaks the block and reports it: a block is never freed on a guess.
+// A step that fails is reported and tried once more, and then the block is leaked: it is never
+// freed on a guess, and never given back twice.
 #pragma once
 
 #include "allocation.h"

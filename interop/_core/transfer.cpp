@@ -74,9 +74,39 @@ bool overlap(const View& a, const View& b) {
                       " needs a kernel. Use an array library on to_cupy() or to_torch()");
 }
 
-void end_write(const View& to, Stream& stream) {
-    if (to.kind() != Kind::host && !to.block->publish(stream))
+// Once the recorded stream waits for a write, later users need not wait for its stream as well.
+template <class Enqueue>
+void write_on(Stream& stream, const View& to, Enqueue enqueue) {
+    to.begin_use(stream, true);
+    ContextScope scope(stream.context);
+    if (to.kind() == Kind::host) return enqueue();
+    try {
+        enqueue();
+        if (to.block->publish(stream)) return;
+    } catch (...) {
         to.block->add_user(stream, Access::write);
+        throw;
+    }
+    to.block->add_user(stream, Access::write);
+}
+
+void copy_rows(const View& to, const View& from, const Plan& plan, CUstream stream) {
+    RelaxedCapture relaxed;
+    const CUdeviceptr target = device_address(to.data + plan.to_offset);
+    const CUdeviceptr source = device_address(from.data + plan.from_offset);
+    if (plan.axes.empty()) {
+        CU_BLOCKING(cuMemcpyAsync, target, source, plan.run, stream);
+    } else {
+        CUDA_MEMCPY2D rows{};
+        rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+        rows.srcDevice = source;
+        rows.srcPitch = plan.rows().from;
+        rows.dstDevice = target;
+        rows.dstPitch = plan.rows().to;
+        rows.WidthInBytes = plan.run;
+        rows.Height = plan.rows().length;
+        CU_BLOCKING(cuMemcpy2DAsync, &rows, stream);
+    }
 }
 
 // Sets `height` rows of `width` units, each unit being the first `unit` bytes of `value`.
@@ -93,6 +123,27 @@ void set_rows(char* to, size_t pitch, const char* value, size_t unit, size_t wid
     if (unit == 4) return CU(cuMemsetD2D32Async, at, pitch, word, width, height, stream);
     if (unit == 2) return CU(cuMemsetD2D16Async, at, pitch, word, width, height, stream);
     CU(cuMemsetD2D8Async, at, pitch, word, width, height, stream);
+}
+
+void fill_rows(const View& to, const char* element, const Plan& plan, CUstream stream) {
+    char* first = to.data + plan.to_offset;
+    const Axis rows = plan.rows();
+    const int64_t itemsize = to.layout.dtype->itemsize;
+    const uint64_t bits = device_address(first) | itemsize | rows.to;
+    const int64_t unit = bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
+    if (!std::memcmp(element, element + unit, itemsize - unit)) {
+        set_rows(first, rows.to, element, unit, plan.run / unit, rows.length, stream);
+    } else {
+        // A memset repeats at most 4 bytes, so each part of the element gets a strided pass.
+        Axis inner{plan.run / itemsize, itemsize, 0}, outer = rows;
+        if (inner.length < outer.length) std::swap(inner, outer);
+        for (int64_t line = 0; line < outer.length; ++line) {
+            for (int64_t part = 0; part < itemsize; part += unit) {
+                set_rows(first + line * outer.to + part, inner.to, element + part, unit, 1,
+                         inner.length, stream);
+            }
+        }
+    }
 }
 
 }  // namespace
@@ -128,29 +179,11 @@ void copy(const View& to, const View& from, Stream* stream) {
             "a graph capture cannot copy pageable host memory. Use PinnedMemoryResource");
     }
     from.begin_use(*stream, false);
-    to.begin_use(*stream, true);
-    ContextScope scope(stream->context);
-    RelaxedCapture relaxed;
-    const CUdeviceptr target = device_address(to.data + plan.to_offset);
-    const CUdeviceptr source = device_address(from.data + plan.from_offset);
-    if (plan.axes.empty()) {
-        CU_BLOCKING(cuMemcpyAsync, target, source, plan.run, stream->handle);
-    } else {
-        CUDA_MEMCPY2D rows{};
-        rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-        rows.srcDevice = source;
-        rows.srcPitch = plan.rows().from;
-        rows.dstDevice = target;
-        rows.dstPitch = plan.rows().to;
-        rows.WidthInBytes = plan.run;
-        rows.Height = plan.rows().length;
-        CU_BLOCKING(cuMemcpy2DAsync, &rows, stream->handle);
-    }
+    write_on(*stream, to, [&] { copy_rows(to, from, plan, stream->handle); });
     // Host memory has no stream to order later uses, so we must be done with it when we return.
     // The driver has already staged a source that is really pageable.
     if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host))
         stream->sync();
-    end_write(to, *stream);
 }
 
 void fill(const View& to, const char* element, Stream* stream) {
@@ -164,27 +197,7 @@ void fill(const View& to, const char* element, Stream* stream) {
     }
     const Plan plan(layout, layout);
     if (!plan.is_pitched()) needs_kernel("filling", layout);
-    to.begin_use(*stream, true);
-    ContextScope scope(stream->context);
-    char* first = to.data + plan.to_offset;
-    const Axis rows = plan.rows();
-    const int64_t itemsize = layout.dtype->itemsize;
-    const uint64_t bits = device_address(first) | itemsize | rows.to;
-    const int64_t unit = bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
-    if (!std::memcmp(element, element + unit, itemsize - unit)) {
-        set_rows(first, rows.to, element, unit, plan.run / unit, rows.length, stream->handle);
-    } else {
-        // A memset repeats at most 4 bytes, so each part of the element gets a strided pass.
-        Axis inner{plan.run / itemsize, itemsize, 0}, outer = rows;
-        if (inner.length < outer.length) std::swap(inner, outer);
-        for (int64_t line = 0; line < outer.length; ++line) {
-            for (int64_t part = 0; part < itemsize; part += unit) {
-                set_rows(first + line * outer.to + part, inner.to, element + part, unit, 1,
-                         inner.length, stream->handle);
-            }
-        }
-    }
-    end_write(to, *stream);
+    write_on(*stream, to, [&] { fill_rows(to, element, plan, stream->handle); });
 }
 
 }  // namespace interop

@@ -50,8 +50,9 @@ View View::over(void* first, Layout layout, Place place, Stream* stream, bool re
         __builtin_add_overflow(address, layout.high, &end)) {
         fail("the extent of the array at ", first, " overflows the address space");
     }
-    return {Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream),
-            static_cast<char*>(first), std::move(layout), readonly};
+    auto block = Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream);
+    if (stream) block->outlive_capture(*stream);
+    return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
 }
 
 View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optional<Dims> strides,

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from interop import _native
+from interop import _dtypes, _native
 from interop._native import Buffer, Stream
 from interop.adapters import Route
 
@@ -13,6 +13,8 @@ try:
     _EXCHANGE_API = torch.Tensor.__dlpack_c_exchange_api__
 except AttributeError:
     _EXCHANGE_API = None
+
+_native.watch_for_captures(torch.cuda.CUDAGraph.capture_begin.__code__)
 
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
@@ -87,7 +89,7 @@ def pooled_streams(device: int) -> frozenset[int]:
 
 @functools.cache
 def _require_supported(dtype: Any) -> None:
-    name = dtype.names[0] if dtype.names == ("float4_e2m1fn_x2",) else dtype.name
+    name = _dtypes.name_of(dtype)
     # torch's int4 and its like are placeholders that it cannot import.
     padded = name in ("int1", "int2", "int4", "uint1", "uint2", "uint4")
     if padded or not isinstance(getattr(torch, name, None), torch.dtype):

@@ -7,31 +7,46 @@ from typing import Any, Self
 
 from interop import _native
 
-_METHODS = ("allocate", "deallocate", "trim")
+_METHODS = {"allocate", "deallocate", "trim"}
 
 
-def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A collection inside the method must not call back into a resource that holds a lock."""
+def _pausing_releases(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A collection inside a method must not call back into a resource that holds its lock."""
 
     @functools.wraps(method)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def paused(*args: Any, **kwargs: Any) -> Any:
         _native.pause_tasks()
         try:
-            result = method(*args, **kwargs)
-            # The caller's stream is recorded even if allocate() did not pass it on.
-            stream = kwargs.get("stream")
-            if (
-                stream is not None
-                and type(result) is _native.Buffer
-                and result.is_device_accessible
-            ):
-                result.set_deallocation_stream(stream)
-            return result
+            return method(*args, **kwargs)
         finally:
             _native.resume_tasks()
 
-    guarded.only_queues = True  # type: ignore[attr-defined]
-    return guarded
+    return paused
+
+
+def _recording_stream(allocate: Callable[..., Any]) -> Callable[..., Any]:
+    """The caller's stream is recorded even if allocate() did not pass it on."""
+
+    @functools.wraps(allocate)
+    def recording(*args: Any, **kwargs: Any) -> Any:
+        buffer, stream = allocate(*args, **kwargs), kwargs.get("stream")
+        if stream is not None and type(buffer) is _native.Buffer and buffer.is_device_accessible:
+            buffer.set_deallocation_stream(stream)
+        return buffer
+
+    return recording
+
+
+def _new_members(cls: type) -> dict[str, Any]:
+    """What the class and its mixins define, as opposed to what it inherits from a resource."""
+    found: dict[str, tuple[type, Any]] = {}
+    for base in reversed(cls.__mro__):
+        found.update((name, (base, member)) for name, member in vars(base).items())
+    return {
+        name: member
+        for name, (base, member) in found.items()
+        if base is cls or not issubclass(base, _native.ResourceBase)
+    }
 
 
 class MemoryResource(_native.ResourceBase):
@@ -47,12 +62,15 @@ class MemoryResource(_native.ResourceBase):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name in _METHODS:
-            method = getattr(cls, name)
-            if method is not getattr(_native.ResourceBase, name):
-                cls._has_python_methods = True
-            if isinstance(method, FunctionType) and not hasattr(method, "only_queues"):
-                setattr(cls, name, _guarded(method))
+        if cls.__module__.startswith("interop.") and not _METHODS & set(vars(cls)):
+            return
+        for name, member in _new_members(cls).items():
+            cls._has_python_methods |= name in _METHODS
+            if isinstance(member, FunctionType) and not name.startswith("__"):
+                method = _recording_stream(member) if name == "allocate" else member
+                setattr(cls, name, _pausing_releases(method))
+            elif type(member) is property and member.fget:
+                setattr(cls, name, member.getter(_pausing_releases(member.fget)))
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
         # Here, so that a subclass need not call super().__init__().

@@ -19,6 +19,7 @@ def test_import_and_host_memory_load_no_library_and_no_driver():
         buffer.copy_from(numpy.arange(4, dtype="int32"))
         interop.wrap(numpy.from_dlpack(buffer)).sync()
         interop.drain()
+        assert "ml_dtypes" not in sys.modules
         assert "libcuda.so" not in open("/proc/self/maps").read()
     """)
 

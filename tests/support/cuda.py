@@ -98,6 +98,14 @@ def read(stream, pointer, size=SIZE):
     return seen
 
 
+def fetch(pointer, size=SIZE):
+    """The bytes, once all work has finished."""
+    sync()
+    seen = read(1, pointer, size)
+    sync()
+    return seen
+
+
 def sync(stream=None):
     call("cuCtxSynchronize") if stream is None else call("cuStreamSynchronize", handle_of(stream))
 

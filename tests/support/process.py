@@ -1,5 +1,6 @@
 """Runs programs in a fresh interpreter."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -41,3 +42,18 @@ def run(program, *, quiet=True, **options):
     assert result.returncode == 0, result.stdout + result.stderr
     assert not (quiet and result.stderr), result.stderr
     return result.stdout
+
+
+def run_in_forks(main, times, at_once):
+    """For a program that has not started CUDA: runs main() in that many children, to their exit.
+
+    A fork skips the imports, which take most of a short program's time.
+    """
+    gc.freeze()
+    failures = 0
+    for turn in range(times + at_once):
+        if turn >= at_once:
+            failures += os.wait()[1] != 0
+        if turn < times and not os.fork():
+            return main()
+    print(f"{times - failures} clean exits")

@@ -1,0 +1,114 @@
+"""Promise 6 at exit and in child processes."""
+
+import pytest
+from support import process
+
+SETUP = """
+import gc, multiprocessing, os, signal, sys, threading, time
+import numpy, interop
+from support.dlpack import Consumer
+from support.resources import Cai, Recording
+
+def holdings():
+    stream = interop.Stream()
+    pool, pinned = interop.DeviceMemoryResource(), interop.PinnedMemoryResource()
+    buffers = [mr.allocate(64, stream=stream) for mr in (pool, pinned, Recording(pool))]
+    buffers += [interop.wrap(Cai(buffers[0])), interop.wrap(numpy.zeros(4))]
+    buffers.append(Recording().allocate(8))
+    pool.allocate(64).__dlpack__(stream=-1)  # left waiting for a fence
+    kept = [stream, buffers, [buffer.__dlpack__(stream=-1) for buffer in buffers]]
+    return kept + [numpy.from_dlpack(buffers[-1]), buffers[1].to_numpy()]
+
+def churn(started):
+    while True:
+        kept = holdings()
+        Consumer(kept[2][2]).delete()
+        interop.drain()
+        started.set()
+"""
+
+
+@pytest.mark.sim
+def test_exit_is_clean_200_times():
+    program = """
+def main():
+    global kept
+    kept = holdings()
+    cycle = holdings()
+    cycle.append(cycle)
+    sys.late = holdings()
+    started = threading.Event()
+    for _ in range(2):
+        threading.Thread(target=churn, args=(started,), daemon=True).start()
+    started.wait()
+
+import cuda.bindings.driver
+from support.process import run_in_forks
+run_in_forks(main, times=200, at_once=4)
+"""
+    assert process.run(SETUP + program, OPENBLAS_NUM_THREADS="1") == "200 clean exits\n"
+
+
+def test_deleters_that_run_after_the_interpreter_has_gone():
+    process.run(
+        SETUP
+        + """
+import ctypes
+for capsule in holdings()[2]:
+    consumer = Consumer(capsule)
+    at_exit = ctypes.CDLL(None)["__cxa_atexit"]
+    at_exit(consumer.managed.deleter, ctypes.c_void_p(consumer.address), None)
+"""
+    )
+
+
+def test_a_forked_child_drops_its_inheritance_without_the_driver():
+    """The simulated driver ends a child that calls it. A real one fails the call, which warns."""
+    program = """
+import warnings, pytest
+warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+kept, probe = holdings(), interop.empty(4, "uint8")
+probe.fill(9)
+if not (child := os.fork()):
+    with pytest.raises(interop.CUDAError, match="forked.*spawn"):
+        probe.fill(0)
+    del kept, probe
+    gc.collect()
+    interop.drain()
+    mr = Recording()
+    interop.wrap(mr.allocate(8).to_numpy()).fill(1)
+    sys.exit(len(mr.freed) - 1)
+print(os.waitpid(child, 0)[1], numpy.array(probe))
+"""
+    assert process.run(SETUP + program) == "0 [9 9 9 9]\n"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(("handled", "status"), [(False, -15), (True, 3)])
+def test_a_terminated_child(tmp_path, method, handled, status):
+    script = tmp_path / "terminate.py"
+    script.write_text(
+        SETUP
+        + f"""
+def child(started):
+    if {handled}:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+    inherited = globals().pop("kept", None)
+    own = holdings() if inherited is None else Recording().allocate(8)
+    started.set()
+    time.sleep(60)
+
+if __name__ == "__main__":
+    kept = holdings()
+    context = multiprocessing.get_context("{method}")
+    started = context.Event()
+    worker = context.Process(target=child, args=(started,))
+    worker.start()
+    started.wait(60)
+    worker.terminate()
+    worker.join()
+    print(worker.exitcode)
+"""
+    )
+    result = process.python("-W", "ignore::DeprecationWarning", script)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{status}\n", "")

@@ -1,0 +1,118 @@
+// The core on eight threads with no interpreter, and so no GIL to hide a data race.
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <random>
+#include <thread>
+
+#include "_core/adaptor.h"
+#include "_core/fence.h"
+#include "_core/pool.h"
+#include "_core/release.h"
+#include "_core/view.h"
+
+using namespace interop;
+
+extern "C" const char* sim_take_violations();
+
+namespace {
+
+const DType byte{"uint8", 1, 1, {kDLUInt, 8, 1}, false};
+std::atomic<int> failures{0}, owners{0};
+
+void expect(bool holds, const char* what) {
+    if (!holds && !failures++) std::fprintf(stderr, "failed: %s\n", what);
+}
+
+struct Strict final : Embedder {
+    void warn(const std::string& message) noexcept override { expect(false, message.c_str()); }
+} strict;
+
+struct Parcel {
+    View view;
+    char value;
+};
+std::mutex mailbox_mutex;
+std::deque<Parcel> mailbox;
+
+Layout bytes(int64_t size) { return Layout::contiguous(byte, Dims(&size, 1)); }
+
+// The same memory as a foreign array, whose owner holds the original.
+View wrapped(const View& view, Stream& stream) {
+    view.begin_use(stream, false);
+    View outer = View::over(view.data, view.layout, view.block->place, &stream, true);
+    ++owners;
+    outer.block->object = {new View(view), [](void* held) { delete static_cast<View*>(held), --owners; }};
+    return outer;
+}
+
+void check(Parcel parcel, Stream& stream) {
+    char seen = 0;
+    const View first = parcel.view.reinterpret(byte, bytes(1).shape, {}, 0);
+    copy(View::over(&seen, bytes(1), {}, nullptr, false), first, &stream);
+    expect(seen == parcel.value, "a block keeps its bytes");
+}
+
+void work(int seed, const std::vector<Ref<Resource>>& resources, const std::vector<Ref<Stream>>& shared) {
+    std::mt19937 random(seed);
+    Context& context = Context::on(0);
+    const auto any_stream = [&]() -> Ref<Stream> {
+        const size_t choice = random() % (shared.size() + 2);
+        if (choice < shared.size()) return shared[choice];
+        return choice == shared.size() ? Stream::create(context) : Stream::borrow(CU_STREAM_PER_THREAD, context);
+    };
+    for (int round = 0; round < 1500; ++round) {
+        Resource& resource = *resources[random() % resources.size()];
+        const size_t size = 1 + random() % 2000;
+        const Ref<Stream> stream = any_stream();
+        Parcel made{View::of(allocate(resource, size, stream.get()), bytes(size)), char(random())};
+        fill(made.view, &made.value, stream.get());
+        made.view.readonly = true;
+        Parcel taken;
+        {
+            // Two threads get each block, and either may be the last to drop it.
+            Lock lock(mailbox_mutex);
+            mailbox.push_back(made);
+            taken = mailbox.front();
+            if (mailbox.size() > 6) mailbox.pop_front();
+        }
+        switch (random() % 8) {
+            case 0: taken.view.lend(*any_stream()); break;
+            case 1: taken.view.block->set_stream(*any_stream()); break;
+            case 2: taken.view = wrapped(taken.view, *any_stream()); break;
+            case 3: drop_without_cuda(made.view.block.detach()); break;
+            case 4: drain(); break;
+            case 5: resource.trim(); break;
+            case 6: max_held_bytes = random() % 8000; break;
+        }
+        check(std::move(taken), *any_stream());
+    }
+}
+
+}  // namespace
+
+int main() {
+    embedder = &strict;
+    Context& context = Context::on(0);
+    CUmemPoolProps properties{};
+    CUmemoryPool handle;
+    expect(!cuMemPoolCreate(&handle, &properties), "the pool is made");
+    const auto pool = Ref<Resource>::adopt(new Pool(handle, 0));
+    const auto tracker = Ref<Adaptor>::adopt(new Adaptor(*pool));
+    const std::vector<Ref<Resource>> resources{pool, tracker.get(), &pinned_resource()};
+    const std::vector<Ref<Stream>> streams{Stream::create(context), Stream::create(context), context.legacy};
+
+    std::vector<std::thread> threads;
+    for (int seed = 0; seed < 8; ++seed) threads.emplace_back([&, seed] { work(seed, resources, streams); });
+    for (std::thread& thread : threads) thread.join();
+    mailbox.clear();
+    drain();
+    for (const Ref<Resource>& resource : resources) resource->trim();
+    cuMemPoolDestroy(handle);
+
+    const char* violations = sim_take_violations();
+    expect(!*violations, violations);
+    expect(!allocation_count && !tracker->live_bytes() && !owners, "everything is given back");
+    if (!failures) std::puts("ok");
+    return failures != 0;
+}
