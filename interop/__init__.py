@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
 from interop import _hooks
 from interop import _native as _native
 from interop._cleanup import defer_cleanup, stop_freeing_at_exit
-from interop._install import install
+from interop._install import as_resource, install, uninstall
 from interop._native import (
     Buffer,
     CleanupWarning,
@@ -26,10 +26,12 @@ from interop._native import (
     empty,
     wrap,
 )
+from interop._report import report
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
 from interop.resources.host import HostMemoryResource
+from interop.resources.limit import LimitResource
 from interop.resources.managed import ManagedMemoryResource
 from interop.resources.pinned import PinnedMemoryResource
 from interop.resources.tracking import TrackingResource
@@ -41,18 +43,22 @@ __all__ = [
     "CleanupWarning",
     "DeviceMemoryResource",
     "HostMemoryResource",
+    "LimitResource",
     "ManagedMemoryResource",
     "MemoryResource",
     "OutOfMemoryError",
     "PinnedMemoryResource",
     "Stream",
     "TrackingResource",
+    "as_resource",
     "configure",
     "default_resource",
     "defer_cleanup",
     "drain",
     "empty",
     "install",
+    "report",
+    "uninstall",
     "wrap",
 ]
 

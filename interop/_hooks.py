@@ -8,7 +8,8 @@ from typing import Any
 
 _HOMES = {
     "interop._dtypes": ("describe_dtype", "dtype_from_dlpack", "element_bytes", "cai_type"),
-    "interop.resources.default": ("resource_for", "allocate_for_copy"),
+    "interop.resources.default": ("default_resource", "allocate_for_copy"),
+    "interop.resources.tracking": ("is_library_file",),
     "interop.adapters": (
         "adapter",
         "cai_reader_streams",
@@ -16,6 +17,7 @@ _HOMES = {
         "library_is_capturing",
         "note_write",
         "numba_type",
+        "resource_for_torch",
         "route_for",
         "stream_keeper",
     ),

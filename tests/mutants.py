@@ -38,7 +38,7 @@ MUTANTS = {
     "a settled block's wait": ("_core/resource.cpp", "quiet.sync();", "(void)0;"),
     "the capture check before a record": ("_core/release.cpp", "if (stream.capture())", "if (false)"),
     "the capture check before a free": ("_core/release.cpp", "if (stream->capture())", "if (false)"),
-    "the capture check before foreign code": ("_core/release.cpp", "wary && capture_in_sight(*block->context)", "wary && false"),
+    "the capture check before foreign code": ("_core/release.cpp", "capture_in_sight(*block->context)", "false"),
     "the capture check before a budget wait": ("_core/release.cpp", "!stream.capture()", "true"),
     "the capture check before a fence": ("_core/fence.h", "!capture_in_sight(context) &&", "(void)context,"),
     "the deferral check before a fence": ("_core/fence.h", "&& !deferrals", ""),

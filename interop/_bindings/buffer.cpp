@@ -196,7 +196,7 @@ void bind_exports(nb::class_<Buffer>& type) {
 
 void Buffer::close() noexcept {
     closed = true;
-    if (cai_streams.empty()) view.block = {};
+    cai_streams.empty() ? void(view.block = {}) : void(closed_but_sharing.insert(this));
 }
 
 Ref<Stream> stream_for(const View& view, nb::handle stream) {

@@ -1,6 +1,7 @@
 // interop.Buffer.
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include "stream.h"
@@ -15,6 +16,11 @@ struct Buffer {
     // A share of its own, for a call during which another thread might close this Buffer.
     View open() const { return peek(); }
     void close() noexcept;
+    ~Buffer() {
+        if (!cai_streams.empty()) closed_but_sharing.erase(this);
+    }
+
+    static inline auto& closed_but_sharing = *new std::unordered_set<const Buffer*>;
 
     View view;
     bool closed = false;

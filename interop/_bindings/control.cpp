@@ -38,9 +38,21 @@ void bind_control(nb::module_& module) {
     module.def("event_count", [] { return events_created.load(); });
     module.def("allocation_count", [] { return allocation_count.load(); });
     module.def("device_count", device_count);
+    module.def("cuda_is_running", cuda_is_running);
+    module.def("has_context", [] {
+        CUcontext current = nullptr;
+        if (cuda_is_running()) CU(cuCtxGetCurrent, &current);
+        return current != nullptr;
+    });
+    module.def(
+        "check_size", [](nb::handle size) { return to_size(size, "size"); }, "size"_a.none());
     module.def("require_gpu", load_driver);
     module.def(
-        "current_device", [](nb::handle device) { return Context::on(to_device(device)).device; },
+        "current_device",
+        [](nb::handle device_id) {
+            const int device = to_device(device_id);
+            return device < 0 ? Context::on(-1).device : require_device(device);
+        },
         "device_id"_a = nb::none(), "Checks `device_id`, or finds the current device for None.");
 }
 

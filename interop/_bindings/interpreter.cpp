@@ -84,7 +84,7 @@ pthread_t main_thread;
 std::atomic<bool> call_pending{false};
 
 struct Python final : Embedder {
-    bool entered() noexcept override {
+    bool holds_lock() noexcept override {
         PyThreadState* holder = _PyThreadState_UncheckedGet();
         return holder && holder == PyGILState_GetThisThreadState();
     }
@@ -98,6 +98,10 @@ struct Python final : Embedder {
             helper.wake();
         }
     }
+
+    void wake_elsewhere() noexcept override { helper.wake(); }
+
+    uint32_t call_site() override { return find_call_site(); }
 
     void* unlock() noexcept override { return entered() ? PyEval_SaveThread() : nullptr; }
 

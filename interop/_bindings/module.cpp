@@ -12,4 +12,6 @@ NB_MODULE(_native, module) {
     bind_wrap(module);
     bind_lending(module);
     bind_control(module);
+    bind_defaults(module);
+    bind_torch_hooks(module);
 }

@@ -119,6 +119,9 @@ const DType& to_dtype(DLDataType type, bool padded);
 const DType& byte_dtype();
 nb::object numpy_dtype(const DType& dtype);
 
+// inspection.cpp
+uint32_t find_call_site();
+
 // consumer.cpp: who is asking, for the few exports where it matters.
 bool caller_is_in(const char* package);
 bool caller_is_torch_native();
@@ -131,6 +134,8 @@ void bind_buffer(nb::module_& module);
 void bind_wrap(nb::module_& module);
 void bind_lending(nb::module_& module);
 void bind_control(nb::module_& module);
+void bind_defaults(nb::module_& module);
+void bind_torch_hooks(nb::module_& module);
 
 inline PyObject* cleanup_warning = nullptr;
 

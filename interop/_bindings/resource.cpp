@@ -5,16 +5,12 @@
 #include "_core/adaptor.h"
 #include "_core/pool.h"
 #include "_core/release.h"
+#include "defaults.h"
 
 namespace interop {
 namespace {
 
 using Self = nb::pointer_and_handle<ResourceBase>;
-
-Layout bytes(size_t size) {
-    const int64_t length = size;
-    return Layout::contiguous(byte_dtype(), Dims(&length, 1));
-}
 
 Resource& native_of(Self self, const char* method) {
     if (!self.p->native)
@@ -32,6 +28,7 @@ Ref<Allocation> allocate_native(Self self, size_t size, nb::handle stream) {
     if (self.p->is_bridged()) {
         self.p->loans.emplace(std::pair(block->pointer, block->size), block->stream_ordered);
         block->resource = self.p->face;
+        block->harmless_owner = false;
         block->stream_ordered = block->stream_ordered && says(self.h, NAME("is_stream_ordered"));
     }
     return block;
@@ -54,11 +51,12 @@ void deallocate(Self self, nb::handle pointer_argument, nb::handle size_argument
     const size_t size = to_size(size_argument, "size");
     const Ref<Stream> stream = allocation_stream(self.h, stream_argument);
     const auto loan = find_loan(self, pointer, size);
-    Ref<Allocation> block =
-        Allocation::make(pointer, size, {stream ? Kind::device : Kind::host}, stream.get());
+    Ref<Allocation> block = Allocation::make(pointer, size, {stream ? Kind::device : Kind::host},
+                                             stream.get(), Serving::now);
     block->resource = &native;
     block->object = own(self.h);
     block->stream_ordered = loan->second;
+    block->harmless_owner = !native.needs_interpreter;
     self.p->loans.erase(loan);
 }
 
@@ -73,11 +71,17 @@ Place place_of(void* pointer, size_t size, nb::handle resource, nb::handle strea
     return place;
 }
 
+nb::object resource_for(nb::handle device_id, nb::handle stream) {
+    if (!device_id.is_none()) return default_resource(Context::on(to_device(device_id)).device);
+    if (!stream.is_none()) return default_resource(to_stream(stream, nullptr)->context.device);
+    return device_count() ? default_resource(Context::on(-1).device)
+                          : hook(NAME("default_resource"));
+}
+
 BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
                    nb::handle device_id) {
     Layout layout = Layout::contiguous(to_dtype(dtype), to_dims(shape, "shape"));
-    nb::object resource =
-        mr.is_none() ? hook(NAME("resource_for"), device_id, stream) : nb::borrow(mr);
+    nb::object resource = mr.is_none() ? resource_for(device_id, stream) : nb::borrow(mr);
     ResourceBase& base = to_resource(resource);
     if (!mr.is_none() && !device_id.is_none()) {
         nb::object own_device = attribute(resource, NAME("device_id"));
@@ -101,13 +105,6 @@ void attach(Self self, Ref<Resource> native, bool on_gpu, int device) {
     if (!says(self.h, NAME("_has_python_methods"))) self.p->face = self.p->native;
 }
 
-const Adaptor& adaptor_of(const ResourceBase& self) {
-    auto* adaptor = dynamic_cast<const Adaptor*>(self.native.get());
-    if (!adaptor) fail<std::runtime_error>("the resource's __init__() has not run");
-    poll_all();
-    return *adaptor;
-}
-
 void bind_attachments(nb::class_<ResourceBase>& type) {
     type.def("_attach_host", [](Self self) { attach(self, &host_resource(), false, -1); })
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
@@ -115,28 +112,26 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
              [](Self self, int device) { attach(self, &managed_resource(), true, device); })
         .def("_attach_pool",
              [](Self self, uintptr_t handle, int device) {
-                 static auto& pools = *new std::map<uintptr_t, Pool*>;
-                 Pool*& pool = pools[handle];
-                 if (!pool) pool = new Pool(reinterpret_cast<CUmemoryPool>(handle), device);
-                 attach(self, pool, true, device);
+                 attach(self, &Pool::establish(reinterpret_cast<CUmemoryPool>(handle), device),
+                        true, device);
              })
-        .def("_attach_adaptor",
-             [](Self self, nb::handle upstream) {
-                 attach(self, Ref<Resource>::adopt(new Adaptor(*to_resource(upstream).face)), false,
-                        -1);
-                 self.p->upstream = upstream;
-             })
-        .def("_live_bytes", [](const ResourceBase& self) { return adaptor_of(self).live_bytes(); })
-        .def("_peak_bytes", [](const ResourceBase& self) { return adaptor_of(self).peak_bytes(); })
-        .def("_live", [](const ResourceBase& self) -> Any {
-            nb::list blocks;
-            for (auto& block : adaptor_of(self).live())
-                blocks.append(nb::make_tuple(from_pointer(block.pointer), block.size));
-            return blocks;
-        });
+        .def(
+            "_attach_adaptor",
+            [](Self self, nb::handle upstream, std::optional<size_t> limit, bool tracing) {
+                auto* adaptor =
+                    new Adaptor(*to_resource(upstream).face, limit.value_or(~size_t(0)), tracing);
+                attach(self, Ref<Resource>::adopt(adaptor), false, -1);
+                self.p->upstream = upstream;
+            },
+            "upstream"_a.none(), "limit"_a.none(), "tracing"_a);
 }
 
 }  // namespace
+
+Layout byte_layout(size_t size) {
+    const int64_t length = size;
+    return Layout::contiguous(byte_dtype(), Dims(&length, 1));
+}
 
 ResourceBase& to_resource(nb::handle object) {
     ResourceBase* base = nullptr;
@@ -175,12 +170,16 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
     place.kind == Kind::host ? require_no_stream(stream_argument)
                              : void(stream = stream_for_device(stream_argument, place.device));
     const bool stream_ordered = base && stream && says(resource, NAME("is_stream_ordered"));
-    View view = View::over(pointer, bytes(size), place, stream.get(), false);
+    const bool harmless = base && (!base->face->needs_interpreter ||
+                                   says(resource, NAME("_frees_safely_in_captures")));
+    View view = View::over(pointer, byte_layout(size), place, stream.get(), false);
     BufferObject buffer = make_buffer(view);
     if (base) {
         if (!base->is_bridged()) base->loans.erase(find_loan({base, resource}, pointer, size));
         view.block->resource = base->face;
         view.block->stream_ordered = stream_ordered;
+        view.block->harmless_owner = harmless;
+        view.block->charge(Serving::now);
     }
     if (base || !owner.is_none()) view.block->object = own(base ? resource : owner);
     return buffer;
@@ -204,7 +203,8 @@ void bind_resources(nb::module_& module) {
             "allocate",
             [](Self self, nb::handle size_argument, nb::handle stream) {
                 const size_t size = to_size(size_argument, "size");
-                return make_buffer(View::of(allocate_native(self, size, stream), bytes(size)));
+                return make_buffer(
+                    View::of(allocate_native(self, size, stream), byte_layout(size)));
             },
             "size"_a, nb::kw_only(), "stream"_a = nb::none(),
             "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default "
@@ -219,24 +219,11 @@ void bind_resources(nb::module_& module) {
             },
             "Return unused memory to the system. May block.");
     bind_attachments(type);
+    bind_inspection(module, type);
 
     module.def("empty", empty, "shape"_a.none(), "dtype"_a.none(), nb::kw_only(),
                "stream"_a = nb::none(), "mr"_a = nb::none(), "device_id"_a = nb::none(),
                "A new C-contiguous Buffer from `mr`, or else from default_resource(device_id).");
-    module.def(
-        "allocate_settled",
-        [](nb::handle resource, size_t size, int device) {
-            ResourceBase& base = to_resource(resource);
-            Ref<Allocation> block = allocate_settled(*base.face, size, Context::on(device));
-            if (!base.is_bridged()) block->object = own(resource);
-            View view = View::of(std::move(block), bytes(size));
-            if (view.kind() == Kind::host)
-                fail(class_of(resource), " returned memory that a GPU cannot use");
-            view.block->add_user(*view.block->context->anyone, Access::write);
-            return make_buffer(std::move(view));
-        },
-        "A block for a library that names no stream: ready on all of them, and freed after a "
-        "fence.");
 }
 
 }  // namespace interop

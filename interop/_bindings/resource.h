@@ -26,6 +26,8 @@ struct ResourceBase {
     bool is_bridged() const { return face.get() != native.get(); }
 };
 
+Layout byte_layout(size_t size);
+void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);
 ResourceBase& to_resource(nb::handle object);
 // The stream that `object` allocates on, given a `stream=` argument.
 Ref<Stream> allocation_stream(nb::handle object, nb::handle stream);

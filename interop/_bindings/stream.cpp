@@ -37,6 +37,11 @@ void wait(const PyStream& self, nb::handle other) {
     stream->wait(*to_stream(other, &stream->context));
 }
 
+struct StreamContext {
+    Context& context;
+    std::optional<ContextScope> scope = {};
+};
+
 // The library gets a Stream of its own, which closing this one leaves open.
 template <const char* library>
 Any convert(const PyStream& self) {
@@ -54,13 +59,7 @@ Ref<Stream> PyStream::open() const {
 }
 
 Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source) {
-    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
-        Context& where = context ? *context : Context::on(-1);
-        if (context) where.legacy->require_usable();
-        return handle == CU_STREAM_PER_THREAD ? Stream::borrow(handle, where) : where.legacy;
-    }
-    load_driver();
-    if (Ref<Stream> known = Stream::find(handle)) return known;
+    if (Ref<Stream> known = Stream::without_keeper(handle, context)) return known;
     Context& where = Stream::context_of(handle);
     nb::object keeper =
         hook(NAME("stream_keeper"), source, from_pointer(handle), nb::int_(where.device));
@@ -137,6 +136,14 @@ void bind_stream(nb::module_& module) {
                                .c_str());
         });
 
+    nb::class_<StreamContext>(module, "StreamContext",
+                              "A with-block in which a stream's context is current.")
+        .def("__init__",
+             [](StreamContext* self, const PyStream& stream) {
+                 new (self) StreamContext{stream.open()->context};
+             })
+        .def("__enter__", [](StreamContext& self) { self.scope.emplace(self.context); })
+        .def("__exit__", [](StreamContext& self, nb::args) { self.scope.reset(); }, exit_signature);
     module.def(
         "tie_forever", [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach(); },
         "Register a stream that nothing ever destroys.");

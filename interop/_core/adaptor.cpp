@@ -1,21 +1,63 @@
 #include "adaptor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 namespace interop {
+namespace {
+
+double now() {
+    using namespace std::chrono;
+    return duration<double>(steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+Adaptor::Adaptor(Resource& upstream, size_t limit, bool tracing)
+    : Resource(upstream.needs_interpreter),
+      upstream_(&upstream),
+      limit_(limit),
+      tracing_(tracing),
+      born_(now()) {}
+
+void Adaptor::reserve(size_t size) {
+    size_t used = reserved_;
+    do {
+        if (used > limit_ || size > limit_ - used) {
+            fail<OutOfMemory>(format_bytes(used), " of the limit of ", format_bytes(limit_),
+                              " is in use");
+        }
+    } while (!reserved_.compare_exchange_weak(used, used + size));
+}
+
+void Adaptor::book(const Block& block, bool freed) {
+    const size_t change = freed ? -block.size : block.size;
+    peak_bytes_ = std::max<size_t>(peak_bytes_, live_bytes_ += change);
+    if (!tracing_) return;
+    if (changes_.size() == max_changes) changes_.pop_front();
+    changes_.push_back({block, freed, now() - born_, library_bytes_[int(block.library)] += change});
+}
 
 Ref<Allocation> Adaptor::allocate(size_t size, Stream* stream) {
-    Ref<Allocation> block = upstream_->allocate(size, stream);
+    const uint32_t site = tracing_ && embedder->entered() ? embedder->call_site() : 0;
+    reserve(size);
+    Ref<Allocation> block;
+    try {
+        block = upstream_->allocate(size, stream);
+    } catch (...) {
+        reserved_ -= size;
+        throw;
+    }
+    reserved_ += block->size - size;
     Owner object = std::move(block->object);
     // Whoever keeps this adaptor alive keeps its upstream alive.
     if (block->resource.get() == upstream_.get()) object = {};
+    const Block facts{block->pointer, block->size, block->library(), site};
     Lock lock(ledger_mutex);
-    entries_.emplace(
-        block->pointer,
-        Entry{block->size, ++serial_, std::exchange(block->resource, this), std::move(object)});
-    live_bytes_ += block->size;
-    peak_bytes_ = std::max<size_t>(peak_bytes_, live_bytes_);
+    entries_.emplace(facts.pointer, Entry{facts, ++serial_, std::exchange(block->resource, this),
+                                          std::move(object)});
+    book(facts, false);
     return block;
 }
 
@@ -35,18 +77,24 @@ void Adaptor::deallocate(void* pointer, size_t size, Stream* stream) {
         throw;
     }
     Lock lock(ledger_mutex);
-    live_bytes_ -= size;
+    book(node.mapped().block, true);
+    reserved_ -= size;
 }
 
 std::vector<Adaptor::Block> Adaptor::live() const {
     std::map<uint64_t, Block> by_age;
     {
         Lock lock(ledger_mutex);
-        for (auto& [pointer, entry] : entries_) by_age[entry.serial] = {pointer, entry.size};
+        for (auto& [pointer, entry] : entries_) by_age[entry.serial] = entry.block;
     }
     std::vector<Block> blocks;
     for (auto& [serial, block] : by_age) blocks.push_back(block);
     return blocks;
+}
+
+std::vector<Adaptor::Change> Adaptor::changes() const {
+    Lock lock(ledger_mutex);
+    return {changes_.begin(), changes_.end()};
 }
 
 }  // namespace interop

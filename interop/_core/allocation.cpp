@@ -22,19 +22,29 @@ bool needs_fence(const Users& users, const Context& context, const Stream* excep
     return false;
 }
 
-Allocation::Allocation(void* pointer, size_t size, Place place, Context* context)
-    : pointer(pointer), size(size), place(place), context(context) {
+Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library)
+    : pointer(pointer), size(size), place(place), context(context), library_(library) {
+    outstanding.of(place, library) += size;
     ++allocation_count;
 }
 
-Allocation::~Allocation() { --allocation_count; }
+Allocation::~Allocation() {
+    outstanding.of(place, library_) -= size;
+    --allocation_count;
+}
 
-Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream) {
+void Allocation::charge(Library library) {
+    outstanding.of(place, std::exchange(library_, library)) -= size;
+    outstanding.of(place, library) += size;
+}
+
+Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream,
+                                 Library library) {
     if (stream && (place.device < 0 || place.kind != Kind::device)) {
         place.device = stream->context.device;
     }
     Context* context = stream ? &stream->context : nullptr;
-    auto made = Ref<Allocation>::adopt(new Allocation(pointer, size, place, context));
+    auto made = Ref<Allocation>::adopt(new Allocation(pointer, size, place, context, library));
     if (stream) {
         made->stream_ = stream->tied() ? stream : context->legacy;
         if (!stream->tied()) made->users_.push_back({stream, Access::write});

@@ -4,6 +4,7 @@
 #include "pointer.h"
 #include "small_vector.h"
 #include "stream.h"
+#include "usage.h"
 
 namespace interop {
 
@@ -33,7 +34,8 @@ inline std::atomic<size_t> allocation_count{0};
 class Allocation final : public Counted, public Task {
 public:
     // `stream` is null for host memory, and only for that.
-    static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream);
+    static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
+                                Library library);
 
     // The recorded stream, which is always tied.
     Ref<Stream> stream() const;
@@ -54,6 +56,12 @@ public:
     bool has_other_writers() const;
     // The memory is now someone else's: the last release has nothing to wait for or to free.
     void disown();
+    // Moves its bytes to another library's account.
+    void charge(Library library);
+
+    Library library() const { return library_; }
+    // The last capture whose graph took a share, or 0.
+    cuuint64_t retained_by_capture() const { return retained_by_capture_; }
 
     void* const pointer;
     const size_t size;
@@ -74,7 +82,7 @@ public:
 private:
     friend struct Releaser;
 
-    Allocation(void* pointer, size_t size, Place place, Context* context);
+    Allocation(void* pointer, size_t size, Place place, Context* context, Library library);
     ~Allocation() override;
     void last_share_gone() noexcept override;
     void run() noexcept override;
@@ -82,6 +90,7 @@ private:
     Users users_with(Access at_least) const;
     void note_user(Stream& stream, Access access);
 
+    Library library_;
     mutable std::mutex mutex_;
     Ref<Stream> stream_;
     Users users_;

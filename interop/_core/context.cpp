@@ -27,9 +27,7 @@ void retain_if_primary(CUcontext handle, int device) {
 }
 
 Context& primary_context(int device) {
-    if (device >= device_count()) {
-        fail("there is no GPU ", device, ": this process sees ", device_count());
-    }
+    require_device(device);
     {
         Lock lock(table_mutex);
         if (Context* known = primaries[device]; known && known->alive()) return *known;

@@ -95,6 +95,13 @@ void load_driver() {
     if (!loaded().devices) throw CudaError(loaded().status, "no usable GPU: " + loaded().problem);
 }
 
+int require_device(int device) {
+    load_driver();
+    if (device >= device_count())
+        fail("there is no GPU ", device, ": this process sees ", device_count());
+    return device;
+}
+
 int device_count() noexcept { return forked ? 0 : loaded().devices; }
 
 bool cuda_is_running() noexcept {

@@ -14,24 +14,22 @@ namespace interop {
     X(cuInit)                                                                                      \
     X(cuGetErrorName)                                                                              \
     X(cuGetErrorString)                                                                            \
-    X(cuDeviceGetCount) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                            \
-        X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState) X(cuCtxGetCurrent)              \
-            X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId)                 \
-                X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx)         \
-                    X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent)  \
-                        X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)                           \
-                            X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord) \
-                                X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)    \
-                                    X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)                   \
-                                        X(cuMemPoolTrimTo) X(cuMemHostAlloc) X(cuMemFreeHost)      \
-                                            X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync)     \
-                                                X(cuMemcpy2DAsync) X(cuMemsetD8Async)              \
-                                                    X(cuMemsetD16Async) X(cuMemsetD32Async)        \
-                                                        X(cuMemsetD2D8Async) X(cuMemsetD2D16Async) \
-                                                            X(cuMemsetD2D32Async)                  \
-                                                                X(cuUserObjectCreate)              \
-                                                                    X(cuUserObjectRelease)         \
-                                                                        X(cuGraphRetainUserObject)
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                   \
+        X(cuDevicePrimaryCtxGetState) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X( \
+            cuCtxGetDevice) X(cuCtxGetId) X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) \
+            X(cuStreamGetCtx) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize)             \
+                X(cuStreamWaitEvent) X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)              \
+                    X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord)         \
+                        X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)            \
+                            X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemPoolTrimTo)        \
+                                X(cuMemPoolGetAttribute) X(cuMemHostAlloc) X(cuMemFreeHost)        \
+                                    X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync)             \
+                                        X(cuMemcpy2DAsync) X(cuMemsetD8Async) X(cuMemsetD16Async)  \
+                                            X(cuMemsetD32Async) X(cuMemsetD2D8Async)               \
+                                                X(cuMemsetD2D16Async) X(cuMemsetD2D32Async)        \
+                                                    X(cuUserObjectCreate) X(cuUserObjectRelease)   \
+                                                        X(cuGraphRetainUserObject)
 
 struct Driver {
 #define INTEROP_DECLARE(name) decltype(&::name) name;
@@ -44,6 +42,8 @@ inline Driver driver;
 
 // Throws a CudaError that says why, if there is no usable GPU.
 void load_driver();
+// Returns `device`, if there is such a GPU.
+int require_device(int device);
 // Zero if there is no usable GPU.
 int device_count() noexcept;
 // Whether something in the process has already started CUDA. Never starts it.

@@ -104,6 +104,13 @@ void hold(Held held) {
     enqueue(std::move(held));
 }
 
+void for_each_held(const std::function<void(const Allocation&)>& visit) {
+    Lock lock(mutex);
+    for (auto& [key, lane] : lanes) {
+        for (const Held& held : lane) visit(*held.block);
+    }
+}
+
 std::optional<Held> take_finished(size_t patience) {
     Lock lock(mutex);
     for (size_t busy = 0; busy < std::min(patience, rota.size());) {

@@ -1,6 +1,7 @@
 // Released blocks whose users have not finished yet.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct Held {
 inline std::atomic<size_t> held_blocks{0}, held_bytes{0};
 
 void hold(Held held);
+void for_each_held(const std::function<void(const Allocation&)>& visit);
 // A block whose marks have all passed, or have failed. Gives up after `patience` busy streams,
 // and carries on from there next time.
 std::optional<Held> take_finished(size_t patience);

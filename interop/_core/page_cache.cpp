@@ -14,6 +14,7 @@ constexpr size_t cache_budget = size_t(1) << 30;
 class PageCache final : public Resource {
 public:
     explicit PageCache(Kind kind) : kind_(kind) {}
+    size_t cached_bytes() const { return cached_bytes_; }
 
 private:
     // This memory dies with the context that made it.
@@ -109,6 +110,11 @@ private:
 Resource& pinned_resource() {
     static Resource* const resource = new PageCache(Kind::pinned);
     return *resource;
+}
+
+size_t cached_page_bytes(Kind kind) {
+    return static_cast<PageCache&>(kind == Kind::pinned ? pinned_resource() : managed_resource())
+        .cached_bytes();
 }
 
 Resource& managed_resource() {

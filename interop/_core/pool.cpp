@@ -3,6 +3,31 @@
 #include "fence.h"
 
 namespace interop {
+namespace {
+
+std::atomic<Pool*> pools[Accounts<int>::max_gpus];
+
+}  // namespace
+
+Pool* Pool::of(int device) {
+    return size_t(device) < std::size(pools) ? pools[device].load() : nullptr;
+}
+
+Pool& Pool::establish(CUmemoryPool pool, int device) {
+    if (size_t(device) >= std::size(pools))
+        fail("interop serves the first ", std::size(pools), " GPUs only");
+    Lock lock(ledger_mutex);
+    if (!pools[device]) pools[device] = new Pool(pool, device);
+    return *pools[device];
+}
+
+size_t Pool::unused_bytes() const {
+    RelaxedCapture relaxed;
+    cuuint64_t reserved, used;
+    CU(cuMemPoolGetAttribute, pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    CU(cuMemPoolGetAttribute, pool_, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    return cached_bytes_ + (reserved > used ? reserved - used : 0);
+}
 
 void* Pool::take_cached(const SizeClass& size, const Stream* stream) {
     Lock lock(mutex_);

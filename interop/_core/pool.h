@@ -16,16 +16,22 @@ public:
     // A stream that is freed on but never allocated from would otherwise fill the cache.
     static constexpr size_t max_blocks_of_a_size = 256;
 
-    // The caller keeps the driver's pool alive for good.
-    Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) {}
+    // Makes the GPU's one pool out of the driver's, which the caller keeps alive for good.
+    static Pool& establish(CUmemoryPool pool, int device);
+    // Null if it has none yet.
+    static Pool* of(int device);
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
     void trim() override;
 
     size_t cached_bytes() const { return cached_bytes_; }
+    // The cache, and what the driver's pool keeps behind it.
+    size_t unused_bytes() const;
 
 private:
+    Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) {}
+
     // A cached block may still have work pending, so it serves only the stream it was freed on.
     // The shelf keeps that stream alive, in order to free the block there later.
     struct Shelf {

@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <future>
+#include <stdexcept>
 #include <thread>
 
 namespace interop {
@@ -11,14 +13,14 @@ namespace {
 struct NoEmbedder final : Embedder {
 } no_embedder;
 
-thread_local int pauses = 0;
+thread_local int pauses = 0, own_task_loops = 0;
 std::atomic<int> threads_running_tasks{0};
 
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { ledger_mutex.lock(); }, [] { ledger_mutex.unlock(); },
                    [] {
                        ledger_mutex.unlock();
-                       threads_running_tasks = 0;
+                       threads_running_tasks = own_task_loops;
                    });
 
 bool may_run_tasks() noexcept { return !pauses && !exiting && embedder->entered(); }
@@ -27,12 +29,14 @@ bool may_run_tasks() noexcept { return !pauses && !exiting && embedder->entered(
 // unwinds in this loop instead of on the stack.
 void run_from(void* first) {
     ++pauses;
+    ++own_task_loops;
     ++threads_running_tasks;
     auto* task = static_cast<Task*>(first);
     while (task || (task = tasks.take_oldest_first())) {
         std::exchange(task, task->next_task)->run();
     }
     --threads_running_tasks;
+    --own_task_loops;
     --pauses;
 }
 
@@ -43,6 +47,17 @@ struct Warning final : Task {
         delete this;
     }
     std::string message;
+};
+
+struct Errand final : Task {
+    explicit Errand(std::function<void()> work) : work(std::move(work)) {}
+    void run() noexcept override {
+        --pauses;  // so that work that runs out of memory can drain
+        work();
+        ++pauses;
+        delete this;
+    }
+    std::packaged_task<void()> work;
 };
 
 struct Farewell final : Task {
@@ -90,7 +105,7 @@ void finish_tasks() noexcept {
     if (!may_run_tasks()) return;
     // Bounded, because the other thread may be waiting for a lock that our caller holds.
     const auto deadline = steady_clock::now() + seconds(1);
-    while (threads_running_tasks > 0 && steady_clock::now() < deadline) {
+    while (threads_running_tasks > own_task_loops && steady_clock::now() < deadline) {
         blocking([] { return std::this_thread::sleep_for(microseconds(50)), 0; });
     }
 }
@@ -100,6 +115,22 @@ void pause_tasks() noexcept { ++pauses; }
 void resume_tasks() noexcept {
     if (--pauses || tasks.empty() || exiting) return;
     embedder->entered() ? run_tasks() : embedder->wake();
+}
+
+void run_in_interpreter(std::function<void()> work) {
+    if (embedder->holds_lock()) {
+        const InForeignHook outside(false);
+        return work();
+    }
+    auto* errand = new Errand(std::move(work));
+    std::future<void> result = errand->work.get_future();
+    tasks.push(errand);
+    embedder->wake_elsewhere();
+    if (result.wait_for(std::chrono::seconds(exiting ? 0 : 30)) != std::future_status::ready) {
+        throw std::runtime_error(
+            "a memory resource written in Python did not answer: no thread could get the GIL");
+    }
+    result.get();
 }
 
 void report_failure(std::string message) noexcept { submit_later(new Warning(std::move(message))); }

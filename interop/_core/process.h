@@ -4,23 +4,46 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <utility>
 
 namespace interop {
 
+inline thread_local bool in_foreign_hook = false;
+
+// For an allocator hook. Its caller may hold a lock that another thread wants while it has the
+// interpreter's, so the hook must neither wait for the interpreter's lock nor let go of it.
+class InForeignHook {
+public:
+    explicit InForeignHook(bool inside = true) noexcept
+        : outer_(std::exchange(in_foreign_hook, inside)) {}
+    ~InForeignHook() { in_foreign_hook = outer_; }
+    InForeignHook(const InForeignHook&) = delete;
+
+private:
+    bool outer_;
+};
+
 // The defaults describe a program with no interpreter.
 struct Embedder {
-    // Whether this thread holds the interpreter's lock.
-    virtual bool entered() noexcept { return true; }
+    // Whether this thread may call the interpreter, or give up its lock.
+    bool entered() noexcept { return !in_foreign_hook && holds_lock(); }
+
+    virtual bool holds_lock() noexcept { return true; }
     // Asks for run_tasks() to be called soon. Must not wait for the interpreter's lock.
     virtual void wake() noexcept {}
+    // The same, but on a thread other than this one, which is about to wait.
+    virtual void wake_elsewhere() noexcept {}
     virtual void* unlock() noexcept { return nullptr; }
     virtual void relock(void*) noexcept {}
     // The rest are called only when entered().
     virtual void run(void (*work)(void*), void* argument) noexcept { work(argument); }
     virtual void collect_garbage() {}
+    // Names the program's line that is asking for memory. 0 if there is none.
+    virtual uint32_t call_site() { return 0; }
     virtual void warn(const std::string&) noexcept {}
     // Whether an array library knows of a capture on this device that the core cannot see.
     virtual bool library_is_capturing(int) { return false; }
@@ -87,6 +110,10 @@ void finish_tasks() noexcept;
 // While a thread has paused tasks, it only queues them. Calls nest.
 void pause_tasks() noexcept;
 void resume_tasks() noexcept;
+
+// For a hook that cannot do without the interpreter. Unless this thread has its lock, another runs
+// the work, and this one gives up after a while rather than deadlock. The work may still run then.
+void run_in_interpreter(std::function<void()> work);
 
 // Reports a failure that has no caller to raise it to.
 void report_failure(std::string message) noexcept;

@@ -18,11 +18,15 @@ void postpone(Allocation* block) noexcept {
     arrivals.push(block);
 }
 
-Allocation* next_postponed() {
-    Lock lock(ledger_mutex);
+void admit_arrivals() {
     for (Task* task = arrivals.take_oldest_first(); task; task = task->next_task) {
         postponed.push_back(static_cast<Allocation*>(task));
     }
+}
+
+Allocation* next_postponed() {
+    Lock lock(ledger_mutex);
+    admit_arrivals();
     if (postponed.empty()) return nullptr;
     Allocation* block = postponed.front();
     postponed.pop_front();
@@ -114,8 +118,8 @@ struct Releaser {
         std::optional<RelaxedCapture> relaxed;
         try {
             if (block->context && block->context->alive()) {
-                const bool wary = block->resource || !block->harmless_owner;
-                if (wary && capture_in_sight(*block->context)) return postpone(block);
+                if (!block->harmless_owner && capture_in_sight(*block->context))
+                    return postpone(block);
                 relaxed.emplace();
             }
         } catch (const std::exception& error) {
@@ -202,7 +206,12 @@ size_t held_budget() noexcept {
     return chosen == unset ? first_device_bytes / 4 : chosen;
 }
 
-size_t postponed_blocks() noexcept { return postponed_count; }
+void for_each_waiting(const std::function<void(const Allocation&)>& visit) {
+    if (!forked) for_each_held(visit);
+    Lock lock(ledger_mutex);
+    admit_arrivals();
+    for (const Allocation* block : postponed) visit(*block);
+}
 
 void poll() noexcept {
     if (held_blocks || postponed_count || !tasks.empty()) advance_within_budget(false);

@@ -8,6 +8,8 @@
 // freed on a guess, and never given back twice.
 #pragma once
 
+#include <functional>
+
 #include "allocation.h"
 
 namespace interop {
@@ -31,6 +33,7 @@ void drain();
 void begin_deferral() noexcept;
 void end_deferral() noexcept;
 
-size_t postponed_blocks() noexcept;
+// Every block that is held or postponed. `visit` runs under a lock.
+void for_each_waiting(const std::function<void(const Allocation&)>& visit);
 
 }  // namespace interop

@@ -1,5 +1,7 @@
 #include "resource.h"
 
+#include <cstring>
+
 #include "release.h"
 
 namespace interop {
@@ -22,14 +24,18 @@ Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* str
     try {
         return resource.allocate(size, stream);
     } catch (const OutOfMemory& error) {
-        fail<OutOfMemory>("could not allocate ", size, " bytes: ", error.what());
+        // A resource that builds on another passes on a message that has the summary already.
+        if (std::strstr(error.what(), "interop holds")) throw;
+        fail<OutOfMemory>("could not allocate ", size, " bytes (", format_bytes(size),
+                          "): ", error.what(), ". ", summarize(measure_usage()),
+                          ". See interop.report() for more");
     }
 }
 
 }  // namespace
 
 Ref<Allocation> Resource::hand_out(void* pointer, size_t size, Place place, Stream* stream) {
-    Ref<Allocation> block = Allocation::make(pointer, size, place, stream);
+    Ref<Allocation> block = Allocation::make(pointer, size, place, stream, Serving::now);
     block->resource = this;
     block->harmless_owner = true;
     return block;
@@ -50,7 +56,7 @@ Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& conte
     RelaxedCapture relaxed;
     Stream& quiet = context.quiet();
     Ref<Allocation> block = allocate_or_recover(resource, size, &quiet);
-    if (block->stream_ordered) quiet.sync();
+    quiet.sync();
     return block;
 }
 

@@ -43,5 +43,6 @@ Resource& host_resource();
 // One cache of each kind serves the process.
 Resource& pinned_resource();
 Resource& managed_resource();
+size_t cached_page_bytes(Kind kind);
 
 }  // namespace interop

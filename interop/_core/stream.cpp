@@ -59,7 +59,13 @@ Ref<Stream> Stream::create(Context& context) {
     return stream;
 }
 
-Ref<Stream> Stream::find(CUstream handle) {
+Ref<Stream> Stream::without_keeper(CUstream handle, Context* context) {
+    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+        Context& where = context ? *context : Context::on(-1);
+        if (context) where.legacy->require_usable();
+        return handle == CU_STREAM_PER_THREAD ? borrow(handle, where) : where.legacy;
+    }
+    load_driver();
     Lock lock(tied_mutex);
     return Ref<Stream>::adopt(retain_tied(handle));
 }

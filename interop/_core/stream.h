@@ -24,8 +24,9 @@ struct Capture {
 class Stream final : public Counted {
 public:
     static Ref<Stream> create(Context& context);
-    // The tied stream with this handle, if there is one.
-    static Ref<Stream> find(CUstream handle);
+    // A default stream, bound to `context` (null for the current one), or a stream that is tied
+    // already. Null for any other handle.
+    static Ref<Stream> without_keeper(CUstream handle, Context* context);
     // `keeper` keeps the handle alive; it is empty for a stream that nothing ever destroys.
     static Ref<Stream> tie(CUstream handle, Owner keeper);
     static Ref<Stream> borrow(CUstream handle, Context& context);

@@ -50,7 +50,8 @@ View View::over(void* first, Layout layout, Place place, Stream* stream, bool re
         __builtin_add_overflow(address, layout.high, &end)) {
         fail("the extent of the array at ", first, " overflows the address space");
     }
-    auto block = Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream);
+    auto block = Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream,
+                                  Library::wrapped);
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
 }

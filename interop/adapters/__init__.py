@@ -41,6 +41,12 @@ def adapter(library: str) -> ModuleType:
     return _loaded[library]
 
 
+def allocator(library: str) -> ModuleType:
+    """The library's allocator hooks, and its own allocator as a resource."""
+    adapter(library)
+    return import_module(f"{__name__}.{library}_allocator")
+
+
 def in_use(library: str) -> ModuleType | None:
     """The adapter, if the program has finished importing the library."""
     if library in _loaded:
@@ -115,6 +121,20 @@ def cai_reader_streams(device: int) -> list[tuple[Any, bool]]:
         for name in ("torch", "cupy")
         if (library := in_use(name))
     ]
+
+
+def resource_for_torch(device: int) -> Any:
+    return allocator("torch").resource_for_hooks(device)
+
+
+def own_pools() -> list[tuple[str, int, int]]:
+    """(name, live, cached) for the allocators of the libraries in use."""
+    pools = [
+        pool for name in ("cupy", "torch") if in_use(name) for pool in allocator(name).own_pools()
+    ]
+    if "numba.cuda" in sys.modules and "numba_cuda" in sys.modules:
+        pools += allocator("numba").own_pools()
+    return pools + (jax.own_pools() if (jax := in_use("jax")) else [])
 
 
 def note_write(tensor: object) -> None:

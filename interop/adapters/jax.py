@@ -35,6 +35,18 @@ class _Producer:
         return _native.legacy_capsule(_native.lend(self._buffer, stream, roaming=True), False)
 
 
+def own_pools() -> list[tuple[str, int, int]]:
+    if not jax._src.xla_bridge.backends_are_initialized():
+        return []
+    pools = []
+    for device in jax.local_devices():
+        if stats := device.memory_stats():
+            live = stats["bytes_in_use"]
+            cached = stats.get("pool_bytes", live) - live
+            pools.append((f"JAX's pool, GPU {device.local_hardware_id}", live, cached))
+    return pools
+
+
 def _is_compact(buffer: Buffer) -> bool:
     step = buffer.dtype.itemsize
     for stride, length in sorted(zip(buffer.strides, buffer.shape, strict=True)):

@@ -1,14 +1,12 @@
-"""Numba: arrays, streams, and the external memory manager.
+"""Numba's arrays and streams.
 
 `NUMBA_CUDA_MEMORY_MANAGER=interop.adapters.numba` selects the manager without a call to install().
 """
 
 import functools
-import weakref
 from typing import Any
 
 from cuda.bindings.driver import CUdeviceptr
-from numba import cuda
 from numba.cuda import types
 from numba.cuda.cudadrv import devicearray, devices, driver
 from numba.cuda.np.numpy_support import from_dtype
@@ -16,7 +14,7 @@ from numba.cuda.np.numpy_support import from_dtype
 from interop import _dtypes, _native
 from interop._native import Buffer, Stream
 from interop.adapters import Route
-from interop.resources.default import default_resource
+from interop.adapters.numba_allocator import InteropNumbaManager
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -85,37 +83,4 @@ def stream_keeper(source: Any) -> Any:
     return source if isinstance(source, driver.Stream) and not source.external else None
 
 
-class InteropNumbaManager(driver.HostOnlyCUDAMemoryManager):
-    """Serves Numba's device arrays from interop.default_resource()."""
-
-    interface_version = 1
-
-    def initialize(self) -> None:
-        """There is nothing to set up before the first allocation."""
-
-    def memalloc(self, size: int) -> Any:
-        device = self.context.device.id
-        block = _native.allocate_settled(default_resource(device), size, device)
-        context = weakref.proxy(self.context)
-        return driver.MemoryPointer(context, CUdeviceptr(block.handle), size, finalizer=block.close)
-
-    def get_memory_info(self) -> Any:
-        return driver.MemoryInfo(*driver.driver.cuMemGetInfo())
-
-    def get_ipc_handle(self, _memory: Any) -> Any:
-        raise BufferError("Numba's IPC cannot share memory from a stream-ordered pool")
-
-
 _numba_memory_manager = InteropNumbaManager
-
-
-def install() -> None:
-    for device in driver.driver.devices.values():
-        context = device.primary_context
-        if context is not None and not isinstance(context.memory_manager, InteropNumbaManager):
-            raise RuntimeError(
-                f"too late to install for Numba: it is already using GPU {device.id} with another "
-                "memory manager. Call interop.install() before Numba's first use of the GPU, or "
-                "set NUMBA_CUDA_MEMORY_MANAGER=interop.adapters.numba"
-            )
-    cuda.set_memory_manager(InteropNumbaManager)

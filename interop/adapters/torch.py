@@ -1,13 +1,14 @@
 """PyTorch."""
 
 import functools
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 from interop import _dtypes, _native
 from interop._native import Buffer, Stream
-from interop.adapters import Route
+from interop.adapters import Route, allocator
 
 try:
     _EXCHANGE_API = torch.Tensor.__dlpack_c_exchange_api__
@@ -110,6 +111,15 @@ def export(buffer: Buffer, stream: Any) -> Any:
     if stream is None:
         stream = torch._C._cuda_getCurrentRawStream(buffer.device_id)
     return _native.export_tensor(_native.lend(buffer, stream), _exchange_api(), False)
+
+
+def mem_pool(mr: Any) -> AbstractContextManager[Any]:
+    """A with-block in which this thread's new tensors come from a torch.cuda.MemPool over `mr`.
+
+    torch's cache stays on top, so `mr` sees whole segments. They go back when their tensors and
+    the pool are gone, at the latest in the next torch.cuda.empty_cache().
+    """
+    return allocator("torch").scoped_pool(mr)
 
 
 def convert_stream(stream: Stream) -> Any:

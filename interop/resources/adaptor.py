@@ -1,11 +1,13 @@
+from collections.abc import Iterator
+
 from interop.resources.base import MemoryResource
 
 
 class ResourceAdaptor(MemoryResource):
     """A resource that serves the memory of another, and counts it."""
 
-    def __init__(self, upstream: MemoryResource) -> None:
-        self._attach_adaptor(upstream)
+    def __init__(self, upstream: MemoryResource, *, limit: int | None, tracing: bool) -> None:
+        self._attach_adaptor(upstream, limit, tracing)
         self._upstream = upstream
         self.device_id = upstream.device_id
         self.is_host_accessible = upstream.is_host_accessible
@@ -24,3 +26,10 @@ class ResourceAdaptor(MemoryResource):
     @property
     def peak_bytes(self) -> int:
         return self._peak_bytes()
+
+
+def layers(mr: MemoryResource) -> Iterator[MemoryResource]:
+    """The resource, and each one upstream of it."""
+    yield mr
+    if isinstance(mr, ResourceAdaptor):
+        yield from layers(mr.upstream)

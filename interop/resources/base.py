@@ -59,6 +59,8 @@ class MemoryResource(_native.ResourceBase):
     """
 
     _has_python_methods = False
+    # Spares deallocate() the search for an open graph capture.
+    _frees_safely_in_captures = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -44,7 +44,7 @@ def worker(seed, operations, mailbox, mr, streams):
 
 
 def test_eight_threads_and_a_million_operations():
-    mr = interop.TrackingResource(interop.DeviceMemoryResource())
+    mr = interop.LimitResource(interop.DeviceMemoryResource(), "1GiB")
     streams = [interop.Stream(), interop.Stream(), interop.Stream(), RawStream()]
 
     def run(operations):

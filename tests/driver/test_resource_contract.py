@@ -31,6 +31,7 @@ ON_GPU = {
     "python on device": lambda: Recording(interop.DeviceMemoryResource()),
     "python, unordered": lambda: Recording(interop.DeviceMemoryResource(), stream_ordered=False),
     "python on pinned": lambda: Recording(interop.PinnedMemoryResource()),
+    "limit on device": lambda: interop.LimitResource(interop.DeviceMemoryResource(), "1GiB"),
     "tracking on device": lambda: TrackingResource(interop.DeviceMemoryResource()),
     "tracking on python": lambda: TrackingResource(Recording(interop.DeviceMemoryResource())),
 }
@@ -82,7 +83,7 @@ def test_empty(mr):
 def test_release_and_give_back(mr, again):
     tracker = TrackingResource(mr)
     pointer, size, stream = tracker.allocate(100).release()
-    assert tracker.live() == [(pointer, 100)]
+    assert [block[:2] for block in tracker.live()] == [(pointer, 100)]
     if again:
         interop.Buffer.from_handle(pointer, size, mr=tracker, stream=stream).close()
     else:

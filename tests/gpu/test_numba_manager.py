@@ -1,5 +1,9 @@
 """Numba's external memory manager. Each test needs a process in which Numba has not started."""
 
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support import process
 
@@ -58,3 +62,55 @@ def test_installing_too_late_is_an_error():
             interop.install(mr, libraries=["numba"])
         assert interop.default_resource() is not mr
     """)
+
+
+@pytest.mark.timeout(600)
+def test_numbas_own_tests_pass_as_they_do_without_us(tmp_path):
+    pytest.importorskip("filecheck")
+
+    def outcomes(manager):
+        path = tmp_path / manager
+        options = {"NUMBA_CUDA_MEMORY_MANAGER": manager, "timeout": 500}
+        result = process.python("-m", "support.numba_suite", path, **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(path.read_text())
+
+    with ThreadPoolExecutor() as pool:
+        theirs, ours = pool.map(outcomes, ["default", "interop.adapters.numba"])
+    for name, run in (("Numba's", theirs), ("ours", ours)):
+        print(name, Counter(outcome.partition(":")[0] for outcome in run.values()))
+    assert Counter(ours.values())["passed"] > 200
+    unexplained = {}
+    for test, outcome in ours.items():
+        if outcome[:6] != theirs[test][:6]:
+            print(test, outcome.splitlines()[-1])
+            skipped_by_numba = outcome.startswith("skipped")
+            refused_ipc = ".test_ipc." in test and "IPC shares only" in outcome
+            if not (skipped_by_numba or refused_ipc):
+                unexplained[test] = outcome
+    assert not unexplained, "\n".join(unexplained.values())
+
+
+IPC = """
+import multiprocessing, numpy, cupy, interop
+from numba import cuda
+
+def read(handle):
+    with handle as array:
+        return array.copy_to_host().tolist()
+
+if __name__ == "__main__":
+    interop.install(cupy.cuda.MemoryPool(), libraries=["numba"])
+    cuda.device_array(1 << 16)  # so that the next two are parts of one block
+    interop.drain()
+    first, second = cuda.to_device(numpy.zeros(8)), cuda.to_device(numpy.arange(8))
+    handle = second[2:].get_ipc_handle()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(handle._ipc_handle.offset, pool.apply(read, [handle]))
+"""
+
+
+def test_ipc_with_an_offset(tmp_path):
+    (tmp_path / "share.py").write_text(IPC)
+    result = process.python(tmp_path / "share.py")
+    assert result.stdout == "528 [2, 3, 4, 5, 6, 7]\n", result.stderr

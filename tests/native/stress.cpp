@@ -97,8 +97,8 @@ int main() {
     CUmemPoolProps properties{};
     CUmemoryPool handle;
     expect(!cuMemPoolCreate(&handle, &properties), "the pool is made");
-    const auto pool = Ref<Resource>::adopt(new Pool(handle, 0));
-    const auto tracker = Ref<Adaptor>::adopt(new Adaptor(*pool));
+    const auto pool = Ref<Resource>(&Pool::establish(handle, 0));
+    const auto tracker = Ref<Adaptor>::adopt(new Adaptor(*pool, 1 << 30, true));
     const std::vector<Ref<Resource>> resources{pool, tracker.get(), &pinned_resource()};
     const std::vector<Ref<Stream>> streams{Stream::create(context), Stream::create(context), context.legacy};
 

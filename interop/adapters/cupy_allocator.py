@@ -1,0 +1,104 @@
+"""CuPy allocating from us, and we from CuPy's pools."""
+
+import contextlib
+from typing import Any
+
+import cupy
+from cupy.cuda import memory
+
+from interop import _native
+from interop._native import OutOfMemoryError, Stream
+from interop.resources.foreign import ForeignResource
+from interop.resources.pinned import PinnedMemoryResource
+
+_MEMORY_ALLOCATION_FAILED = 2  # cudaErrorMemoryAllocation
+
+
+class CupyOutOfMemoryError(memory.OutOfMemoryError, OutOfMemoryError):
+    def __init__(self, size: int, message: str) -> None:
+        super().__init__(size, 0)
+        self.args = (size, message)
+
+    def __str__(self) -> str:
+        return self.args[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args
+
+
+def _out_of_memory(size: int, message: str) -> None:
+    raise CupyOutOfMemoryError(size, message)
+
+
+_allocate = _native.CupyAllocator(
+    cupy.cuda.get_current_stream, memory.UnownedMemory, memory.MemoryPointer, _out_of_memory
+)
+
+
+class _PinnedMemory:
+    def __init__(self, size: int) -> None:
+        self._block = _native.allocate_settled(PinnedMemoryResource(), size, -1, "cupy")
+        self.ptr, self.size = self._block.handle, size
+
+
+def _allocate_pinned(size: int) -> Any:
+    try:
+        return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(size), 0)
+    except OutOfMemoryError as error:
+        # The one error after which CuPy falls back to a pageable copy.
+        raise cupy.cuda.runtime.CUDARuntimeError(_MEMORY_ALLOCATION_FAILED) from error
+
+
+_replaced: list[Any] = []
+
+
+def check_not_too_late() -> None:
+    try:
+        cupy.cuda.set_allocator(cupy.cuda.get_allocator())
+    except ValueError:
+        raise RuntimeError(
+            "cannot install for CuPy inside using_allocator(). Call install() outside that block"
+        ) from None
+
+
+def install(_provider: object, undo: contextlib.ExitStack) -> None:
+    """CuPy follows the default resource."""
+    if cupy.cuda.get_allocator() is not _allocate:
+        _replaced[:] = [cupy.cuda.get_allocator()]
+        cupy.cuda.set_allocator(_allocate)
+        undo.callback(uninstall)
+        cupy.cuda.set_pinned_memory_allocator(_allocate_pinned)
+        if _native.has_context():
+            cupy.get_default_memory_pool().free_all_blocks()
+
+
+def uninstall() -> None:
+    if cupy.cuda.get_allocator() is _allocate:
+        cupy.cuda.set_allocator(_replaced.pop())
+        # CuPy has no way to ask which one it had.
+        cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
+
+
+def own_pools() -> list[tuple[str, int, int]]:
+    """(name, live, cached) for the current GPU; CuPy keeps no total."""
+    if not _native.has_context():
+        return []
+    pool = cupy.get_default_memory_pool()
+    return [(f"CuPy's pool, GPU {_native.current_device()}", pool.used_bytes(), pool.free_bytes())]
+
+
+class PoolResource(ForeignResource):
+    """Draws on a cupy.cuda.MemoryPool or MemoryAsyncPool."""
+
+    def __init__(self, pool: Any) -> None:
+        super().__init__(None)
+        self._pool = pool
+
+    def _take(self, size: int, stream: Stream) -> tuple[int, Any]:
+        with cupy.cuda.Device(self.device_id), stream.to_cupy():
+            block = self._pool.malloc(size)
+        return block.ptr, block
+
+    def trim(self) -> None:
+        with cupy.cuda.Device(self.device_id):
+            self._pool.free_all_blocks()

@@ -1,0 +1,170 @@
+"""Numba's external memory manager."""
+
+import contextlib
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cuda.bindings import driver as bindings
+from numba import cuda
+from numba.cuda.cudadrv import driver
+
+from interop import _native
+from interop._native import Buffer, OutOfMemoryError
+from interop.resources.adaptor import layers
+from interop.resources.base import MemoryResource
+from interop.resources.default import default_resource
+from interop.resources.device import checked
+from interop.resources.limit import LimitResource
+from interop.resources.managed import ManagedMemoryResource
+from interop.resources.pinned import PinnedMemoryResource
+
+
+class NumbaOutOfMemoryError(driver.CudaAPIError, OutOfMemoryError):
+    pass
+
+
+class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
+    """Serves device arrays from interop.default_resource(), and pinned and managed ones too.
+
+    Numba's base class keeps what we have no resource for: write-combined memory, host-attached
+    managed memory, and pinning memory that exists already.
+    """
+
+    interface_version = 1
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Each block, with the Numba object that its arrays refer to only weakly, if there is one.
+        self._blocks: dict[int, list[Any]] = {}
+        self._deferred: list[Any] = []
+        self._keys = itertools.count()
+
+    def initialize(self) -> None:
+        if self.deallocations.memory_capacity == driver._SizeNotSet:
+            self.deallocations.memory_capacity = driver.driver.cuMemGetInfo()[1]
+
+    @functools.cached_property
+    def _device(self) -> int:
+        return self.context.device.id
+
+    def _take(self, mr: MemoryResource | None, size: int) -> tuple[Buffer, int, Callable[[], None]]:
+        try:
+            block = _native.allocate_settled(mr, size, self._device, "numba")
+        except OutOfMemoryError as error:
+            code = bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            raise NumbaOutOfMemoryError(code, str(error)) from None
+        key = next(self._keys)
+        self._blocks[key] = [block]
+        return block, key, functools.partial(self._give_back, key)
+
+    def _give_back(self, key: int) -> None:
+        entry = self._blocks.pop(key, None)  # gone already after reset()
+        if self.deallocations.is_disabled:
+            self._deferred.append(entry)
+
+    def _take_shared(self, mr: MemoryResource, size: int, kind: Any, pointer_type: Any) -> Any:
+        block, key, finalizer = self._take(mr, size)
+        context = weakref.proxy(self.context)
+        memory = kind(context, pointer_type(block.handle), size, finalizer=finalizer)
+        self._blocks[key].append(memory)
+        return memory.own()
+
+    def memalloc(self, size: int) -> Any:
+        block, _, finalizer = self._take(None, size)
+        pointer = bindings.CUdeviceptr(block.handle)
+        return driver.MemoryPointer(weakref.proxy(self.context), pointer, size, None, finalizer)
+
+    def memhostalloc(
+        self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False
+    ) -> Any:
+        if wc or not size:
+            return super().memhostalloc(size, mapped, portable, wc)
+        # Ours is always portable.
+        if mapped:
+            return self._take_shared(PinnedMemoryResource(), size, driver.MappedMemory, int)
+        block, _, finalizer = self._take(PinnedMemoryResource(), size)
+        return driver.PinnedMemory(weakref.proxy(self.context), block.handle, size, None, finalizer)
+
+    def memallocmanaged(self, size: int, attach_global: bool) -> Any:
+        if not attach_global or not size:
+            return super().memallocmanaged(size, attach_global)
+        mr = ManagedMemoryResource()
+        return self._take_shared(mr, size, driver.ManagedMemory, bindings.CUdeviceptr)
+
+    def get_memory_info(self) -> Any:
+        """Our cached memory counts as free, and a LimitResource as a smaller GPU."""
+        free, total = driver.driver.cuMemGetInfo()
+        places, _ = _native.usage()
+        free += sum(cached for place, _, cached in places if place == f"GPU {self._device}")
+        for layer in layers(default_resource(self._device)):
+            if isinstance(layer, LimitResource):
+                free = min(free, layer.max_bytes - layer.live_bytes)
+                total = min(total, layer.max_bytes)
+        return driver.MemoryInfo(free=min(free, total), total=total)
+
+    def get_ipc_handle(self, memory: Any) -> Any:
+        capable = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
+        answer = bindings.cuPointerGetAttribute(capable, int(memory.handle))
+        if not checked(answer, "cuPointerGetAttribute"):
+            raise BufferError(
+                "Numba's IPC shares only memory from cuMemAlloc, and this is from a stream-ordered "
+                "pool or the like. Install a resource that uses cuMemAlloc, such as "
+                "interop.as_resource('torch') or a cupy.cuda.MemoryPool"
+            )
+        return super().get_ipc_handle(memory)
+
+    def reset(self) -> None:
+        """Frees Numba's blocks alone, and at once: its context may be about to be destroyed."""
+        self._blocks.clear()
+        self._deferred.clear()
+        super().reset()
+        if _native.cuda_is_running():
+            _native.drain()
+
+    @contextlib.contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        try:
+            with super().defer_cleanup():
+                yield
+        finally:
+            if not self.deallocations.is_disabled:
+                self._deferred.clear()
+
+
+def _foreign_managers() -> list[tuple[int, Any]]:
+    contexts = ((device.id, device.primary_context) for device in driver.driver.devices.values())
+    return [
+        (device, context.memory_manager)
+        for device, context in contexts
+        if context is not None and not isinstance(context.memory_manager, InteropNumbaManager)
+    ]
+
+
+def check_not_too_late() -> None:
+    for device, _ in _foreign_managers():
+        raise RuntimeError(
+            f"too late to install for Numba: it is already using GPU {device} with another "
+            "memory manager. Call interop.install() before Numba's first use of the GPU, or "
+            "set NUMBA_CUDA_MEMORY_MANAGER=interop.adapters.numba"
+        )
+
+
+def install(_provider: object, undo: contextlib.ExitStack) -> None:
+    """Numba follows the default resource."""
+    undo.callback(setattr, driver, "_memory_manager", driver._memory_manager)
+    cuda.set_memory_manager(InteropNumbaManager)
+
+
+def own_pools() -> list[tuple[str, int, int]]:
+    return [
+        (
+            f"Numba's allocations, GPU {device}",
+            sum(memory.size for memory in list(manager.allocations.values())),
+            manager.deallocations._size,
+        )
+        for device, manager in _foreign_managers()
+        if isinstance(manager, driver.NumbaCUDAMemoryManager)
+    ]

@@ -1,0 +1,160 @@
+"""torch allocating from us, and we from torch's caching allocator."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from interop import _native
+from interop._native import Stream
+from interop.adapters.torch import pooled_streams
+from interop.resources.adaptor import layers
+from interop.resources.base import MemoryResource
+from interop.resources.default import Provider
+from interop.resources.foreign import ForeignResource
+
+_HOOKS = _native.torch_hooks()
+# Set once torch allocates through our hooks, which is for good.
+_provider: Provider | None = None
+
+
+class _Block:
+    _free = staticmethod(torch.cuda.caching_allocator_delete)
+
+    def __init__(self, ptr: int) -> None:
+        self.ptr = ptr
+
+    def __del__(self) -> None:
+        self._free(self.ptr)
+
+
+class TorchResource(ForeignResource):
+    """Draws on torch's caching allocator, whose statistics and limit then cover these blocks."""
+
+    _frees_safely_in_captures = True
+
+    def __init__(self, device_id: int) -> None:
+        super().__init__(device_id)
+        # torch keeps the handles of cached blocks, and with expandable segments waits on them.
+        self._streams: dict[int, Stream] = {}
+
+    def _take(self, size: int, stream: Stream) -> tuple[int, Any]:
+        handle = stream.handle
+        self._streams[handle] = stream
+        try:
+            ptr = torch.cuda.caching_allocator_alloc(size, self.device_id, handle * (handle != 1))
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        return ptr, _Block(ptr)
+
+    def trim(self) -> None:
+        torch.cuda.empty_cache()
+        self._streams = {home.handle: home for _, home in list(self._blocks.values())}
+
+
+@functools.cache
+def resource(device: int) -> MemoryResource:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build")
+    torch.cuda.init()
+    return TorchResource(device)
+
+
+def is_cuda_build() -> bool:
+    return torch.version.cuda is not None
+
+
+def can_serve() -> bool:
+    return _provider is None and torch.cuda.is_available()
+
+
+def refuse_own_allocator(resources: Iterable[MemoryResource]) -> None:
+    if any(isinstance(layer, TorchResource) for layer in resources):
+        raise ValueError("torch cannot allocate from its own allocator. Use DeviceMemoryResource")
+
+
+def check_not_too_late() -> None:
+    if not is_cuda_build():
+        raise RuntimeError(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build")
+    if _provider is not None:
+        return
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "too late to install for torch: it has started CUDA with its own allocator. Call "
+            "interop.install() before torch's first use of the GPU, or leave 'torch' out of "
+            "`libraries` to put the others on torch's allocator"
+        )
+    if torch.cuda.get_allocator_backend() == "pluggable":
+        raise RuntimeError(
+            "too late to install for torch: its allocator can be replaced once, and has been. "
+            "Remove the other call of change_current_allocator()"
+        )
+
+
+def install(provider: Provider, _undo: contextlib.ExitStack) -> None:
+    global _provider
+    if _provider is None:
+        allocator = torch._C._cuda_customAllocator(
+            _HOOKS["allocate_installed"], _HOOKS["deallocate"]
+        )
+        allocator.set_record_stream_fn(_HOOKS["record_stream"])
+        allocator.set_reset_fn(_HOOKS["empty_cache"])
+        torch.cuda.change_current_allocator(torch.cuda.memory._CUDAAllocator(allocator))
+    _provider = provider
+    _native.forget_torch_resources()
+
+
+def resource_for_hooks(device: int) -> MemoryResource:
+    """Asked at torch's first allocation on each GPU."""
+    assert _provider is not None
+    pooled_streams(device)
+    return _provider(device)
+
+
+@functools.cache
+def _scoped_allocator() -> Any:
+    return torch._C._cuda_customAllocator(_HOOKS["allocate_scoped"], _HOOKS["deallocate"])
+
+
+@contextlib.contextmanager
+def scoped_pool(mr: MemoryResource) -> Iterator[Any]:
+    if not isinstance(mr, MemoryResource):
+        raise TypeError(f"expected an interop.MemoryResource, not {type(mr).__name__}")
+    if not mr.is_device_accessible:
+        raise ValueError(f"a {type(mr).__name__} serves no GPU, so torch cannot draw on it")
+    if _provider is not None:
+        raise RuntimeError("torch has no MemPools once install() has replaced its allocator")
+    refuse_own_allocator(layers(mr))
+    torch.cuda.init()
+    with torch.cuda.device(mr.device_id):
+        pooled_streams(torch.cuda.current_device())
+        pool = torch.cuda.MemPool(_scoped_allocator())
+    outer = _native.swap_scoped_resource(mr)
+    try:
+        with torch.cuda.use_mem_pool(pool, mr.device_id):
+            yield pool
+    finally:
+        _native.swap_scoped_resource(outer)
+
+
+def limit_own_allocator(max_bytes: int) -> None:
+    """For every GPU, from when torch starts CUDA."""
+
+    def apply() -> None:
+        for device in range(torch.cuda.device_count()):
+            total = torch.cuda.get_device_properties(device).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(max_bytes / total, 1.0), device)
+
+    torch.cuda._lazy_call(apply)
+
+
+def own_pools() -> list[tuple[str, int, int]]:
+    if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() == "pluggable":
+        return []
+    pools = []
+    for device in range(torch.cuda.device_count()):
+        live, reserved = torch.cuda.memory_allocated(device), torch.cuda.memory_reserved(device)
+        pools.append((f"torch's allocator, GPU {device}", live, reserved - live))
+    return pools

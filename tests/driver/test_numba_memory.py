@@ -1,0 +1,76 @@
+"""The parts of Numba's memory manager that need no kernel."""
+
+import pytest
+from support import process
+
+pytest.importorskip("numba_cuda")
+
+SETUP = """
+import interop, pytest
+from numba import cuda
+mr = interop.LimitResource(interop.DeviceMemoryResource(), "1MiB")
+interop.install(mr, libraries=["numba"])
+context = cuda.current_context()
+
+def live():
+    interop.drain()
+    return {(s.place, s.library): s.live for s in interop.report().shares}
+"""
+
+
+def test_every_kind_of_memory_is_ours():
+    program = """
+arrays = [cuda.device_array(8, "u1"), cuda.pinned_array(16, "u1"), cuda.mapped_array(32, "u1"),
+          cuda.managed_array(64, "u1"), cuda.device_array(0)]
+arrays[2][:] = arrays[3][:32] = 7
+arrays = [array[1:] for array in arrays[:4]]
+assert live() == {("GPU 0", "numba"): 8, ("pinned", "numba"): 48, ("managed", "numba"): 64}
+with pytest.raises(BufferError, match="IPC shares only"):
+    arrays[0].get_ipc_handle()
+arrays.clear()
+assert not live()
+context.memhostalloc(8, wc=True), context.memallocmanaged(8, attach_global=False)
+"""
+    process.run(SETUP + program)
+
+
+def test_memory_info_deferral_and_exhaustion():
+    program = """
+with cuda.defer_cleanup():
+    with cuda.defer_cleanup():
+        cuda.device_array(1024, "u1")
+    assert live() and context.get_memory_info() == (1023 << 10, 1 << 20)
+assert not live()
+with pytest.raises(cuda.cudadrv.driver.CudaAPIError, match="limit of 1.0 MiB") as caught:
+    cuda.device_array(2 << 20, "u1")
+assert caught.value.code == 2
+for _ in range(4):
+    cuda.device_array(1 << 20, "u1")
+"""
+    process.run(SETUP + program)
+
+
+def test_reset_frees_only_numbas_blocks():
+    program = """
+ours, theirs = interop.empty(8, "u1"), cuda.device_array(16, "u1")
+context.reset()
+assert live() == {("GPU 0", "interop"): 8}
+del theirs
+ours.fill(1)
+assert mr.live_bytes == 8
+"""
+    process.run(SETUP + program)
+
+
+@pytest.mark.sim
+def test_we_go_on_after_numba_resets_the_context():
+    program = """
+before = cuda.device_array(16, "u1"), cuda.pinned_array(16)
+cuda.close()
+del before
+assert mr.live_bytes == 0
+for resource in (mr, interop.PinnedMemoryResource()):
+    resource.allocate(16).fill(1)
+    resource.trim()
+"""
+    process.run(SETUP + program)
