@@ -23,7 +23,7 @@ nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native PRIVATE interop)
 target_include_directories(_native SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-target_compile_options(_native PRIVATE -Wall -Wextra $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
+target_compile_options(_native PRIVATE -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
 
 nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi INCLUDE_PRIVATE
   PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)

@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
         "or run `pip install -e .` to work in this one."
     ) from None
 
-from interop import _hooks
+from interop import _hooks as _hooks
 from interop import _native as _native
 from interop._cleanup import defer_cleanup, stop_freeing_at_exit
 from interop._install import as_resource, install, uninstall
@@ -62,6 +62,5 @@ __all__ = [
     "wrap",
 ]
 
-_native.connect(_hooks)
 stop_freeing_at_exit()
 del stop_freeing_at_exit

@@ -3,8 +3,11 @@
 They load on first use, so that importing interop imports neither NumPy nor an array library.
 """
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from interop import _native
 
 _HOMES = {
     "interop._dtypes": ("describe_dtype", "dtype_from_dlpack", "element_bytes", "cai_type"),
@@ -30,3 +33,7 @@ def __getattr__(name: str) -> Any:
             globals()[name] = callback = getattr(import_module(home), name)
             return callback
     raise AttributeError(name)
+
+
+# Before anything imports a function from it, since this also installs its shortcuts.
+_native.connect(sys.modules[__name__])

@@ -22,6 +22,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--no-latches",
+        action="store_true",
+        help="for compute-sanitizer, which runs one kernel at a time: latches hold nothing, so a "
+        "test that used one is not held to its assertions",
+    )
     parser.addoption("--sanitize", action="store_true", help="also run the core under sanitizers")
     parser.addoption(
         "--require-gpu", action="store_true", help="need a real GPU, and fail any test that skips"
@@ -32,6 +38,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: left out without --sanitize")
     config.addinivalue_line("markers", "sim: needs the simulated driver, so is left out on a GPU")
     config.addinivalue_line("markers", "control: corrupts memory on purpose, without interop")
+    config.addinivalue_line("markers", "whole_card: fills the GPU, so must run with nothing else")
+    cuda.Latch.disabled = config.getoption("--no-latches")
     config.addinivalue_line("markers", "leaks: leaks on purpose")
     # In a child, because a process can load only one driver.
     probe = "from interop import _native; raise SystemExit(not _native.device_count())"
@@ -99,8 +107,13 @@ def pytest_runtest_call(item):
     gc.collect(0)
     interop.drain()
     before = _native.allocation_count()
+    latches = cuda.Latch.made
     try:
         result = yield
+    except AssertionError:
+        if cuda.Latch.disabled and cuda.Latch.made > latches:
+            pytest.xfail("its latch was open")
+        raise
     finally:
         interop.configure(ordering="auto", max_held_bytes=1 << 30)
         violations = sim.take_violations()

@@ -199,9 +199,15 @@ void Buffer::close() noexcept {
     cai_streams.empty() ? void(view.block = {}) : void(closed_but_sharing.insert(this));
 }
 
+Ref<Stream> stream_in(const Allocation& block, nb::handle stream) {
+    Ref<Stream> resolved = to_stream(stream, block.context);
+    if (resolved->handle == CU_STREAM_LEGACY) resolved->require_usable();
+    return resolved;
+}
+
 Ref<Stream> stream_for(const View& view, nb::handle stream) {
     if (view.kind() == Kind::host) return require_no_stream(stream), Ref<Stream>();
-    if (!stream.is_none()) return to_stream(stream, view.block->context);
+    if (!stream.is_none()) return stream_in(*view.block, stream);
     Ref<Stream> recorded = view.block->stream();
     recorded->require_usable();
     return recorded;
@@ -209,7 +215,7 @@ Ref<Stream> stream_for(const View& view, nb::handle stream) {
 
 void bind_buffer(nb::module_& module) {
     nb::class_<Buffer> type(module, "Buffer", nb::is_final(), nb::is_weak_referenceable(),
-                            nb::type_slots(buffer_slots),
+                            nb::type_slots(buffer_slots), nb::pooled(),
                             "A typed, strided view that co-owns one allocation.");
     buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     bind_properties(type);

@@ -46,6 +46,8 @@ BufferObject make_buffer(View view);
 extern PyType_Slot buffer_slots[];
 void collect_owner_cycles();
 
+// A stream that was named, in which default handles mean those of the block's context.
+Ref<Stream> stream_in(const Allocation& block, nb::handle stream);
 // The argument as a stream, the recorded stream for None, and null for host memory.
 Ref<Stream> stream_for(const View& view, nb::handle stream);
 
@@ -70,6 +72,10 @@ Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
 nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);
 nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api);
 void refuse_negative_strides_for_torch(const View& view);
+
+// lending.cpp. Null objects until the library's adapter has exported that dtype once.
+nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
+nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 
 // cai.cpp
 nb::dict export_cai(Buffer& self);

@@ -18,10 +18,7 @@ struct CupyAllocator {
     Any operator()(size_t size) const {
         Context& context = Context::on(-1);
         const nb::int_ device(context.device);
-        nb::object current = call(current_stream, device);
-        const auto handle =
-            static_cast<CUstream>(to_pointer(attribute(current, NAME("ptr")), "stream"));
-        const Ref<Stream> stream = stream_from_handle(handle, &context, current);
+        const Ref<Stream> stream = current_cupy_stream(current_stream, context);
         Ref<Allocation> block;
         try {
             block = allocate_for(Library::cupy, default_resource(context.device), size, context,
@@ -44,6 +41,7 @@ nb::object default_resource(int device) {
     if (size_t(device) < defaults.size() && defaults[device]) return defaults[device];
     const uint64_t asked_in = generation;
     nb::object resource = hook(NAME("default_resource"), nb::int_(device));
+    to_resource(resource);
     if (asked_in == generation) {
         defaults.resize(std::max<size_t>(defaults.size(), device + 1));
         if (!defaults[device]) defaults[device] = resource;

@@ -89,6 +89,11 @@ std::pair<int64_t, int64_t> to_pair(nb::handle value, const char* what) {
             to_integer(PyTuple_GET_ITEM(value.ptr(), 1), what)};
 }
 
+nb::handle minus_one() {
+    static PyObject* const cached = PyLong_FromLong(-1);
+    return cached;
+}
+
 DLDevice to_target(nb::handle dl_device) {
     const auto [type, id] = to_pair(dl_device, "dl_device");
     const bool known =
@@ -146,11 +151,10 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
     if (target.device_type != kDLCPU) view.require_aligned();
     if (unordered) return block.add_user(*block.context->anyone, view.lent_access());
     poll();
-    if (!stream.is_none()) return view.lend(*to_stream(stream, block.context));
+    if (!stream.is_none()) return view.lend(*stream_in(block, stream));
     // NumPy names no stream for pinned and managed memory, and reads it on the host.
     if (target.device_type != kDLCUDA) view.lend_to_host();
-    if (target.device_type != kDLCPU)
-        view.lend(*stream_from_handle(CU_STREAM_LEGACY, block.context));
+    if (target.device_type != kDLCPU) view.lend(*stream_in(block, nb::int_(1)));
 }
 
 }  // namespace
@@ -194,6 +198,13 @@ nb::object export_exchange(const View& view, DLDevice device, const DLPackExchan
 
 Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
                   nb::handle dl_device, nb::handle copy) {
+    // The usual unordered export runs no Python, and so needs no share of its own.
+    if (const View& plain = self.peek();
+        stream.is(minus_one()) && max_version.is_none() && dl_device.is_none() && copy.is_none() &&
+        plain.kind() == Kind::device && !plain.readonly && !plain.layout.has_negative_stride()) {
+        lend(plain, dlpack_device(plain), stream, true);
+        return make_capsule(plain, dlpack_device(plain), false);
+    }
     View view = self.open();
     const bool versioned = !max_version.is_none() && to_pair(max_version, "max_version").first >= 1;
     const DLDevice target = dl_device.is_none() ? dlpack_device(view) : to_target(dl_device);

@@ -108,19 +108,18 @@ const DLPackExchangeAPI& exchange_api(nb::handle capsule) {
 }
 
 View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle stream) {
-    DLManagedTensorVersioned* managed;
-    if (api.managed_tensor_from_py_object_no_sync(object.ptr(), &managed)) throw nb::python_error();
-    Owner tensor = own_tensor(managed);
-    require_major(managed->version);
-    const DLDevice device = managed->dl_tensor.device;
+    // Borrowing the description is enough, since the caller holds the object itself.
+    if (!api.dltensor_from_py_object_no_sync)
+        fail<BufferError>(class_of(object),
+                          " cannot describe itself through DLPack's exchange API");
+    DLTensor tensor;
+    if (api.dltensor_from_py_object_no_sync(object.ptr(), &tensor)) throw nb::python_error();
     void* current = nullptr;
-    if (device.device_type == kDLCUDA &&
-        api.current_work_stream(kDLCUDA, device.device_id, &current)) {
+    if (tensor.device.device_type == kDLCUDA &&
+        api.current_work_stream(kDLCUDA, tensor.device.device_id, &current)) {
         throw nb::python_error();
     }
-    View view = read_tensor(managed->dl_tensor, managed->flags, from_pointer(current), stream);
-    view.block->tensor = std::move(tensor);
-    return view;
+    return read_tensor(tensor, 0, from_pointer(current), stream);
 }
 
 }  // namespace interop

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "_core/adaptor.h"
+#include "_core/pool.h"
 #include "_core/release.h"
 #include "resource.h"
 
@@ -100,6 +101,8 @@ void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
             return changes;
         });
     module.def("usage", usage);
+    module.def("cache_bytes",
+               [](int device) { return Pool::of(device) ? Pool::of(device)->cached_bytes() : 0; });
     module.def("kept_for_cai", kept_for_cai);
     module.def("format_bytes", format_bytes);
 }

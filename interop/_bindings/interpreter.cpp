@@ -103,6 +103,13 @@ struct Python final : Embedder {
 
     uint32_t call_site() override { return find_call_site(); }
 
+    bool drop_if_shared(void* held) noexcept override {
+        auto* object = static_cast<PyObject*>(held);
+        if (!holds_lock() || Py_REFCNT(object) < 2) return false;
+        Py_DECREF(object);
+        return true;
+    }
+
     void* unlock() noexcept override { return entered() ? PyEval_SaveThread() : nullptr; }
 
     void relock(void* state) noexcept override {
@@ -143,7 +150,10 @@ void bind_interpreter(nb::module_& module) {
         call_pending = false;
     });
 
-    module.def("connect", [](nb::handle callbacks) { hooks = callbacks.inc_ref().ptr(); });
+    module.def("connect", [scope = nb::handle(module)](nb::handle callbacks) {
+        hooks = callbacks.inc_ref().ptr();
+        install_shortcuts(scope);
+    });
     module.def("shut_down", [] {
         run_tasks();
         exiting = true;

@@ -78,25 +78,6 @@ nb::object resource_for(nb::handle device_id, nb::handle stream) {
                           : hook(NAME("default_resource"));
 }
 
-BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
-                   nb::handle device_id) {
-    Layout layout = Layout::contiguous(to_dtype(dtype), to_dims(shape, "shape"));
-    nb::object resource = mr.is_none() ? resource_for(device_id, stream) : nb::borrow(mr);
-    ResourceBase& base = to_resource(resource);
-    if (!mr.is_none() && !device_id.is_none()) {
-        nb::object own_device = attribute(resource, NAME("device_id"));
-        if (to_device(own_device) != to_device(device_id)) {
-            fail("device_id is ", to_device(device_id), ", but the resource's is ",
-                 nb::repr(own_device).c_str());
-        }
-    }
-    Ref<Allocation> block =
-        base.is_bridged()
-            ? allocate(*base.face, layout.nbytes(), allocation_stream(resource, stream).get())
-            : allocate_native({&base, resource}, layout.nbytes(), stream);
-    return make_buffer(View::of(std::move(block), std::move(layout)));
-}
-
 void attach(Self self, Ref<Resource> native, bool on_gpu, int device) {
     if (self.p->native) fail<std::runtime_error>("a memory resource can be initialised only once");
     self.p->native = std::move(native);
@@ -128,9 +109,35 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
 
 }  // namespace
 
+BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
+                   nb::handle device_id) {
+    Layout layout = Layout::contiguous(to_dtype(dtype), to_dims(shape, "shape"));
+    nb::object resource = mr.is_none() ? resource_for(device_id, stream) : nb::borrow(mr);
+    ResourceBase& base =
+        mr.is_none() ? *nb::inst_ptr<ResourceBase>(resource) : to_resource(resource);
+    if (!mr.is_none() && !device_id.is_none()) {
+        nb::object own_device = attribute(resource, NAME("device_id"));
+        if (to_device(own_device) != to_device(device_id)) {
+            fail("device_id is ", to_device(device_id), ", but the resource's is ",
+                 nb::repr(own_device).c_str());
+        }
+    }
+    Ref<Allocation> block =
+        base.is_bridged()
+            ? allocate(*base.face, layout.nbytes(), allocation_stream(resource, stream).get())
+            : allocate_native({&base, resource}, layout.nbytes(), stream);
+    return make_buffer(View::of(std::move(block), std::move(layout)));
+}
+
+BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stream) {
+    const size_t size = to_size(size_argument, "size");
+    return make_buffer(View::of(allocate_native(self, size, stream), byte_layout(size)));
+}
+
 Layout byte_layout(size_t size) {
     const int64_t length = size;
-    return Layout::contiguous(byte_dtype(), Dims(&length, 1));
+    const int64_t one = 1;
+    return {&byte_dtype(), Dims(&length, 1), Dims(&one, 1), length, 0, length};
 }
 
 ResourceBase& to_resource(nb::handle object) {
@@ -199,16 +206,9 @@ void bind_resources(nb::module_& module) {
                  new (self.p) ResourceBase;
                  self.p->face = bridge_to(self.h);
              })
-        .def(
-            "allocate",
-            [](Self self, nb::handle size_argument, nb::handle stream) {
-                const size_t size = to_size(size_argument, "size");
-                return make_buffer(
-                    View::of(allocate_native(self, size, stream), byte_layout(size)));
-            },
-            "size"_a, nb::kw_only(), "stream"_a = nb::none(),
-            "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default "
-            "stream).")
+        .def("allocate", allocate_bytes, "size"_a, nb::kw_only(), "stream"_a = nb::none(),
+             "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default "
+             "stream).")
         .def("deallocate", deallocate, "ptr"_a, "size"_a, nb::kw_only(), "stream"_a = nb::none(),
              "Take back a block. A Buffer does this by itself, unless release() was called.")
         .def(

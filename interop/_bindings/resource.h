@@ -26,6 +26,10 @@ struct ResourceBase {
     bool is_bridged() const { return face.get() != native.get(); }
 };
 
+BufferObject allocate_bytes(nb::pointer_and_handle<ResourceBase> self, nb::handle size,
+                            nb::handle stream);
+BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
+                   nb::handle device_id);
 Layout byte_layout(size_t size);
 void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);
 ResourceBase& to_resource(nb::handle object);

@@ -76,6 +76,11 @@ Ref<Stream> to_stream(nb::handle value, Context* context) {
     return stream_from_handle(ask_for_handle(value), context, value);
 }
 
+Ref<Stream> current_cupy_stream(nb::handle getter, Context& context) {
+    const nb::object current = call(getter, nb::int_(context.device));
+    return stream_from_handle(to_handle(attribute(current, NAME("ptr"))), &context, current);
+}
+
 Ref<Stream> stream_for_device(nb::handle value, int device) {
     if (value.is_none()) return Context::on(device).legacy;
     return to_stream(value, device < 0 ? nullptr : &Context::on(device));

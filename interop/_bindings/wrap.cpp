@@ -34,7 +34,7 @@ View import_tensor(nb::handle tensor, const DLPackExchangeAPI& api, nb::handle s
     return view;
 }
 
-// These take the usual case, and leave the rest, errors included, to the importer.
+// Takes the usual case, and leaves the rest, errors included, to the importer.
 bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream, View& view) {
     if (truth(attribute(tensor, NAME("requires_grad"))) ||
         truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
@@ -49,16 +49,23 @@ bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream,
            !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
 }
 
-bool wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream, View& view) {
-    static PyObject* const keywords = PyTuple_Pack(1, NAME("stream"));
-    try {
-        nb::object capsule =
-            call_method(NAME("__dlpack__"), {array.ptr(), nb::int_(-1).ptr()}, keywords);
-        view = import_capsule(capsule, route.current_stream, stream);
-    } catch (const std::exception&) {
-        return false;
-    }
-    return view.block->harmless_owner = true;
+// Its attributes are quicker to read than its capsule, and can name every dtype.
+View wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream) {
+    const DType& dtype = to_dtype(attribute(array, NAME("dtype")));
+    Dims shape = to_dims(attribute(array, NAME("shape")), "shape");
+    Layout layout = truth(attribute(array, NAME("_c_contiguous")))
+                        ? Layout::contiguous(dtype, std::move(shape))
+                        : Layout::strided(dtype, std::move(shape),
+                                          to_dims(attribute(array, NAME("strides")), "strides"));
+    const nb::object data = attribute(array, NAME("data"));
+    void* first = to_pointer(attribute(data, NAME("ptr")), "the data pointer");
+    const Place place = layout.count
+                            ? locate_on_gpu(first, -1)
+                            : locate_on_gpu(nullptr, to_device(attribute(data, NAME("device_id"))));
+    View view = adopt(first, std::move(layout), place, false, route.current_stream, stream, false);
+    view.block->object = own(array);
+    view.block->harmless_owner = true;
+    return view;
 }
 
 }  // namespace
@@ -73,8 +80,7 @@ View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle pr
     Ref<Stream> source;
     if (!host_described && !producer.is_none()) {
         const bool ask = PyCallable_Check(producer.ptr());
-        source = to_stream(ask ? call(producer, nb::int_(context.device)) : nb::borrow(producer),
-                           &context);
+        source = ask ? current_cupy_stream(producer, context) : to_stream(producer, &context);
     }
     Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context)
                            : source          ? source
@@ -105,9 +111,8 @@ View wrap(nb::handle object, nb::handle stream) {
     }
     if (PyCapsule_CheckExact(object.ptr())) return import_capsule(object, nb::none(), stream);
     const Route& route = route_for(object);
-    View view;
-    if (route.exchange && wrap_plain_tensor(object, route, stream, view)) return view;
-    if (route.current_stream && wrap_cupy_array(object, route, stream, view)) return view;
+    if (route.current_stream) return wrap_cupy_array(object, route, stream);
+    if (View view; route.exchange && wrap_plain_tensor(object, route, stream, view)) return view;
     return as_buffer(call(route.importer, object, stream))->open();
 }
 

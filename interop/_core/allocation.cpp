@@ -53,7 +53,7 @@ Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream
 }
 
 Ref<Stream> Allocation::stream() const {
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     return stream_;
 }
 
@@ -72,14 +72,14 @@ void Allocation::note_user(Stream& stream, Access access) {
 
 void Allocation::add_user(Stream& stream, Access access) {
     outlive_capture(stream);
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     if (&stream != stream_.get()) note_user(stream, access);
 }
 
 void Allocation::set_stream(Stream& stream) {
     outlive_capture(stream);
     Ref<Stream> other = stream.tied() ? &stream : stream.context.legacy;
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     if (!stream.tied()) note_user(stream, Access::write);
     if (other.get() == stream_.get()) return;
     std::swap(other, stream_);
@@ -106,7 +106,7 @@ void Allocation::outlive_capture(Stream& stream) {
 // A copy, so that no lock is held while waiting.
 Users Allocation::users_with(Access at_least) const {
     Users chosen;
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     chosen.push_back({stream_, Access::write});
     for (const User& user : users_) {
         if (user.access < at_least || user.stream.get() == stream_.get()) continue;
@@ -118,6 +118,7 @@ Users Allocation::users_with(Access at_least) const {
 bool Allocation::has_other_writers() const { return users_with(Access::write).size() > 1; }
 
 void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
+    if (Spin lock(mutex_); users_.empty() && stream_.get() == &consumer) return;
     Users users = users_with(at_least);
     for (User& user : users) {
         // One import reads the interface several times, and must not trip over itself.

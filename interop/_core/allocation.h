@@ -3,6 +3,7 @@
 
 #include "pointer.h"
 #include "small_vector.h"
+#include "spin_lock.h"
 #include "stream.h"
 #include "usage.h"
 
@@ -91,7 +92,7 @@ private:
     void note_user(Stream& stream, Access access);
 
     Library library_;
-    mutable std::mutex mutex_;
+    mutable SpinLock mutex_;
     Ref<Stream> stream_;
     Users users_;
     std::atomic<cuuint64_t> retained_by_capture_{0};

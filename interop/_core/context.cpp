@@ -41,13 +41,16 @@ Context& primary_context(int device) {
 
 }  // namespace
 
-Context::Context(CUcontext handle, unsigned long long id, int device)
+Context::Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes)
     : handle(handle),
       id(id),
       device(device),
+      device_bytes(device_bytes),
       legacy(new Stream(*this, CU_STREAM_LEGACY, Stream::Tie::held)),
       anyone(new Stream(*this, nullptr, Stream::Tie::none)),
-      cai_readers(new Stream(*this, nullptr, Stream::Tie::none)) {}
+      cai_readers(new Stream(*this, nullptr, Stream::Tie::none)) {
+    for (Stream* stream : {legacy, anyone, cai_readers}) stream->make_immortal();
+}
 
 Context& Context::of(CUcontext handle) {
     unsigned long long id;
@@ -66,7 +69,7 @@ Context& Context::of(CUcontext handle) {
         CU(cuDeviceTotalMem, &bytes, device);
         retain_if_primary(handle, device);
         if (!first_device_bytes) first_device_bytes = bytes;
-        context = new Context(handle, id, device);
+        context = new Context(handle, id, device, bytes);
     }
     latest = context;
     return *context;

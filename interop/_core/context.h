@@ -28,6 +28,7 @@ public:
     const CUcontext handle;
     const unsigned long long id;
     const int device;
+    const size_t device_bytes;
     Stream* const legacy;
     // Stand-ins for users whose stream we never saw. Only the context fence covers them.
     Stream* const anyone;
@@ -36,7 +37,7 @@ public:
 private:
     friend class Event;
     friend class Stream;
-    Context(CUcontext handle, unsigned long long id, int device);
+    Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes);
 
     mutable std::atomic<bool> lost_{false};
     std::atomic<Stream*> quiet_{nullptr};
@@ -53,6 +54,7 @@ class ContextScope {
 public:
     explicit ContextScope(const Context& context) : ContextScope(context.handle) {}
     explicit ContextScope(CUcontext handle);
+    ContextScope() : pushed_(false) {}  // leaves it as it is
     ~ContextScope();
     ContextScope(const ContextScope&) = delete;
 

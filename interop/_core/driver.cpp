@@ -87,6 +87,7 @@ bool library_is_mapped() {
 }  // namespace
 
 void load_driver() {
+    if (started && !forked) return;
     if (forked) {
         throw CudaError(CUDA_ERROR_NOT_INITIALIZED,
                         "CUDA cannot be used in a process forked after it started. "

@@ -1,6 +1,7 @@
 #include "held.h"
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <unordered_map>
 
@@ -19,7 +20,9 @@ auto& lanes = *new std::unordered_map<const Stream*, Lane>;
 auto& rota = *new std::deque<const Stream*>;
 auto& open_fences = *new std::vector<Ref<Mark>>;
 std::atomic<bool> fences_wanted{false};
-uint64_t clock = 0;
+uint64_t holds = 0;
+using Clock = std::chrono::steady_clock;
+std::atomic<Clock::time_point> last_fence{Clock::time_point()};
 
 void enqueue(Held held) {
     const Stream* key = held.marks.back()->lane;
@@ -86,8 +89,13 @@ Ref<Mark> next_fence(Context& context) {
     return open_fences.back();
 }
 
+bool fence_is_due() {
+    return fences_wanted && Clock::now() - last_fence.load() > std::chrono::microseconds(200);
+}
+
 void take_fences() {
     if (!fences_wanted) return;
+    last_fence = Clock::now();
     Marks wanted;
     {
         Lock lock(mutex);
@@ -98,7 +106,7 @@ void take_fences() {
 
 void hold(Held held) {
     Lock lock(mutex);
-    held.age = ++clock;
+    held.age = ++holds;
     ++held_blocks;
     held_bytes += held.bytes;
     enqueue(std::move(held));

@@ -29,6 +29,8 @@ using Marks = SmallVector<Ref<Mark>, 2>;
 Ref<Mark> next_fence(Context& context);
 // Records the fences that blocks are waiting for, where that is allowed.
 void take_fences();
+// Looking for captures takes microseconds, so in a tight loop one fence serves many releases.
+bool fence_is_due();
 
 struct Held {
     Allocation* block;

@@ -23,6 +23,8 @@ public:
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
+    Ref<Allocation> try_allocate(size_t size, Stream& stream) override;
+    bool try_deallocate(void* pointer, size_t size, Stream& stream) override;
     void trim() override;
 
     size_t cached_bytes() const { return cached_bytes_; }
@@ -30,7 +32,7 @@ public:
     size_t unused_bytes() const;
 
 private:
-    Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) {}
+    Pool(CUmemoryPool pool, int device) : pool_(pool), device_(device) { make_immortal(); }
 
     // A cached block may still have work pending, so it serves only the stream it was freed on.
     // The shelf keeps that stream alive, in order to free the block there later.
@@ -43,13 +45,17 @@ private:
         std::vector<Bin> bins;
     };
 
-    void* take_cached(const SizeClass& size, const Stream* stream);
+    // Both under the lock.
+    Shelf* find_shelf(const Stream& stream);
+    bool put_on(Shelf& shelf, void* pointer, size_t size);
+    Ref<Allocation> hand_out_on(Stream& stream, void* pointer, size_t size);
     std::vector<Ref<Stream>> flush(Stream& spare);
 
     const CUmemoryPool pool_;
     const int device_;
-    std::mutex mutex_;
+    SpinLock mutex_;
     std::unordered_map<const Stream*, Shelf> shelves_;
+    Shelf* latest_ = nullptr;
     std::atomic<size_t> cached_bytes_{0};
 };
 

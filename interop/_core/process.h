@@ -39,6 +39,8 @@ struct Embedder {
     virtual void wake_elsewhere() noexcept {}
     virtual void* unlock() noexcept { return nullptr; }
     virtual void relock(void*) noexcept {}
+    // Drops a reference to one of its objects, if this thread may and it is not the last.
+    virtual bool drop_if_shared(void*) noexcept { return false; }
     // The rest are called only when entered().
     virtual void run(void (*work)(void*), void* argument) noexcept { work(argument); }
     virtual void collect_garbage() {}

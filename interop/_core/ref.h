@@ -14,7 +14,12 @@ public:
     Counted(const Counted&) = delete;
     Counted& operator=(const Counted&) = delete;
 
-    void retain() noexcept { shares_.fetch_add(1, std::memory_order_relaxed); }
+    void retain() noexcept {
+        if (!immortal_) shares_.fetch_add(1, std::memory_order_relaxed);
+    }
+
+    // For an object that is never deleted, before it is shared: spares its users the counting.
+    void make_immortal() noexcept { immortal_ = true; }
 
     // For weak tables: fails once the last share has gone.
     bool try_retain() noexcept {
@@ -29,7 +34,9 @@ public:
     }
 
     // True if that was the last share, in which case the caller disposes of the object.
-    bool give_up() noexcept { return shares_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+    bool give_up() noexcept {
+        return !immortal_ && shares_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+    }
 
     bool unique() const noexcept { return shares_.load(std::memory_order_acquire) == 1; }
 
@@ -39,6 +46,7 @@ protected:
 
 private:
     std::atomic<uint32_t> shares_{1};
+    bool immortal_ = false;
 };
 
 template <class T>

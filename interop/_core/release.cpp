@@ -53,14 +53,29 @@ struct Releaser {
         if (exiting || (block->context && forked)) return;
         if (deferrals) return postpone(block);
         try {
-            if (block->context && !block->idle_ && !mark_users(block)) return;
+            if (!cache_at_once(block) && block->context && !block->idle_ && !mark_users(block))
+                return;
         } catch (const std::exception& error) {
             return retry_once(block, error.what());
         }
         block->idle_ = true;
         if (block->resource && !block->resource->needs_interpreter && !give_back(block)) return;
+        if (block->object && !block->resource && embedder->drop_if_shared(block->object.get())) {
+            block->object.forget();
+        }
         if (block->resource || block->object || block->tensor) return submit(block);
         delete block;
+    }
+
+    // The usual end of a pool's block, which takes no driver call.
+    static bool cache_at_once(Allocation* block) {
+        if (!block->stream_ordered || !block->users_.empty() || ordering == Ordering::context)
+            return false;
+        if (!block->resource ||
+            !block->resource->try_deallocate(block->pointer, block->size, *block->stream_))
+            return false;
+        block->resource = {};
+        return true;
     }
 
     // True if the block is idle already. Otherwise it is now held or postponed.
@@ -80,10 +95,11 @@ struct Releaser {
             }
             if (!stream.tied()) continue;
             if (stream.capture()) return postpone(block), false;
+            if (stream.is_idle()) continue;
             auto mark = Ref<Mark>::adopt(new Mark(stream));
             stream.record(mark->event);
             mark->state = Mark::recorded;
-            if (!mark->passed()) marks.push_back(std::move(mark));
+            marks.push_back(std::move(mark));
         }
         if (marks.empty()) return true;
         hold({block, block->size, std::move(marks)});
@@ -163,12 +179,14 @@ void retry_postponed(bool all) {
     }
 }
 
+bool over_budget() { return held_bytes > held_budget() || held_blocks > max_held_blocks; }
+
 void advance(bool thorough) {
     run_tasks();
     if (deferrals || exiting) return;
     retry_postponed(thorough);
     if (forked || !held_blocks) return;
-    take_fences();
+    if (thorough || over_budget() || fence_is_due()) take_fences();
     while (auto held = take_finished(thorough ? unset : 2)) Releaser::settle(*held);
 }
 
@@ -178,8 +196,7 @@ void advance_within_budget(bool thorough) noexcept {
     } catch (const std::exception& error) {
         report_failure(text("released memory stays held for now: ", error.what()));
     }
-    while (!deferrals && !exiting && !forked &&
-           (held_bytes > held_budget() || held_blocks > max_held_blocks)) {
+    while (!deferrals && !exiting && !forked && over_budget()) {
         auto held = take_oldest();
         if (!held) break;
         try {

@@ -24,6 +24,7 @@ Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* str
     try {
         return resource.allocate(size, stream);
     } catch (const OutOfMemory& error) {
+        resource.trim();  // a pool keeps what it gathered for the attempt
         // A resource that builds on another passes on a message that has the summary already.
         if (std::strstr(error.what(), "interop holds")) throw;
         fail<OutOfMemory>("could not allocate ", size, " bytes (", format_bytes(size),
@@ -43,6 +44,10 @@ Ref<Allocation> Resource::hand_out(void* pointer, size_t size, Place place, Stre
 
 Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
     poll();
+    // The legacy stream cannot be captured.
+    if (stream && stream->handle == CU_STREAM_LEGACY) {
+        if (Ref<Allocation> cached = resource.try_allocate(size, *stream)) return cached;
+    }
     if (!stream || !stream->capture()) return allocate_or_recover(resource, size, stream);
     // Allocating on a capturing stream would make a graph node, whose memory exists only during a
     // replay. Ordinary memory that the graph keeps alive has none of those restrictions.

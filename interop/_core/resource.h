@@ -13,6 +13,10 @@ public:
     // The stream is tied and not capturing, and its context is current. Unless the block is
     // stream-ordered, all work on it has finished. Must not block.
     virtual void deallocate(void* pointer, size_t size, Stream* stream) = 0;
+    // The fast ways, which make no driver call, and may decline. try_allocate() is for a stream
+    // that is not capturing; try_deallocate() takes a stream-ordered block on any tied stream.
+    virtual Ref<Allocation> try_allocate(size_t, Stream&) { return {}; }
+    virtual bool try_deallocate(void*, size_t, Stream&) { return false; }
     // Returns unused memory to the system. May block.
     virtual void trim() = 0;
 

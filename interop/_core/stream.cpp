@@ -62,8 +62,9 @@ Ref<Stream> Stream::create(Context& context) {
 Ref<Stream> Stream::without_keeper(CUstream handle, Context* context) {
     if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
         Context& where = context ? *context : Context::on(-1);
-        if (context) where.legacy->require_usable();
-        return handle == CU_STREAM_PER_THREAD ? borrow(handle, where) : where.legacy;
+        if (handle != CU_STREAM_PER_THREAD) return where.legacy;
+        where.legacy->require_usable();
+        return borrow(handle, where);
     }
     load_driver();
     Lock lock(tied_mutex);
@@ -117,7 +118,7 @@ void Stream::require_usable() const {
 }
 
 Capture Stream::capture() const {
-    ContextScope scope(context);
+    const ContextScope scope = scope_for_handle();
     if (!is_capturing(handle)) return {};
     if (handle == CU_STREAM_LEGACY) return {Capture::blocked};
     Capture capture;
@@ -131,12 +132,12 @@ Capture Stream::capture() const {
 }
 
 void Stream::record(const Event& event) const {
-    ContextScope scope(context);
+    const ContextScope scope = scope_for_handle();
     CU(cuEventRecord, event.handle, handle);
 }
 
 void Stream::wait(const Event& event) const {
-    ContextScope scope(context);
+    const ContextScope scope = scope_for_handle();
     CU(cuStreamWaitEvent, handle, event.handle, 0);
 }
 
@@ -145,6 +146,14 @@ void Stream::wait(const Stream& other) const {
     Event event(other.context);
     other.record(event);
     wait(event);
+}
+
+bool Stream::is_idle() const {
+    const ContextScope scope = scope_for_handle();
+    RelaxedCapture relaxed;
+    const CUresult status = driver.cuStreamQuery(handle);
+    if (status != CUDA_ERROR_NOT_READY) check(status, "cuStreamQuery");
+    return status == CUDA_SUCCESS;
 }
 
 void Stream::sync() const {

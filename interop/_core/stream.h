@@ -45,6 +45,8 @@ public:
     void record(const Event& event) const;
     void wait(const Event& event) const;
     void wait(const Stream& other) const;
+    // Not while it is capturing.
+    bool is_idle() const;
     void sync() const;
 
     // For a library that remembers bare handles: ours is then reused, but never destroyed.
@@ -62,6 +64,11 @@ private:
         : context(context), handle(handle), tie_(tie) {}
     static Ref<Stream> enrol(Context& context, CUstream handle, Tie tie, Owner keeper);
     void last_share_gone() noexcept override;
+    // Only the default streams' handles depend on the current context.
+    ContextScope scope_for_handle() const {
+        const bool is_default = handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+        return is_default ? ContextScope(context) : ContextScope();
+    }
 
     static inline std::atomic<uint64_t> made_{0};
     const Tie tie_;

@@ -17,9 +17,9 @@ _loaded: dict[str, ModuleType] = {}
 
 
 class Route(NamedTuple):
-    """How to wrap one type. Either of the last two lets the native module take the usual case."""
+    """How to wrap one type. The native module takes plain tensors, and all CuPy arrays."""
 
-    importer: Callable[[Any, Any], Buffer]
+    importer: Callable[[Any, Any], Buffer] | None
     exchange_api: object = None
     current_stream: Callable[[int], Any] | None = None
 

@@ -1,6 +1,5 @@
 """CuPy."""
 
-import functools
 from typing import Any
 
 import cupy
@@ -13,40 +12,18 @@ from interop.adapters import Route
 current_stream = cupy.cuda.get_current_stream
 
 
-def _import(array: Any, stream: Any) -> Buffer:
-    return _native.import_pointer(
-        array.data.ptr,
-        array.shape,
-        array.strides,
-        array.dtype,
-        readonly=False,
-        owner=array,
-        on_host=False,
-        producer=current_stream,
-        stream=stream,
-    )
-
-
 def route_for(cls: type) -> Route | None:
-    return Route(_import, current_stream=current_stream) if issubclass(cls, cupy.ndarray) else None
-
-
-@functools.cache
-def _supported(dtype: Any) -> Any:
-    plain = dtype.kind in "biufc" and not _dtypes.is_extension(dtype) and dtype.char not in "gG"
-    if not (plain or dtype.name == "bfloat16" or dtype.names):
-        raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
-    return dtype
+    return Route(None, current_stream=current_stream) if issubclass(cls, cupy.ndarray) else None
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
-    dtype, device = _supported(buffer.dtype), buffer.device_id
-    if stream is None and device is not None:
-        stream = current_stream(device)
-    share = _native.lend(buffer, stream)
-    low, high = _native.extent(share)
-    memory = UnownedMemory(share.handle + low, high - low, share, device)
-    return cupy.ndarray(share.shape, dtype, MemoryPointer(memory, -low), share.strides)
+    """Reached once for each dtype, after which the native module does without it."""
+    dtype = buffer.dtype
+    plain = dtype.kind in "biufc" and not _dtypes.is_extension(dtype) and dtype.char not in "gG"
+    if not (plain or dtype.name == "bfloat16" or dtype.names):
+        raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
+    makers = current_stream, UnownedMemory, MemoryPointer, cupy.ndarray
+    return _native.export_cupy(buffer, stream, *makers)
 
 
 def convert_stream(stream: Stream) -> Any:

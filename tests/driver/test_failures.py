@@ -115,7 +115,7 @@ def test_a_second_failure_leaks_the_block():
     buffers = [mr.allocate(SIZE)]
     buffers[0].record_stream(reader)
     for step, message in ((buffers.clear, "tried again"), (interop.drain, "could not be freed")):
-        with sim.failing("cuEventRecord"), pytest.warns(interop.CleanupWarning, match=message):
+        with sim.failing("cuStreamQuery"), pytest.warns(interop.CleanupWarning, match=message):
             step()
     interop.drain()
     assert not mr.freed

@@ -40,6 +40,7 @@ def test_blocks_work_and_go_back(mr):
     assert mr.live_bytes == 0
 
 
+@pytest.mark.whole_card
 def test_exhaustion(mr):
     with pytest.raises(interop.OutOfMemoryError, match="interop holds"):
         mr.allocate(1 << 45)

@@ -22,6 +22,7 @@ def run(setup, program, **options):
     return process.run(f"{PRELUDE}{setup}\n{textwrap.dedent(program)}", quiet=False, **options)
 
 
+@pytest.mark.whole_card
 def test_each_library_in_turn_takes_most_of_the_card():
     program = """
         size = int(torch.cuda.mem_get_info()[1] * 0.6)

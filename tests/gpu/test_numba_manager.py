@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import process
+from support import numba_suite, process
 
 pytest.importorskip("numba_cuda")
 
@@ -65,13 +65,14 @@ def test_installing_too_late_is_an_error():
 
 
 @pytest.mark.timeout(600)
-def test_numbas_own_tests_pass_as_they_do_without_us(tmp_path):
+@pytest.mark.parametrize("group", numba_suite.GROUPS)
+def test_numbas_own_tests_pass_as_they_do_without_us(group, tmp_path):
     pytest.importorskip("filecheck")
 
     def outcomes(manager):
         path = tmp_path / manager
         options = {"NUMBA_CUDA_MEMORY_MANAGER": manager, "timeout": 500}
-        result = process.python("-m", "support.numba_suite", path, **options)
+        result = process.python("-m", "support.numba_suite", path, group, **options)
         assert result.returncode == 0, result.stderr
         return json.loads(path.read_text())
 
@@ -79,7 +80,7 @@ def test_numbas_own_tests_pass_as_they_do_without_us(tmp_path):
         theirs, ours = pool.map(outcomes, ["default", "interop.adapters.numba"])
     for name, run in (("Numba's", theirs), ("ours", ours)):
         print(name, Counter(outcome.partition(":")[0] for outcome in run.values()))
-    assert Counter(ours.values())["passed"] > 200
+    assert Counter(ours.values())["passed"] > 20
     unexplained = {}
     for test, outcome in ours.items():
         if outcome[:6] != theirs[test][:6]:

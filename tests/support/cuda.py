@@ -135,8 +135,12 @@ def are_independent(held, other):
 class Latch:
     """Holds a stream until the with-block ends. Fails if it had to give up waiting first."""
 
+    disabled, made = False, 0
+
     def __init__(self, stream, patience=PATIENCE):
+        Latch.made += 1
         self._flags = pinned().take(8).view(np.uint32)
+        self._flags[0] = self.disabled
         _launch("latch", stream, self._flags.ctypes.data, int(patience * 1e9))
 
     @property

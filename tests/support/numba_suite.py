@@ -1,16 +1,17 @@
-"""Runs the tests that ship in numba-cuda's wheel, and writes each one's outcome to argv[1]."""
+"""Runs group argv[2] of the tests in numba-cuda's wheel, and writes their outcomes to argv[1]."""
 
 import json
 import sys
 import unittest
 from pathlib import Path
 
-DRIVER = (
-    "array_attr context_stack cuda_array_slicing cuda_auto_context cuda_devicerecord cuda_driver "
-    "cuda_memory cuda_ndarray deallocations emm_plugins events host_alloc managed_alloc pinned "
-    "select_device streams"
-)
-ARRAYS = "array array_args array_methods cuda_array_interface ipc"
+GROUPS = {
+    "driver": "context_stack cuda_auto_context cuda_driver events select_device streams",
+    "memory": "cuda_memory deallocations emm_plugins host_alloc managed_alloc pinned",
+    "device arrays": "array_attr cuda_array_slicing cuda_devicerecord cuda_ndarray",
+    "arrays in kernels": "array array_args array_methods",
+    "interfaces": "cuda_array_interface ipc",
+}
 # These take gigabytes of managed memory. test_reset_device, which resets the primary context, is
 # not in the lists either; tests/driver resets a simulated one.
 LEFT_OUT = "test_managed_alloc_driver_"
@@ -22,8 +23,8 @@ def cases(suite):
 
 
 def main():
-    modules = [f"numba.cuda.tests.cudadrv.test_{name}" for name in DRIVER.split()]
-    modules += [f"numba.cuda.tests.cudapy.test_{name}" for name in ARRAYS.split()]
+    folder = "cudapy" if sys.argv[2] in ("arrays in kernels", "interfaces") else "cudadrv"
+    modules = [f"numba.cuda.tests.{folder}.test_{name}" for name in GROUPS[sys.argv[2]].split()]
     found = unittest.defaultTestLoader.loadTestsFromNames(modules)
     tests = [test for test in cases(found) if LEFT_OUT not in test.id()]
     outcomes = {test.id(): "passed" for test in tests}

@@ -1,0 +1,81 @@
+"""How the cost of a call changes with live buffers, streams and threads, and the budgets."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from support import cuda
+from timing import interleave, row
+
+import interop
+
+STEPS = 20_000
+
+
+def mixed_sizes(count):
+    rng = random.Random(0)
+    return [int(2 ** rng.uniform(6, 16)) for _ in range(count)]
+
+
+def churn(live, streams=1):
+    """A contender that replaces the oldest of `live` buffers, with mixed sizes, stream by stream."""
+    allocate = interop.DeviceMemoryResource().allocate
+    on = [interop.Stream() for _ in range(streams)]
+    sizes = mixed_sizes(live + STEPS)
+    plan = [(index % live, size, on[index % streams]) for index, size in enumerate(sizes)]
+
+    def sample():
+        buffers = [allocate(size, stream=stream) for _, size, stream in plan[:live]]
+        steps, start = plan[live:], time.perf_counter()
+        for slot, size, stream in steps:
+            buffers[slot] = allocate(size, stream=stream)
+        return (time.perf_counter() - start) / STEPS * 1e9
+
+    return sample
+
+
+def threads(count):
+    allocate = interop.DeviceMemoryResource().allocate
+
+    def work(stream):
+        for _ in range(8 * STEPS // count):
+            allocate(1 << 20, stream=stream)
+
+    def sample():
+        start = time.perf_counter()
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(work, [interop.Stream() for _ in range(count)]))
+        return (time.perf_counter() - start) / (8 * STEPS) * 1e9
+
+    return sample
+
+
+def budgets():
+    """The most that was held, and cached, while a latched reader got 4 GiB in mixed sizes."""
+    cuda.prepare()
+    mr, producer, reader = interop.DeviceMemoryResource(), interop.Stream(), interop.Stream()
+    mr.allocate(5 << 30, stream=producer)  # growing the pool may wait for the latch
+    interop.configure(max_held_bytes=1 << 30)
+    held = cached = 0
+    with cuda.Latch(reader, patience=10):
+        for size in mixed_sizes(900):
+            mr.allocate(size << 9, stream=producer).record_stream(reader)
+            held = max(held, sum(share.held for share in interop.report().shares))
+            cached = max(cached, interop._native.cache_bytes(0))
+    cuda.sync()
+    interop.drain()
+    for work, most, budget in (("Held", held, 1 << 30), ("Cached", cached, 256 << 20)):
+        times = {"most": most / 2**20, "budget": budget / 2**20}
+        times = {name: {"median": value, "spread": 0} for name, value in times.items()}
+        yield row(f"{work} bytes", "most", "budget", times, 1.0, "MiB")
+
+
+def measure(rounds):
+    for work, target, contenders in (
+        ("Live buffers", 1.2, {"100,000": churn(100_000), "1,000": churn(1000)}),
+        ("Streams", 1.2, {"64": churn(1024, 64), "1": churn(1024)}),
+        ("Threads, per call of all together", None, {"8": threads(8), "1": threads(1)}),
+    ):
+        yield row(work, *contenders, interleave(contenders, rounds // 2), target)
+        interop.DeviceMemoryResource().trim()
+    yield from budgets()
