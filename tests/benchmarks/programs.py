@@ -98,7 +98,7 @@ def training(rounds):
 
 def imports(rounds):
     def timed(package):
-        code = f"import time; t = time.perf_counter(); import {package}; print(time.perf_counter() - t)"
+        code = f"from time import time; start = time(); import {package}; print(time() - start)"
         return lambda: float(process.run(code, quiet=False)) * 1e3
 
     contenders = {package: timed(package) for package in ("interop", "rmm")}

@@ -18,7 +18,7 @@ def mixed_sizes(count):
 
 
 def churn(live, streams=1):
-    """A contender that replaces the oldest of `live` buffers, with mixed sizes, stream by stream."""
+    """Replaces the oldest of `live` buffers, with mixed sizes, on each stream in turn."""
     allocate = interop.DeviceMemoryResource().allocate
     on = [interop.Stream() for _ in range(streams)]
     sizes = mixed_sizes(live + STEPS)
