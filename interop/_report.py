@@ -2,7 +2,6 @@
 
 import html
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from interop import _native, adapters
@@ -85,8 +84,7 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
+class Report(NamedTuple):
     """Who holds memory. It prints as tables; sizes in its fields are in bytes."""
 
     summary: str

@@ -2,7 +2,6 @@
 
 import operator
 import re
-from decimal import Decimal
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII)
 
@@ -14,7 +13,8 @@ def parse_size(size: int | str, what: str) -> int:
             raise ValueError(f"{what}: {size!r} is not a size. Write it like 20GiB, 1.5 GB or 4096")
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        size = int(Decimal(number) * (1024 if binary else 1000) ** power)
+        whole, _, fraction = number.partition(".")
+        size = int(whole + fraction) * (1024 if binary else 1000) ** power // 10 ** len(fraction)
     elif isinstance(size, bool) or not hasattr(size, "__index__"):
         raise TypeError(f"{what}: expected bytes or a string like '20GiB', not {size!r}")
     if not 0 <= size < 2**63:
