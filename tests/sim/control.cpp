@@ -124,7 +124,9 @@ CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
     for (const char* suffix : {"", "_v2", "_v3", "_v4", "WithFlags"}) {
         if (!*address) *address = dlsym(self, (std::string(name) + suffix).c_str());
     }
-    if (status) *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    // cuda.core refuses a driver that lacks a call, even one that it never makes.
+    if (!*address) *address = reinterpret_cast<void*>(+[] { return CUDA_ERROR_NOT_SUPPORTED; });
+    if (status) *status = CU_GET_PROC_ADDRESS_SUCCESS;
     return CUDA_SUCCESS;
 }
 }
