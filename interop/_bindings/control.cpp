@@ -38,6 +38,9 @@ void bind_control(nb::module_& module) {
     module.def("event_count", [] { return events_created.load(); });
     module.def("allocation_count", [] { return allocation_count.load(); });
     module.def("device_count", device_count);
+    module.def("may_fence", [](int device) {
+        return ordering != Ordering::declared && may_fence(Context::on(device));
+    });
     module.def("cuda_is_running", cuda_is_running);
     module.def("has_context", [] {
         CUcontext current = nullptr;

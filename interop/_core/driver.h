@@ -18,10 +18,11 @@ namespace interop {
     X(cuDeviceTotalMem)                                                                           \
     X(cuDevicePrimaryCtxRetain)                                                                   \
     X(cuDevicePrimaryCtxRelease)                                                                  \
-    X(cuDevicePrimaryCtxGetState) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)       \
-        X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy)  \
-            X(cuStreamGetCtx) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize)            \
-                X(cuStreamWaitEvent) X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)             \
+    X(cuDevicePrimaryCtxGetState)                                                                 \
+    X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId)     \
+        X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx)                \
+            X(cuStreamGetId) X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent)         \
+                X(cuStreamIsCapturing) X(cuStreamGetCaptureInfo)                                  \
                     X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord)        \
                         X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes)           \
                             X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemPoolTrimTo)       \

@@ -133,7 +133,8 @@ struct Releaser {
         if (exiting || (block->context && forked)) return;
         std::optional<RelaxedCapture> relaxed;
         try {
-            if (block->context && block->context->alive()) {
+            const bool runs_foreign_code = block->resource || !block->harmless_owner;
+            if (runs_foreign_code && block->context && block->context->alive()) {
                 if (!block->harmless_owner && capture_in_sight(*block->context))
                     return postpone(block);
                 relaxed.emplace();

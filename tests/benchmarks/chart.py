@@ -21,7 +21,10 @@ def table(results):
     for result in results:
         cells = [result["work"]]
         for name in (result["ours"], result["peer"]):
-            median, label = result["times"][name]["median"], "" if name == "interop" else f"{name}: "
+            median, label = (
+                result["times"][name]["median"],
+                "" if name == "interop" else f"{name}: ",
+            )
             cells.append(f"{label}{median:,.{0 if median >= 100 else 1}f} {result['unit']}")
         cells += [f"{result['ratio']:.2f}", str(result["target"] or "")]
         yield f"| {' | '.join(cells)}{'' if met(result) else ', **missed**'} |"

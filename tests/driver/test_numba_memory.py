@@ -74,3 +74,27 @@ for resource in (mr, interop.PinnedMemoryResource()):
     resource.trim()
 """
     process.run(SETUP + program)
+
+
+def test_large_blocks_go_straight_back_to_another_librarys_pool():
+    program = """
+from interop.resources.foreign import ForeignResource
+from support import cuda as raw
+
+class Theirs(ForeignResource):
+    def _take(self, size, stream):
+        block = interop.empty(size, "u1", stream=stream, mr=interop.DeviceMemoryResource())
+        return block.handle, block
+
+raw.prepare()
+interop.install(interop.TrackingResource(theirs := Theirs(0)), libraries=["numba"])
+array, reader = cuda.device_array(300 << 20, "u1"), raw.RawStream()
+raw.write(reader, array.device_ctypes_pointer.value, 1)
+with raw.Latch(reader):
+    seen = raw.read(reader, array.device_ctypes_pointer.value)
+    del array
+    assert not theirs._blocks
+raw.sync()
+assert seen.all()
+"""
+    process.run(SETUP + program)

@@ -91,8 +91,13 @@ def test_late_reader_beyond_the_cap_on_users():
 
 
 def test_context_ordering_covers_a_reader_that_said_nothing():
-    interop.configure(ordering="context")
-    assert (late_reader(ours, lambda *_: None, RawStream()) == 1).all()
+    def allocate(stream):
+        interop.configure(ordering="auto")
+        interop.empty(1, "uint8", stream=stream).close()  # the pool now caches for this stream
+        interop.configure(ordering="context")
+        return ours(stream)
+
+    assert (late_reader(allocate, lambda *_: None, RawStream()) == 1).all()
 
 
 def test_declared_ordering_covers_declared_streams():

@@ -169,6 +169,6 @@ def test_to_numba_binds_the_array_to_the_stream():
 
 
 def test_demo():
-    result = process.python("-m", "interop", "demo")
+    result = process.python("-m", "interop", "demo", CUDA_DEVICE_MAX_CONNECTIONS="8")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "left out" not in result.stdout and result.stdout.count("  ok ") == 10

@@ -25,6 +25,9 @@ def environment(*, gpu=True, **extra):
 
 
 def python(*arguments, timeout=240, cwd=None, **options):
+    # A GPU has room for only about 20 contexts with the 32 hardware queues that latches want.
+    queues = "32" if any("Latch" in str(argument) for argument in arguments) else "2"
+    options.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", queues)
     with tempfile.TemporaryDirectory() as elsewhere:
         return subprocess.run(
             [sys.executable, *map(str, arguments)],
