@@ -56,13 +56,17 @@ def test_training_gives_the_same_losses():
 
 FEATURES = """
     def cudnn_benchmark():
+        with scope():
+            layer, x = torch.nn.Conv2d(3, 8, 3).cuda(), torch.ones(2, 3, 32, 32, device="cuda")
         with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            torch.nn.Conv2d(3, 8, 3).cuda()(torch.ones(2, 3, 32, 32, device="cuda")).sum().item()
+            assert layer(x).isfinite().all()
 
     def memory_allocated():
-        before, kept = torch.cuda.memory_allocated(), torch.empty(1 << 20, device="cuda")
+        with scope():
+            before, kept = torch.cuda.memory_allocated(), torch.empty(1 << 20, device="cuda")
         assert torch.cuda.memory_allocated() - before == 4 << 20
 
+    @scope()
     def record_stream():
         cuda.prepare()
         reader, tensor = torch.cuda.Stream(), torch.ones(cuda.SIZE, dtype=torch.uint8, device="cuda")
@@ -77,7 +81,9 @@ FEATURES = """
         assert (seen == 1).all()
 
     def graph():
-        x, captured = torch.ones(1 << 20, device="cuda"), torch.cuda.CUDAGraph()
+        with scope():
+            x = torch.ones(1 << 20, device="cuda")
+        captured = torch.cuda.CUDAGraph()
         with torch.cuda.graph(captured):
             y = x
             for _ in range(50):
@@ -91,18 +97,18 @@ FEATURES = """
     def reduce_overhead():
         compiled = torch.compile(lambda x: x.sin() * 2, mode="reduce-overhead")
         for value in range(4):
-            x = torch.full((8,), float(value), device="cuda")
+            with scope():
+                x = torch.full((8,), float(value), device="cuda")
             assert torch.allclose(compiled(x), x.sin() * 2)
 
     for feature in (record_stream, graph, memory_allocated, cudnn_benchmark, reduce_overhead):
         try:
-            with scope():
-                feature()
+            feature()
         except Exception as error:
             print(feature.__name__, end=" ")
             print(feature.__name__, repr(error), file=__import__("sys").stderr)
 """
-NO_SCOPE = "from contextlib import nullcontext as scope\n"
+NO_SCOPE = "import contextlib\nscope = contextlib.contextmanager(lambda: (yield))\n"
 SCOPED = """
 from interop.adapters.torch import mem_pool
 scope = lambda: mem_pool(interop.DeviceMemoryResource())

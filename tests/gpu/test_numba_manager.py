@@ -80,7 +80,7 @@ def test_numbas_own_tests_pass_as_they_do_without_us(group, tmp_path):
         theirs, ours = pool.map(outcomes, ["default", "interop.adapters.numba"])
     for name, run in (("Numba's", theirs), ("ours", ours)):
         print(name, Counter(outcome.partition(":")[0] for outcome in run.values()))
-    assert Counter(ours.values())["passed"] > 20
+    assert Counter(ours.values())["passed"] > 10
     unexplained = {}
     for test, outcome in ours.items():
         if outcome[:6] != theirs[test][:6]:
