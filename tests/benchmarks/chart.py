@@ -37,7 +37,9 @@ def draw(results, path):
     labels = [f"{result['work'].replace('`', '')} / {result['peer']}" for result in results]
     colours = ["#4477aa" if met(result) else "#ee7733" for result in results]
     ax.barh(rows, [result["ratio"] for result in results], color=colours, tick_label=labels)
-    ax.scatter([result["target"] for result in results], rows, 220, "black", "|", label="target")
+    ax.scatter(
+        [result["target"] for result in results], rows, s=220, c="black", marker="|", label="target"
+    )
     ax.axvline(1, color="grey", linewidth=0.8)
     ax.set_xlabel("interop ÷ peer (lower is better; orange misses its target)")
     ax.legend(loc="lower right", frameon=False)
