@@ -59,9 +59,13 @@ def _by_device(mr: Any) -> dict[int, MemoryResource]:
     return chosen
 
 
+def is_installed(library: str) -> bool:
+    return importlib.util.find_spec(LIBRARIES[library]) is not None
+
+
 def _chosen_libraries(libraries: Iterable[str]) -> list[str]:
     if libraries is _DEFAULT:
-        return [name for name in _DEFAULT if importlib.util.find_spec(LIBRARIES[name])]
+        return [name for name in _DEFAULT if is_installed(name)]
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     for name in names:
         if name not in LIBRARIES:

@@ -1,12 +1,13 @@
 """`interop demo`: runs the stories that this machine allows, and says which it left out."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable, Iterator
 
 import interop
 from interop import _native
 from interop._cli import info, stories
+from interop._install import is_installed
+from interop.adapters import EXTRAS
 
 Story = Callable[[], Iterator[tuple[str, bool]]]
 
@@ -20,11 +21,8 @@ _GPU_STORIES: list[tuple[str, tuple[str, ...], Story]] = [
 
 
 def _obstacle(library: str) -> str | None:
-    package, extra = {"numba": ("numba_cuda", "numba-cu13"), "cupy": ("cupy", "cupy-cu13")}.get(
-        library, (library, library)
-    )
-    if importlib.util.find_spec(package) is None:
-        return f"{library} is not installed (pip install '.[{extra}]')"
+    if not is_installed(library):
+        return f"{library} is not installed (pip install '.[{EXTRAS[library]}]')"
     for problem in info.known_problems(info.installed_versions(), None):
         if problem.lower().startswith(library):
             return problem

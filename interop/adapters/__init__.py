@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from interop._native import Buffer
 
-_EXTRAS = {"cupy": "cupy-cu13", "numba": "numba-cu13", "jax": "jax-cu13", "torch": "torch"}
+EXTRAS = {"cupy": "cupy-cu13", "numba": "numba-cu13", "jax": "jax-cu13", "torch": "torch"}
 _PACKAGES = {"numba_cuda": "numba", "jaxlib": "jax"}
 _loaded: dict[str, ModuleType] = {}
 
@@ -29,9 +29,9 @@ def adapter(library: str) -> ModuleType:
         try:
             _loaded[library] = import_module(f"{__name__}.{library}")
         except ModuleNotFoundError as error:
-            if library not in _EXTRAS or not (error.name or "").startswith(library):
+            if library not in EXTRAS or not (error.name or "").startswith(library):
                 raise
-            extra = _EXTRAS[library]
+            extra = EXTRAS[library]
             older = f" ({extra[:-2]}12 for CUDA 12)" if extra.endswith("13") else ""
             raise ModuleNotFoundError(
                 f"this needs {library}, which is not installed. "
@@ -62,7 +62,7 @@ def library_of(cls: type) -> str | None:
     for base in cls.__mro__:
         package = str(base.__module__).partition(".")[0]
         package = _PACKAGES.get(package, package)
-        if package in _EXTRAS or package == "numpy":
+        if package in EXTRAS or package == "numpy":
             return package
     return None
 

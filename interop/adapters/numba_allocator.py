@@ -44,7 +44,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         self._blocks: dict[int, list[Any]] = {}
         self._deferred: list[Any] = []
         self._keys = itertools.count()
-        self._stranded = 0  # bytes released since our last call into interop
+        self._stranded = 0  # bytes released since the last allocation
 
     def initialize(self) -> None:
         if self.deallocations.memory_capacity == driver._SizeNotSet:

@@ -16,6 +16,7 @@ from interop.resources.default import Provider
 from interop.resources.foreign import ForeignResource
 
 _HOOKS = _native.torch_hooks()
+_NO_GPU = f"torch {torch.__version__} cannot use the GPU. Install a CUDA build"
 # Set once torch allocates through our hooks, which is for good.
 _provider: Provider | None = None
 
@@ -57,7 +58,7 @@ class TorchResource(ForeignResource):
 @functools.cache
 def resource(device: int) -> MemoryResource:
     if not torch.cuda.is_available():
-        raise RuntimeError(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build")
+        raise RuntimeError(_NO_GPU)
     torch.cuda.init()
     return TorchResource(device)
 
@@ -77,7 +78,7 @@ def refuse_own_allocator(resources: Iterable[MemoryResource]) -> None:
 
 def check_not_too_late() -> None:
     if not is_cuda_build():
-        raise RuntimeError(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build")
+        raise RuntimeError(_NO_GPU)
     if _provider is not None:
         return
     if torch.cuda.is_initialized():
