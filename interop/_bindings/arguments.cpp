@@ -36,7 +36,8 @@ int to_device(nb::handle value) {
 
 Dims to_dims(nb::handle value, const char* what) {
     Dims dims;
-    if (PyLong_CheckExact(value.ptr()) || !PySequence_Check(value.ptr())) {
+    if (!PyTuple_CheckExact(value.ptr()) &&
+        (PyLong_CheckExact(value.ptr()) || !PySequence_Check(value.ptr()))) {
         dims.push_back(to_integer(value, what));
         return dims;
     }

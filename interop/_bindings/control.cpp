@@ -16,6 +16,7 @@ Ordering to_ordering(nb::handle name) {
 void configure(nb::handle order, nb::handle bytes) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
     if (!bytes.is_none()) max_held_bytes = to_size(bytes, "max_held_bytes");
+    if (chosen != ordering) poll_all();  // what has been released goes by the old rule
     ordering = chosen;
     poll();
 }

@@ -29,7 +29,10 @@ const DType& byte_dtype() { return bytes; }
 
 const DType& to_dtype(nb::handle spec) {
     static PyObject* const known = PyDict_New();
-    if (const DType* dtype = look_up(known, spec)) return *dtype;
+    static const Interned* latest = &bytes;
+    if (spec.is(latest->numpy)) return *latest;
+    if (const DType* dtype = look_up(known, spec))
+        return *(latest = static_cast<const Interned*>(dtype));
     nb::object facts = hook(NAME("describe_dtype"), spec);
     nb::object numpy = facts.attr("dtype");
     const DType* dtype = look_up(known, numpy);

@@ -17,7 +17,9 @@ struct Route {
 const Route& route_for(nb::handle object) {
     static auto& routes = *new std::unordered_map<PyTypeObject*, Route>;
     PyTypeObject* type = Py_TYPE(object.ptr());
-    if (auto found = routes.find(type); found != routes.end()) return found->second;
+    static const std::pair<PyTypeObject* const, Route>* latest = nullptr;
+    if (latest && latest->first == type) return latest->second;
+    if (auto found = routes.find(type); found != routes.end()) return (latest = &*found)->second;
     nb::object answer = hook(NAME("route_for"), nb::handle(reinterpret_cast<PyObject*>(type)));
     nb::object exchange = answer.attr("exchange_api"), current = answer.attr("current_stream");
     const Route route{answer.attr("importer").inc_ref().ptr(),
@@ -36,8 +38,7 @@ View import_tensor(nb::handle tensor, const DLPackExchangeAPI& api, nb::handle s
 
 // Takes the usual case, and leaves the rest, errors included, to the importer.
 bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream, View& view) {
-    if (truth(attribute(tensor, NAME("requires_grad"))) ||
-        truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
+    if (truth(GET(tensor, "requires_grad")) || truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
         return false;
     }
     try {
@@ -51,17 +52,16 @@ bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream,
 
 // Its attributes are quicker to read than its capsule, and can name every dtype.
 View wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream) {
-    const DType& dtype = to_dtype(attribute(array, NAME("dtype")));
-    Dims shape = to_dims(attribute(array, NAME("shape")), "shape");
-    Layout layout = truth(attribute(array, NAME("_c_contiguous")))
-                        ? Layout::contiguous(dtype, std::move(shape))
-                        : Layout::strided(dtype, std::move(shape),
-                                          to_dims(attribute(array, NAME("strides")), "strides"));
-    const nb::object data = attribute(array, NAME("data"));
-    void* first = to_pointer(attribute(data, NAME("ptr")), "the data pointer");
-    const Place place = layout.count
-                            ? locate_on_gpu(first, -1)
-                            : locate_on_gpu(nullptr, to_device(attribute(data, NAME("device_id"))));
+    const DType& dtype = to_dtype(GET(array, "dtype"));
+    Dims shape = to_dims(GET(array, "shape"), "shape");
+    Layout layout =
+        truth(GET(array, "_c_contiguous"))
+            ? Layout::contiguous(dtype, std::move(shape))
+            : Layout::strided(dtype, std::move(shape), to_dims(GET(array, "strides"), "strides"));
+    const nb::object data = GET(array, "data");
+    void* first = to_pointer(GET(data, "ptr"), "the data pointer");
+    const Place place = layout.count ? locate_on_gpu(first, -1)
+                                     : locate_on_gpu(nullptr, to_device(GET(data, "device_id")));
     View view = adopt(first, std::move(layout), place, false, route.current_stream, stream, false);
     view.block->object = own(array);
     view.block->harmless_owner = true;

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "burst.h"
 #include "fence.h"
 #include "held.h"
 #include "resource.h"
@@ -38,6 +39,34 @@ void report_leak(const Allocation* block, const char* why) noexcept {
     report_failure(text(block->size, " bytes at ", block->pointer, " could not be freed: ", why));
 }
 
+// What the streams are doing. One look at a stream serves every block released before the look.
+class Survey {
+public:
+    struct Finding {
+        Ref<Stream> stream;
+        bool capturing;
+        Ref<Mark> mark;  // behind its work, unless it is idle or capturing
+    };
+
+    // For a tied stream. Valid until the next call.
+    const Finding& of(Stream& stream) {
+        for (const Finding& known : findings_) {
+            if (known.stream.get() == &stream) return known;
+        }
+        Finding found{&stream, bool(stream.capture()), {}};
+        if (!found.capturing && !stream.is_idle()) {
+            found.mark = Ref<Mark>::adopt(new Mark(stream));
+            stream.record(found.mark->event);
+            found.mark->state = Mark::recorded;
+        }
+        findings_.push_back(std::move(found));
+        return findings_.back();
+    }
+
+private:
+    SmallVector<Finding, 2> findings_;
+};
+
 }  // namespace
 
 struct Releaser {
@@ -49,11 +78,40 @@ struct Releaser {
         postpone(block);
     }
 
+    static void begin(Allocation* block) noexcept {
+        if (may_join_burst(*block)) {
+            if (burst::gather(block)) return;
+            if (burst::gathered) {
+                burst::Batch batch = burst::take();
+                Survey survey;
+                release(block, survey);
+                return release(batch, survey);
+            }
+        }
+        release(block);
+    }
+
+    // While something else has the owner too, our reference keeps no memory from being used.
+    static bool may_join_burst(const Allocation& block) noexcept {
+        return !block.resource && block.context && block.object && !block.tensor && !block.idle_ &&
+               !exiting && !forked && embedder->seems_shared(block.object.get());
+    }
+
+    static void release(const burst::Batch& batch, Survey& survey) noexcept {
+        for (Allocation* block : batch) release(block, survey);
+    }
+
     static void release(Allocation* block) noexcept {
+        Survey survey;
+        release(block, survey);
+    }
+
+    static void release(Allocation* block, Survey& survey) noexcept {
         if (exiting || (block->context && forked)) return;
         if (deferrals) return postpone(block);
         try {
-            if (!cache_at_once(block) && block->context && !block->idle_ && !mark_users(block))
+            if (!cache_at_once(block) && block->context && !block->idle_ &&
+                !mark_users(block, survey))
                 return;
         } catch (const std::exception& error) {
             return retry_once(block, error.what());
@@ -79,7 +137,7 @@ struct Releaser {
     }
 
     // True if the block is idle already. Otherwise it is now held or postponed.
-    static bool mark_users(Allocation* block) {
+    static bool mark_users(Allocation* block, Survey& survey) {
         Stream& recorded = *block->stream_;
         if (ordering == Ordering::context) block->note_user(*block->context->anyone, Access::keep);
         if (!block->stream_ordered) block->note_user(recorded, Access::keep);
@@ -90,16 +148,14 @@ struct Releaser {
             if (&stream == &recorded && block->stream_ordered) continue;
             if (!stream.context.alive()) continue;
             if (needs_fence(block->users_, stream.context)) {
-                marks.push_back(next_fence(stream.context));
+                Ref<Mark> fence = next_fence(stream.context);
+                if (marks.empty() || marks.back().get() != fence.get()) marks.push_back(fence);
                 continue;
             }
             if (!stream.tied()) continue;
-            if (stream.capture()) return postpone(block), false;
-            if (stream.is_idle()) continue;
-            auto mark = Ref<Mark>::adopt(new Mark(stream));
-            stream.record(mark->event);
-            mark->state = Mark::recorded;
-            marks.push_back(std::move(mark));
+            const Survey::Finding& found = survey.of(stream);
+            if (found.capturing) return postpone(block), false;
+            if (found.mark) marks.push_back(found.mark);
         }
         if (marks.empty()) return true;
         hold({block, block->size, std::move(marks)});
@@ -185,6 +241,11 @@ bool over_budget() { return held_bytes > held_budget() || held_blocks > max_held
 void advance(bool thorough) {
     run_tasks();
     if (deferrals || exiting) return;
+    if (thorough) burst::end();
+    if (burst::gathered && !forked && burst::is_over()) {
+        Survey survey;
+        Releaser::release(burst::take(), survey);
+    }
     retry_postponed(thorough);
     if (forked || !held_blocks) return;
     if (thorough || over_budget() || fence_is_due()) take_fences();
@@ -212,7 +273,7 @@ void advance_within_budget(bool thorough) noexcept {
 
 }  // namespace
 
-void Allocation::last_share_gone() noexcept { Releaser::release(this); }
+void Allocation::last_share_gone() noexcept { Releaser::begin(this); }
 void Allocation::run() noexcept { Releaser::finish(this); }
 
 void drop_without_cuda(Allocation* block) noexcept {
@@ -225,14 +286,18 @@ size_t held_budget() noexcept {
 }
 
 void for_each_waiting(const std::function<void(const Allocation&)>& visit) {
-    if (!forked) for_each_held(visit);
+    if (!forked) {
+        for_each_held(visit);
+        burst::for_each(visit);
+    }
     Lock lock(ledger_mutex);
     admit_arrivals();
     for (const Allocation* block : postponed) visit(*block);
 }
 
 void poll() noexcept {
-    if (held_blocks || postponed_count || !tasks.empty()) advance_within_budget(false);
+    if (held_blocks || postponed_count || !tasks.empty() || (burst::gathered && burst::is_over()))
+        advance_within_budget(false);
 }
 
 void poll_all() noexcept { advance_within_budget(true); }
@@ -256,6 +321,7 @@ void drain() {
             Releaser::settle(*held);
             progress = true;
         }
+        progress |= burst::gathered > 0;
     }
     finish_tasks();
 }

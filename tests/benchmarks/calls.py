@@ -38,8 +38,6 @@ CASES = [
         "tvm-ffi": "ffi_wrap(tensor)",
         "cuda.core": "core_wrap(tensor, stream_ptr=1)",
         "floor: torch's checks": "tensor.requires_grad, tensor.is_neg()",
-        "floor: release of a foreign block": "from_handle(address, 8, None, array)",
-        "floor: the same on the host": "from_handle(host_address, 8, None, array)",
     }),
     ("`wrap` a CuPy array", 1.25, {
         "interop": "wrap(array)",
@@ -66,14 +64,14 @@ CASES = [
 
 def namespace():
     array, tensor = cupy.zeros(COUNT, "float32"), torch.zeros(COUNT, device="cuda")
-    device, host = core.Device(0), interop.HostMemoryResource().allocate(8)
+    device = core.Device(0)
     device.set_current()
     return {
         **{"array": array, "tensor": tensor, "address": array.data.ptr},
-        **{"shape": array.shape, "dtype": array.dtype, "host": host, "host_address": host.handle},
+        **{"shape": array.shape, "dtype": array.dtype},
         **{"pool": interop.DeviceMemoryResource(), "empty": interop.empty, "wrap": interop.wrap},
         **{name: interop.empty(COUNT, "float32") for name in ("buffer", "plain")},
-        **{"from_handle": interop.Buffer.from_handle, "as_cuda_array": numba.as_cuda_array},
+        **{"as_cuda_array": numba.as_cuda_array},
         **{"alloc": cupy.cuda.alloc, "asarray": cupy.asarray, "ndarray": cupy.ndarray},
         **{"MemoryPointer": cupy.cuda.MemoryPointer, "UnownedMemory": cupy.cuda.UnownedMemory},
         **{"current": cupy.cuda.get_current_stream, "tensor_of": torch._C._from_dlpack},

@@ -31,6 +31,7 @@ def measure(rounds):
     assert cu.cuEventCreate(pointer(event), 2) == 0
     names = {"cu": cu, "event": event, "legacy": c_void_p(1), "stream": c_void_p(stream.handle)}
     names |= {"out": slots, "mode": (c_int * 1)(), "address": c_uint64(array.data.ptr)}
+    array.fill(1)  # a stream is far quicker to query if the host has waited for all its work
     names["asked"] = (c_int * 3)(2, 8, 9)
     names["answers"] = (c_void_p * 3)(*(ctypes.addressof(slots) + 8 * slot for slot in range(3)))
     contenders = {name: per_call(code, names, lambda: None) for name, code in CALLS.items()}

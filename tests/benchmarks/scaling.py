@@ -4,6 +4,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cupy
 from support import cuda
 from timing import interleave, row
 
@@ -17,21 +18,27 @@ def mixed_sizes(count):
     return [int(2 ** rng.uniform(6, 16)) for _ in range(count)]
 
 
-def churn(live, streams=1):
+def churn(live, streams=1, allocate=None):
     """Replaces the oldest of `live` buffers, with mixed sizes, on each stream in turn."""
-    allocate = interop.DeviceMemoryResource().allocate
+    allocate = allocate or interop.DeviceMemoryResource().allocate
     on = [interop.Stream() for _ in range(streams)]
-    sizes = mixed_sizes(live + STEPS)
+    sizes = mixed_sizes(live + 4 * STEPS)
     plan = [(index % live, size, on[index % streams]) for index, size in enumerate(sizes)]
 
     def sample():
         buffers = [allocate(size, stream=stream) for _, size, stream in plan[:live]]
-        steps, start = plan[live:], time.perf_counter()
+        for slot, size, stream in plan[live:-STEPS]:  # until the cache has settled
+            buffers[slot] = allocate(size, stream=stream)
+        steps, start = plan[-STEPS:], time.perf_counter()
         for slot, size, stream in steps:
             buffers[slot] = allocate(size, stream=stream)
         return (time.perf_counter() - start) / STEPS * 1e9
 
     return sample
+
+
+def cupy_block(size, stream):
+    return cupy.cuda.alloc(size)
 
 
 def threads(count):
@@ -71,8 +78,10 @@ def budgets():
 
 
 def measure(rounds):
+    live = {"100,000": churn(100_000), "1,000": churn(1000)}
+    live |= {f"CuPy's pool, {count:,}": churn(count, 1, cupy_block) for count in (100_000, 1000)}
     for work, target, contenders in (
-        ("Live buffers", 1.2, {"100,000": churn(100_000), "1,000": churn(1000)}),
+        ("Live buffers", 1.2, live),
         ("Streams", 1.2, {"64": churn(1024, 64), "1": churn(1024)}),
         ("Threads, per call of all together", None, {"8": threads(8), "1": threads(1)}),
     ):
