@@ -11,7 +11,7 @@ import sys
 import time
 
 import pytest
-from support import cuda, sim
+from support import cuda, process, sim
 
 import interop
 from interop import _native
@@ -39,8 +39,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sim: needs the simulated driver, so is left out on a GPU")
     config.addinivalue_line("markers", "control: corrupts memory on purpose, without interop")
     config.addinivalue_line("markers", "whole_card: fills the GPU, so must run with nothing else")
-    cuda.Latch.disabled = config.getoption("--no-latches")
     config.addinivalue_line("markers", "leaks: leaks on purpose")
+    if config.getoption("--no-latches"):
+        cuda.Latch.disabled = True
+        process.python = lambda *_, **__: pytest.xfail("compute-sanitizer does not follow a child")
     # In a child, because a process can load only one driver.
     probe = "from interop import _native; raise SystemExit(not _native.device_count())"
     if subprocess.run([sys.executable, "-P", "-c", probe]).returncode:
@@ -68,7 +70,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _fail_if_skipped(report, config):
-    if report.skipped and config.getoption("--require-gpu"):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("--require-gpu"):
         report.outcome, report.longrepr = (
             "failed",
             f"skipped under --require-gpu: {report.longrepr}",

@@ -56,7 +56,7 @@ View wrap(nb::handle object, nb::handle stream);
 // Foreign memory that `producer` may still be writing; None stands for a stream that nobody named.
 // `stream`, unless None, becomes the recorded stream. With `host_described`, the protocol spoke of
 // host memory, whose data is ready even if it proves to be pinned.
-View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer,
+View adopt(void* first, Layout&& layout, Place place, bool readonly, nb::handle producer,
            nb::handle stream, bool host_described);
 
 // dlpack_import.cpp. The memory's stream is `producer`, or what that returns for the device's id.

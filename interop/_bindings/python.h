@@ -71,45 +71,6 @@ inline nb::object attribute(nb::handle object, PyObject* name) {
     return checked(parked_at_shutdown([&] { return PyObject_GetAttr(object.ptr(), name); }));
 }
 
-// One attribute of an extension type. Its getter, which no instance can shadow, is looked up once.
-class Getter {
-public:
-    explicit Getter(const char* name) : name_(PyUnicode_InternFromString(name)) {}
-
-    nb::object operator()(nb::handle object) {
-        if (Py_TYPE(object.ptr()) != type_ || type_->tp_version_tag != version_)
-            return learn(object);
-        return checked(
-            parked_at_shutdown([&] { return getter_->get(object.ptr(), getter_->closure); }));
-    }
-
-private:
-    nb::object learn(nb::handle object) {
-        PyTypeObject* type = Py_TYPE(object.ptr());
-        PyObject* found = _PyType_Lookup(type, name_);
-        if (found && Py_TYPE(found) == &PyGetSetDescr_Type && type->tp_version_tag &&
-            type->tp_getattro == PyObject_GenericGetAttr &&
-            PyType_IsSubtype(type, PyDescr_TYPE(found)) &&
-            reinterpret_cast<PyGetSetDescrObject*>(found)->d_getset->get) {
-            getter_ = reinterpret_cast<PyGetSetDescrObject*>(found)->d_getset;
-            type_ = type;
-            version_ = type->tp_version_tag;  // changes with the type, and is never given out again
-        }
-        return attribute(object, name_);
-    }
-
-    PyObject* const name_;
-    PyTypeObject* type_ = nullptr;
-    unsigned version_ = 0;
-    PyGetSetDef* getter_ = nullptr;
-};
-
-#define GET(object, literal)           \
-    ([](nb::handle from) {             \
-        static Getter getter(literal); \
-        return getter(from);           \
-    }(object))
-
 inline bool truth(nb::handle object) {
     const int result = PyObject_IsTrue(object.ptr());
     if (result < 0) throw nb::python_error();

@@ -4,6 +4,7 @@
 
 #include "_core/release.h"
 #include "buffer.h"
+#include "getter.h"
 
 namespace interop {
 namespace {
@@ -70,7 +71,7 @@ View wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream) {
 
 }  // namespace
 
-View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle producer,
+View adopt(void* first, Layout&& layout, Place place, bool readonly, nb::handle producer,
            nb::handle stream, bool host_described) {
     if (place.kind == Kind::host) {
         require_no_stream(stream);
@@ -82,9 +83,9 @@ View adopt(void* first, Layout layout, Place place, bool readonly, nb::handle pr
         const bool ask = PyCallable_Check(producer.ptr());
         source = ask ? current_cupy_stream(producer, context) : to_stream(producer, &context);
     }
-    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context)
-                           : source          ? source
-                                             : context.legacy;
+    if (source && stream.is_none())
+        return View::over(first, std::move(layout), place, source.get(), readonly);
+    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context) : context.legacy;
     View view = View::over(first, std::move(layout), place, source ? source.get() : recorded.get(),
                            readonly);
     if (!source && stream.is_none() && !host_described)

@@ -28,6 +28,24 @@ std::string describe(CUresult status) {
     return name && meaning ? text(name, " (", meaning, ")") : text("CUDA error ", status);
 }
 
+#ifdef INTEROP_FOR_COMPUTE_SANITIZER
+// compute-sanitizer (2025.3) learns no order from a successful cuEventQuery, nor from
+// cuCtxRecordEvent, and so reports races after both. Each gets a wait that it does understand.
+void show_ordering_to_sanitizer(void* library) {
+    static const Driver real = driver;
+    static const auto wait_for_context =
+        reinterpret_cast<CUresult (*)()>(dlsym(library, "cuCtxSynchronize"));
+    driver.cuEventQuery = [](CUevent event) {
+        const CUresult status = real.cuEventQuery(event);
+        return status == CUDA_SUCCESS ? real.cuEventSynchronize(event) : status;
+    };
+    driver.cuCtxRecordEvent = [](CUcontext context, CUevent event) {
+        const CUresult status = wait_for_context();
+        return status == CUDA_SUCCESS ? real.cuCtxRecordEvent(context, event) : status;
+    };
+}
+#endif
+
 Loaded load() {
     void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -46,6 +64,9 @@ Loaded load() {
                 text("the NVIDIA driver is too old (it has no ", missing,
                      "). Upgrade to driver 555 (CUDA 12.5) or newer")};
     }
+#ifdef INTEROP_FOR_COMPUTE_SANITIZER
+    show_ordering_to_sanitizer(library);
+#endif
     int devices = 0;
     CUresult status = driver.cuInit(0);
     if (status == CUDA_SUCCESS) status = driver.cuDeviceGetCount(&devices);

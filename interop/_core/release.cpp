@@ -48,6 +48,12 @@ public:
         Ref<Mark> mark;  // behind its work, unless it is idle or capturing
     };
 
+    bool has_found_idle(const Stream& stream) const {
+        return std::any_of(findings_.begin(), findings_.end(), [&](const Finding& known) {
+            return known.stream.get() == &stream && !known.capturing && !known.mark;
+        });
+    }
+
     // For a tied stream. Valid until the next call.
     const Finding& of(Stream& stream) {
         for (const Finding& known : findings_) {
@@ -140,6 +146,7 @@ struct Releaser {
     static bool mark_users(Allocation* block, Survey& survey) {
         Stream& recorded = *block->stream_;
         if (ordering == Ordering::context) block->note_user(*block->context->anyone, Access::keep);
+        if (block->users_.empty() && survey.has_found_idle(recorded)) return true;
         if (!block->stream_ordered) block->note_user(recorded, Access::keep);
         Marks marks;
         for (const User& user : block->users_) {

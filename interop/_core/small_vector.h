@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 namespace interop {
@@ -15,7 +17,10 @@ public:
     SmallVector(const T* first, size_t count) {
         for (size_t i = 0; i < count; ++i) push_back(first[i]);
     }
-    SmallVector(const SmallVector& other) : SmallVector(other.data_, other.size_) {}
+    SmallVector(const SmallVector& other) {
+        if (copy_whole(other)) return;
+        for (const T& value : other) push_back(value);
+    }
     SmallVector(SmallVector&& other) noexcept { take(other); }
     SmallVector& operator=(SmallVector other) noexcept {
         reset();
@@ -57,7 +62,16 @@ private:
         }
     }
 
+    // A few plain values are copied quicker without a loop.
+    bool copy_whole(const SmallVector& other) noexcept {
+        if (!std::is_arithmetic_v<T> || other.capacity_ != N) return false;
+        std::memcpy(local_, other.local_, sizeof local_);
+        size_ = other.size_;
+        return true;
+    }
+
     void take(SmallVector& other) noexcept {
+        if (copy_whole(other)) return void(other.size_ = 0);
         size_ = std::exchange(other.size_, 0);
         if (other.data_ == other.local()) return relocate(other.data_, data_, size_);
         data_ = std::exchange(other.data_, other.local());

@@ -42,7 +42,7 @@ View View::of(Ref<Allocation> block, Layout layout) {
     return {std::move(block), data, std::move(layout)};
 }
 
-View View::over(void* first, Layout layout, Place place, Stream* stream, bool readonly) {
+View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly) {
     const auto address = reinterpret_cast<uintptr_t>(first);
     uintptr_t start, end;
     if (!first && layout.count) fail("the data pointer is null, but the array is not empty");

@@ -85,6 +85,6 @@ def measure(rounds):
         ("Streams", 1.2, {"64": churn(1024, 64), "1": churn(1024)}),
         ("Threads, per call of all together", None, {"8": threads(8), "1": threads(1)}),
     ):
-        yield row(work, *contenders, interleave(contenders, rounds // 2), target)
+        yield row(work, *list(contenders)[:2], interleave(contenders, rounds // 2), target)
         interop.DeviceMemoryResource().trim()
     yield from budgets()
