@@ -27,6 +27,7 @@ from interop._native import (
     wrap,
 )
 from interop._report import report
+from interop.adapters import meet_dask
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -35,6 +36,8 @@ from interop.resources.limit import LimitResource
 from interop.resources.managed import ManagedMemoryResource
 from interop.resources.pinned import PinnedMemoryResource
 from interop.resources.tracking import TrackingResource
+from interop.resources.virtual import VirtualMemoryResource
+from interop.sharing import SharedHandle
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,8 +51,10 @@ __all__ = [
     "MemoryResource",
     "OutOfMemoryError",
     "PinnedMemoryResource",
+    "SharedHandle",
     "Stream",
     "TrackingResource",
+    "VirtualMemoryResource",
     "as_resource",
     "configure",
     "default_resource",
@@ -63,4 +68,5 @@ __all__ = [
 ]
 
 stop_freeing_at_exit()
-del stop_freeing_at_exit
+meet_dask()
+del stop_freeing_at_exit, meet_dask

@@ -120,3 +120,29 @@ def element_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     if dtype.kind in "iu" and element.item() != value:
         raise ValueError(f"{problem}: the type cannot hold it")
     return element.tobytes()
+
+
+def encode(dtype: np.dtype[Any]) -> Any:
+    """The dtype as data that JSON can hold, in the form that docs/pickle.md defines."""
+    if dtype.subdtype:
+        return {"base": encode(dtype.base), "shape": list(dtype.shape)}
+    if dtype.names is None or dtype.fields is None:
+        return dtype.name if is_extension(dtype) else dtype.str
+    fields = [dtype.fields[name] for name in dtype.names]
+    return {
+        "names": list(dtype.names),
+        "formats": [encode(field[0]) for field in fields],
+        "offsets": [field[1] for field in fields],
+        "titles": [field[2] if len(field) > 2 else None for field in fields],
+        "itemsize": dtype.itemsize,
+        "aligned": dtype.isalignedstruct,
+    }
+
+
+def decode(stored: Any) -> np.dtype[Any]:
+    if isinstance(stored, str):
+        return _parse(stored)
+    if "base" in stored:
+        return np.dtype((decode(stored["base"]), tuple(stored["shape"])))
+    record: Any = {**stored, "formats": [decode(field) for field in stored["formats"]]}
+    return np.dtype(record)

@@ -11,6 +11,8 @@ from interop import _native
 
 _HOMES = {
     "interop._dtypes": ("describe_dtype", "dtype_from_dlpack", "element_bytes", "cai_type"),
+    "interop.pickling": ("reduce", "duplicate"),
+    "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "allocate_for_copy"),
     "interop.resources.tracking": ("is_library_file",),
     "interop.adapters": (

@@ -10,6 +10,8 @@ from interop import _native, adapters
 from interop.resources import default
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
+from interop.resources.limit import LimitResource
+from interop.resources.tracking import TrackingResource
 
 # In the order of installing. Only CuPy's can be undone; the others check first, and cannot fail.
 LIBRARIES = {"cupy": "cupy", "numba": "numba_cuda", "torch": "torch"}
@@ -46,6 +48,17 @@ def plain_provider(libraries: Iterable[str]) -> default.Provider:
     return default.pool
 
 
+def adapted(provider: default.Provider, limit: int | None, track: bool) -> default.Provider:
+    """The same resources, under a limit and then a tracker if those are wanted."""
+
+    @functools.cache
+    def build(device: int) -> MemoryResource:
+        mr = provider(device) if limit is None else LimitResource(provider(device), limit)
+        return TrackingResource(mr) if track else mr
+
+    return build
+
+
 def _by_device(mr: Any) -> dict[int, MemoryResource]:
     chosen = {}
     for key, given in mr.items() if isinstance(mr, Mapping) else [(None, mr)]:
@@ -63,7 +76,7 @@ def is_installed(library: str) -> bool:
     return importlib.util.find_spec(LIBRARIES[library]) is not None
 
 
-def _chosen_libraries(libraries: Iterable[str]) -> list[str]:
+def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
     if libraries is _DEFAULT:
         return [name for name in _DEFAULT if is_installed(name)]
     names = [libraries] if isinstance(libraries, str) else list(libraries)
@@ -82,7 +95,7 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
     imported and is not among `libraries`, and otherwise interop's pool. By default, a library that
     is not installed is passed over. If this raises, nothing has changed.
     """
-    names = _chosen_libraries(libraries)
+    names = chosen_libraries(libraries)
     _native.require_gpu()
     if mr is None:
         provider = plain_provider(names)
@@ -92,6 +105,10 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
         if "torch" in names:
             for resource in chosen.values():
                 adapters.allocator("torch").refuse_own_allocator(layers(resource))
+    install_provider(provider, names)
+
+
+def install_provider(provider: default.Provider, names: Iterable[str]) -> None:
     allocators = [adapters.allocator(name) for name in names]
     for allocator in allocators:
         allocator.check_not_too_late()

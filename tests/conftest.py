@@ -40,6 +40,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "control: corrupts memory on purpose, without interop")
     config.addinivalue_line("markers", "whole_card: fills the GPU, so must run with nothing else")
     config.addinivalue_line("markers", "leaks: leaks on purpose")
+    config.addinivalue_line(
+        "markers", "children: drives other processes, so is left out by --no-latches"
+    )
     if config.getoption("--no-latches"):
         cuda.Latch.disabled = True
         process.python = lambda *_, **__: pytest.xfail("compute-sanitizer does not follow a child")
@@ -64,6 +67,7 @@ def pytest_ignore_collect(collection_path):
 
 def pytest_collection_modifyitems(config, items):
     wanted = {"sim": sim.library, "sanitize": config.getoption("--sanitize")}
+    wanted["children"] = not cuda.Latch.disabled
     for marker in (marker for marker, runs in wanted.items() if not runs):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
         items[:] = [item for item in items if not item.get_closest_marker(marker)]

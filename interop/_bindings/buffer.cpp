@@ -53,6 +53,9 @@ nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
             fail<BufferError>(
                 "this Buffer does not own its memory: it was wrapped, not made by a resource");
         }
+        if (block.bytes() != block.size) {
+            fail<BufferError>("this memory has grown, so no one pointer and size describe it");
+        }
         if (!block.unique() || !self.cai_streams.empty()) {
             fail<BufferError>(
                 "the memory may still be shared with a view, a capsule, a graph or a "
@@ -146,6 +149,24 @@ void bind_properties(nb::class_<Buffer>& type) {
             "The recorded stream, on which the memory is freed. None for host memory.");
 }
 
+void bind_travel(nb::class_<Buffer>& type) {
+    using Self = nb::pointer_and_handle<Buffer>;
+    type.def(
+            "share", [](Self self) -> Any { return hook(NAME("share"), self.h); },
+            "A picklable SharedHandle with which another process opens this memory, with no "
+            "copy.\n\n"
+            "The memory must come from DeviceMemoryResource(ipc_enabled=True).")
+        .def("__reduce_ex__",
+             [](Self self, nb::handle protocol) -> Any {
+                 return hook(NAME("reduce"), self.h, protocol);
+             })
+        .def("__copy__", [](Self self) -> Any { return hook(NAME("duplicate"), self.h); })
+        .def(
+            "__deepcopy__",
+            [](Self self, nb::handle) -> Any { return hook(NAME("duplicate"), self.h); },
+            "memo"_a.none());
+}
+
 void bind_exports(nb::class_<Buffer>& type) {
     const auto stream = "stream"_a = nb::none();
     type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream,
@@ -220,6 +241,7 @@ void bind_buffer(nb::module_& module) {
     buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     bind_properties(type);
     bind_exports(type);
+    bind_travel(type);
     bind_operations(module, type);
     type.def_static(
             "from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(),

@@ -49,7 +49,8 @@ void bind_control(nb::module_& module) {
         return current != nullptr;
     });
     module.def(
-        "check_size", [](nb::handle size) { return to_size(size, "size"); }, "size"_a.none());
+        "check_size", [](nb::handle size, const char* what) { return to_size(size, what); },
+        "size"_a.none(), "what"_a = "size");
     module.def("require_gpu", load_driver);
     module.def(
         "current_device",

@@ -54,7 +54,7 @@ Any kept_for_cai() {
     }
     nb::list kept;
     for (const View& view : views) {
-        kept.append(nb::make_tuple(from_pointer(view.data), view.block->size,
+        kept.append(nb::make_tuple(from_pointer(view.data), view.block->bytes(),
                                    view.layout.dtype->name, to_tuple(view.layout.shape)));
     }
     return kept;
@@ -101,8 +101,11 @@ void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
             return changes;
         });
     module.def("usage", usage);
-    module.def("cache_bytes",
-               [](int device) { return Pool::of(device) ? Pool::of(device)->cached_bytes() : 0; });
+    module.def("cache_bytes", [](int device) {
+        size_t bytes = 0;
+        for (const Pool* pool : Pool::on(device)) bytes += pool->cached_bytes();
+        return bytes;
+    });
     module.def("kept_for_cai", kept_for_cai);
     module.def("format_bytes", format_bytes);
 }

@@ -51,6 +51,7 @@ void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, 
     note_write(target);
     // Nothing orders the host's next access to a foreign array.
     if (!buffer && theirs.kind() == Kind::pinned) stream->sync();
+    if (!inward) mine.block->require_whole();
 }
 
 void fill_with(const Buffer& self, nb::handle value, nb::handle stream) {

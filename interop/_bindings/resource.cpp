@@ -5,6 +5,7 @@
 #include "_core/adaptor.h"
 #include "_core/pool.h"
 #include "_core/release.h"
+#include "_core/virtual_resource.h"
 #include "defaults.h"
 
 namespace interop {
@@ -86,8 +87,26 @@ void attach(Self self, Ref<Resource> native, bool on_gpu, int device) {
     if (!says(self.h, NAME("_has_python_methods"))) self.p->face = self.p->native;
 }
 
+BufferObject grow(Self self, const Buffer& buffer, size_t size) {
+    auto& resource = dynamic_cast<VirtualResource&>(native_of(self, "grow"));
+    const View old = buffer.open();
+    if (!resource.made(*old.block) || !resource.starts(*old.block, old.data)) {
+        fail(resource.made(*old.block)
+                 ? "the buffer does not start at its block's first byte. Grow the one that it is a "
+                   "view of"
+                 : "the buffer's memory did not come from this VirtualMemoryResource");
+    }
+    char* data = static_cast<char*>(resource.grow(*old.block, size));
+    return make_buffer({old.block, data, byte_layout(size), old.readonly});
+}
+
 void bind_attachments(nb::class_<ResourceBase>& type) {
     type.def("_attach_host", [](Self self) { attach(self, &host_resource(), false, -1); })
+        .def("_attach_virtual",
+             [](Self self, int device, size_t reserve) {
+                 attach(self, Ref<Resource>::adopt(new VirtualResource(device, reserve)), true,
+                        device);
+             })
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
         .def("_attach_managed",
              [](Self self, int device) { attach(self, &managed_resource(), true, device); })
@@ -218,6 +237,7 @@ void bind_resources(nb::module_& module) {
                 if (self.native) self.native->trim();
             },
             "Return unused memory to the system. May block.");
+    type.def("_grow", grow);
     bind_attachments(type);
     bind_inspection(module, type);
 

@@ -7,7 +7,6 @@ from importlib import metadata
 
 import interop
 from interop import _native
-from interop.resources.device import checked
 
 _LIBRARIES = {
     "numpy": ("numpy",),
@@ -64,13 +63,13 @@ def _print_gpus() -> int | None:
     except interop.CUDAError as error:
         print(f"Driver: {error}")
         return None
-    from cuda.bindings import driver
+    from interop._cuda import call
 
-    version = checked(driver.cuDriverGetVersion(), "cuDriverGetVersion")
+    version = call("cuDriverGetVersion")
     print(f"Driver: CUDA {version // 1000}.{version % 1000 // 10}")
     for device in range(_native.device_count()):
-        name = checked(driver.cuDeviceGetName(256, device), "cuDeviceGetName").split(b"\0")[0]
-        memory = checked(driver.cuDeviceTotalMem(device), "cuDeviceTotalMem")
+        name = call("cuDeviceGetName", 256, device).split(b"\0")[0]
+        memory = call("cuDeviceTotalMem", device)
         print(f"GPU {device}: {name.decode()}, {memory / 2**30:.1f} GiB")
     return version
 

@@ -75,11 +75,10 @@ class _Run:
         default.set_provider(self._provider)
 
     def _build(self, device: int) -> interop.MemoryResource:
-        mr = _install.plain_provider(self._settings.libraries)(device)
-        if self._settings.limit is not None:
-            mr = interop.LimitResource(mr, self._settings.limit)
-        if self._settings.track:
-            self._trackers.append(mr := interop.TrackingResource(mr))
+        pool = _install.plain_provider(self._settings.libraries)
+        mr = _install.adapted(pool, self._settings.limit, self._settings.track)(device)
+        if isinstance(mr, interop.TrackingResource):
+            self._trackers.append(mr)
         return mr
 
     def hook_into(self, library: str) -> None:

@@ -78,7 +78,29 @@ void Adaptor::deallocate(void* pointer, size_t size, Stream* stream) {
     }
     Lock lock(ledger_mutex);
     book(node.mapped().block, true);
-    reserved_ -= size;
+    reserved_ -= node.mapped().block.size;
+}
+
+// In the timeline, the block ends and a larger one begins.
+void Adaptor::book_growth(void* pointer, size_t more, const std::function<void()>& grow) {
+    Entry* entry;
+    {
+        Lock lock(ledger_mutex);
+        const auto found = entries_.find(pointer);
+        if (found == entries_.end()) fail(pointer, " is not a live block of this resource");
+        entry = &found->second;
+    }
+    reserve(more);
+    try {
+        entry->source->book_growth(pointer, more, grow);
+    } catch (...) {
+        reserved_ -= more;
+        throw;
+    }
+    Lock lock(ledger_mutex);
+    book(entry->block, true);
+    entry->block.size += more;
+    book(entry->block, false);
 }
 
 std::vector<Adaptor::Block> Adaptor::live() const {

@@ -32,6 +32,7 @@ public:
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
     void trim() override { upstream_->trim(); }
+    void book_growth(void* pointer, size_t more, const std::function<void()>& grow) override;
 
     size_t live_bytes() const { return live_bytes_; }
     size_t peak_bytes() const { return peak_bytes_; }

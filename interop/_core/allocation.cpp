@@ -1,6 +1,7 @@
 #include "allocation.h"
 
 #include "fence.h"
+#include "published.h"
 #include "release.h"
 #include "resource.h"
 
@@ -29,13 +30,19 @@ Allocation::Allocation(void* pointer, size_t size, Place place, Context* context
 }
 
 Allocation::~Allocation() {
-    outstanding.of(place, library_) -= size;
+    if (published) forget_published(*this);
+    outstanding.of(place, library_) -= bytes();
     --allocation_count;
 }
 
+void Allocation::note_growth(size_t more) {
+    growth_ += more;
+    outstanding.of(place, library_) += more;
+}
+
 void Allocation::charge(Library library) {
-    outstanding.of(place, std::exchange(library_, library)) -= size;
-    outstanding.of(place, library) += size;
+    outstanding.of(place, std::exchange(library_, library)) -= bytes();
+    outstanding.of(place, library) += bytes();
 }
 
 Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream,
@@ -118,6 +125,7 @@ Users Allocation::users_with(Access at_least) const {
 bool Allocation::has_other_writers() const { return users_with(Access::write).size() > 1; }
 
 void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
+    require_whole();
     if (Spin lock(mutex_); users_.empty() && stream_.get() == &consumer) return;
     Users users = users_with(at_least);
     for (User& user : users) {
@@ -169,6 +177,7 @@ void Allocation::wait_on_host(Access at_least) {
             fence.wait_on_host();
         }
     }
+    require_whole();
 }
 
 void Allocation::disown() {

@@ -1,6 +1,8 @@
 // One block of memory, its owner, and the streams that use it.
 #pragma once
 
+#include <memory>
+
 #include "pointer.h"
 #include "small_vector.h"
 #include "spin_lock.h"
@@ -32,6 +34,10 @@ bool needs_fence(const Users& users, const Context& context, const Stream* excep
 // Allocations that exist: in use, waiting to be given back, or leaked.
 inline std::atomic<size_t> allocation_count{0};
 
+inline constexpr const char* abandoned_message =
+    "the process that shared this memory ended before it had finished writing it, so the data is "
+    "incomplete";
+
 class Allocation final : public Counted, public Task {
 public:
     // `stream` is null for host memory, and only for that.
@@ -60,6 +66,15 @@ public:
     // Moves its bytes to another library's account.
     void charge(Library library);
 
+    // The block now reaches that much further.
+    void note_growth(size_t more);
+    // Throws if the block is known to be abandoned.
+    void require_whole() const {
+        if (abandoned && *abandoned) fail<BufferError>(abandoned_message);
+    }
+
+    // `size`, and what it has grown by.
+    size_t bytes() const { return size + growth_.load(std::memory_order_relaxed); }
     Library library() const { return library_; }
     // The last capture whose graph took a share, or 0.
     cuuint64_t retained_by_capture() const { return retained_by_capture_; }
@@ -79,6 +94,10 @@ public:
     bool harmless_owner = false;
     // The owner wants to hear of writes.
     bool counts_writes = false;
+    // It has a name in published.h.
+    bool published = false;
+    // For memory that another process was still writing when it was opened: whether that died.
+    std::shared_ptr<std::atomic<bool>> abandoned;
 
 private:
     friend struct Releaser;
@@ -91,6 +110,7 @@ private:
     Users users_with(Access at_least) const;
     void note_user(Stream& stream, Access access);
 
+    std::atomic<size_t> growth_{0};
     Library library_;
     mutable SpinLock mutex_;
     Ref<Stream> stream_;

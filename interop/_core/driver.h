@@ -10,31 +10,24 @@
 namespace interop {
 
 // cuda.h maps some of these names to versioned symbols. All of those exist in CUDA 12.5.
-#define INTEROP_DRIVER_CALLS(X)                                                                 \
-    X(cuInit)                                                                                   \
-    X(cuGetErrorName)                                                                           \
-    X(cuGetErrorString)                                                                         \
-    X(cuDeviceGetCount)                                                                         \
-    X(cuDeviceTotalMem)                                                                         \
-    X(cuDevicePrimaryCtxRetain)                                                                 \
-    X(cuDevicePrimaryCtxRelease)                                                                \
-    X(cuDevicePrimaryCtxGetState)                                                               \
-    X(cuCtxGetCurrent)                                                                          \
-    X(cuCtxPushCurrent)                                                                         \
-    X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxRecordEvent) X(cuStreamCreate)    \
-        X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamGetId) X(cuStreamQuery)                  \
-            X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamIsCapturing)                  \
-                X(cuStreamGetCaptureInfo) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) \
-                    X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)                      \
-                        X(cuPointerGetAttributes) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)  \
-                            X(cuMemPoolTrimTo) X(cuMemPoolGetAttribute) X(cuMemHostAlloc)       \
-                                X(cuMemFreeHost) X(cuMemAllocManaged) X(cuMemFree)              \
-                                    X(cuMemcpyAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async)      \
-                                        X(cuMemsetD16Async) X(cuMemsetD32Async)                 \
-                                            X(cuMemsetD2D8Async) X(cuMemsetD2D16Async)          \
-                                                X(cuMemsetD2D32Async) X(cuUserObjectCreate)     \
-                                                    X(cuUserObjectRelease)                      \
-                                                        X(cuGraphRetainUserObject)
+// clang-format off
+#define INTEROP_DRIVER_CALLS(X) \
+    X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceTotalMem) \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState) \
+    X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId) \
+    X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamGetId) \
+    X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamIsCapturing) \
+    X(cuStreamGetCaptureInfo) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) \
+    X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes) \
+    X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemPoolTrimTo) X(cuMemPoolGetAttribute) \
+    X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync) \
+    X(cuMemcpy2DAsync) X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async) \
+    X(cuMemsetD2D8Async) X(cuMemsetD2D16Async) X(cuMemsetD2D32Async) X(cuUserObjectCreate) \
+    X(cuUserObjectRelease) X(cuGraphRetainUserObject) X(cuMemGetAllocationGranularity) \
+    X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
+    X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) \
+    X(cuLaunchHostFunc) X(cuStreamWaitValue32)
+// clang-format on
 
 struct Driver {
 #define INTEROP_DECLARE(name) decltype(&::name) name;

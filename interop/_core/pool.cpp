@@ -5,20 +5,27 @@
 namespace interop {
 namespace {
 
-std::atomic<Pool*> pools[Accounts<int>::max_gpus];
+auto& pools = *new std::vector<Pool*>;  // under ledger_mutex
 
 }  // namespace
 
-Pool* Pool::of(int device) {
-    return size_t(device) < std::size(pools) ? pools[device].load() : nullptr;
+std::vector<Pool*> Pool::on(int device) {
+    std::vector<Pool*> found;
+    Lock lock(ledger_mutex);
+    for (Pool* pool : pools) {
+        if (pool->device_ == device) found.push_back(pool);
+    }
+    return found;
 }
 
-Pool& Pool::establish(CUmemoryPool pool, int device) {
-    if (size_t(device) >= std::size(pools))
-        fail("interop serves the first ", std::size(pools), " GPUs only");
+Pool& Pool::establish(CUmemoryPool handle, int device) {
+    if (device >= Accounts<int>::max_gpus)
+        fail("interop serves the first ", Accounts<int>::max_gpus, " GPUs only");
     Lock lock(ledger_mutex);
-    if (!pools[device]) pools[device] = new Pool(pool, device);
-    return *pools[device];
+    for (Pool* pool : pools) {
+        if (pool->pool_ == handle) return *pool;
+    }
+    return *pools.emplace_back(new Pool(handle, device));
 }
 
 size_t Pool::unused_bytes() const {
@@ -73,9 +80,7 @@ Ref<Allocation> Pool::try_allocate(size_t size, Stream& stream) {
 }
 
 Ref<Allocation> Pool::allocate(size_t size, Stream* stream) {
-    if (stream->context.device != device_) {
-        fail("the stream is on GPU ", stream->context.device, " but the resource on GPU ", device_);
-    }
+    require_same_gpu(*stream, device_);
     if (Ref<Allocation> cached = try_allocate(size, *stream)) return cached;
     // The driver would first take all the memory that there is, from every other process too.
     if (size > stream->context.device_bytes) {

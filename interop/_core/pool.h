@@ -16,10 +16,10 @@ public:
     // A stream that is freed on but never allocated from would otherwise fill the cache.
     static constexpr size_t max_blocks_of_a_size = 256;
 
-    // Makes the GPU's one pool out of the driver's, which the caller keeps alive for good.
+    // The one Pool in front of this pool of the driver's, which the caller keeps alive for good.
     static Pool& establish(CUmemoryPool pool, int device);
-    // Null if it has none yet.
-    static Pool* of(int device);
+    // A GPU has up to two: a private one, and one that other processes can open.
+    static std::vector<Pool*> on(int device);
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;

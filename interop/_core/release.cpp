@@ -165,7 +165,7 @@ struct Releaser {
             if (found.mark) marks.push_back(found.mark);
         }
         if (marks.empty()) return true;
-        hold({block, block->size, std::move(marks)});
+        hold({block, block->bytes(), std::move(marks)});
         return false;
     }
 

@@ -2,27 +2,45 @@
 
 #include <cstring>
 
+#include "pool.h"
 #include "release.h"
 
 namespace interop {
 namespace {
 
-Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* stream) {
+bool succeeds(const std::function<void()>& attempt) {
     try {
-        return resource.allocate(size, stream);
+        return attempt(), true;
     } catch (const OutOfMemory&) {
+        return false;
     }
+}
+
+Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* stream) {
+    Ref<Allocation> block;
+    const auto attempt = [&] { block = resource.allocate(size, stream); };
+    recovering(resource, size, stream ? stream->context.device : -1, std::cref(attempt));
+    return block;
+}
+
+}  // namespace
+
+void require_same_gpu(const Stream& stream, int device) {
+    if (stream.context.device != device)
+        fail("the stream is on GPU ", stream.context.device, " but the resource on GPU ", device);
+}
+
+void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt) {
+    if (succeeds(attempt)) return;
     // The cheap remedy first: under memory pressure it is needed again and again.
     drain();
-    try {
-        return resource.allocate(size, stream);
-    } catch (const OutOfMemory&) {
-    }
+    if (succeeds(attempt)) return;
     if (embedder->entered()) embedder->collect_garbage();
     drain();
     resource.trim();
+    for (Pool* pool : Pool::on(device)) pool->trim();
     try {
-        return resource.allocate(size, stream);
+        attempt();
     } catch (const OutOfMemory& error) {
         resource.trim();  // a pool keeps what it gathered for the attempt
         // A resource that builds on another passes on a message that has the summary already.
@@ -32,8 +50,6 @@ Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* str
                           ". See interop.report() for more");
     }
 }
-
-}  // namespace
 
 Ref<Allocation> Resource::hand_out(void* pointer, size_t size, Place place, Stream* stream) {
     Ref<Allocation> block = Allocation::make(pointer, size, place, stream, Serving::now);

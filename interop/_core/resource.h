@@ -19,6 +19,9 @@ public:
     virtual bool try_deallocate(void*, size_t, Stream&) { return false; }
     // Returns unused memory to the system. May block.
     virtual void trim() = 0;
+    // Runs `grow`, which adds `more` bytes to a live block, unless a limit on the way forbids it.
+    // Does not call the interpreter.
+    virtual void book_growth(void*, size_t /*more*/, const std::function<void()>& grow) { grow(); }
 
     const bool needs_interpreter;
 
@@ -27,6 +30,11 @@ protected:
     Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream);
 };
 
+void require_same_gpu(const Stream& stream, int device);
+
+// Runs `attempt`, which asks `resource` for `size` bytes on GPU `device` (-1 for none). While it
+// runs out of memory, drains, collects garbage and trims.
+void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt);
 // Allocates from any resource, with what all of them share: captures, and recovery from exhaustion.
 Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream);
 // A block with no work pending on it, which any stream may use at once.

@@ -184,6 +184,7 @@ void copy(const View& to, const View& from, Stream* stream) {
     // The driver has already staged a source that is really pageable.
     if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host))
         stream->sync();
+    from.block->require_whole();
 }
 
 void fill(const View& to, const char* element, Stream* stream) {

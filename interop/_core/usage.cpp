@@ -11,14 +11,13 @@ std::vector<Usage> measure_usage() {
     using Table = Accounts<size_t>;
     Table held;
     for_each_waiting(
-        [&](const Allocation& block) { held.of(block.place, block.library()) += block.size; });
+        [&](const Allocation& block) { held.of(block.place, block.library()) += block.bytes(); });
     std::vector<Usage> found;
     for (int row = 0; row < Table::rows; ++row) {
         const int device = row - Table::first_gpu;
         const char* kinds[] = {"host", "pinned", "managed"};
         Usage usage{"", {}, 0};
-        if (const Pool* pool = Pool::of(device); pool && !forked)
-            usage.cached = pool->unused_bytes();
+        for (const Pool* pool : Pool::on(device)) usage.cached += forked ? 0 : pool->unused_bytes();
         if (row == 1 || row == 2)
             usage.cached = cached_page_bytes(row == 1 ? Kind::pinned : Kind::managed);
         for (size_t library = 0; library < std::size(library_names); ++library) {

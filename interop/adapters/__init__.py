@@ -57,6 +57,12 @@ def in_use(library: str) -> ModuleType | None:
     return adapter(library)
 
 
+def meet_dask() -> None:
+    """A Dask worker may first hear of interop in a message, which it must be able to read."""
+    if hasattr(sys.modules.get("distributed"), "Worker"):
+        import_module(f"{__name__}.dask")
+
+
 def library_of(cls: type) -> str | None:
     """The library that defines `cls` or one of its bases, if it has an adapter."""
     for base in cls.__mro__:

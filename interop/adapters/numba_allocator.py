@@ -12,11 +12,11 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from interop import _native
+from interop._cuda import call
 from interop._native import Buffer, CUDAError, OutOfMemoryError
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
-from interop.resources.device import checked
 from interop.resources.foreign import ForeignResource
 from interop.resources.limit import LimitResource
 from interop.resources.managed import ManagedMemoryResource
@@ -128,8 +128,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
 
     def get_ipc_handle(self, memory: Any) -> Any:
         capable = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
-        answer = bindings.cuPointerGetAttribute(capable, int(memory.handle))
-        if not checked(answer, "cuPointerGetAttribute"):
+        if not call("cuPointerGetAttribute", capable, int(memory.handle)):
             raise BufferError(
                 "Numba's IPC shares only memory from cuMemAlloc, and this is from a stream-ordered "
                 "pool or the like. Install a resource that uses cuMemAlloc, such as "

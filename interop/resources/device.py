@@ -1,28 +1,20 @@
-from typing import Any
-
 from interop import _native
 from interop.resources.base import MemoryResource
 
-_pools: dict[int, int] = {}
+# The driver's pools, by GPU and by whether other processes can open them.
+pools: dict[tuple[int, bool], int] = {}
 
 
-def checked(result: tuple[Any, ...], call: str) -> Any:
-    """The value in what a cuda-bindings function returned, or its error."""
-    status, *values = result
-    if status:
-        error = _native.CUDAError(f"{call} failed with {status.name}")
-        error.code = int(status)
-        raise error
-    return values[0] if values else None
-
-
-def _create_pool(device: int) -> None:
-    from cuda.bindings import driver
+def _create_pool(device: int, ipc_enabled: bool) -> None:
+    from interop._cuda import call, driver, relaxed_capture
 
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = device
+    if ipc_enabled:
+        kinds = driver.CUmemAllocationHandleType
+        properties.handleTypes = kinds.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
     attribute = driver.CUmemPool_attribute
     settings = {
         # Otherwise every synchronisation hands the free memory back.
@@ -30,30 +22,34 @@ def _create_pool(device: int) -> None:
         # Otherwise the driver may make one stream wait for another, in order to reuse a block.
         attribute.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 0,
     }
-    exchange = driver.cuThreadExchangeStreamCaptureMode
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    mode = checked(exchange(relaxed), "cuThreadExchangeStreamCaptureMode")
-    pool = None
-    try:
-        pool = checked(driver.cuMemPoolCreate(properties), "cuMemPoolCreate")
-        for name, value in settings.items():
-            checked(driver.cuMemPoolSetAttribute(pool, name, value), "cuMemPoolSetAttribute")
-        if _pools.setdefault(device, int(pool)) == int(pool):  # another thread may have been first
-            pool = None
-    finally:
-        if pool is not None:
-            driver.cuMemPoolDestroy(pool)
-        exchange(mode)
+    with relaxed_capture():
+        pool = call("cuMemPoolCreate", properties)
+        try:
+            for name, value in settings.items():
+                call("cuMemPoolSetAttribute", pool, name, value)
+            pools.setdefault((device, ipc_enabled), int(pool))  # another thread may have been first
+        finally:
+            if pools.get((device, ipc_enabled)) != int(pool):
+                driver.cuMemPoolDestroy(pool)
 
 
 class DeviceMemoryResource(MemoryResource):
-    """GPU memory from a stream-ordered pool. All instances for one GPU share the pool."""
+    """GPU memory from a stream-ordered pool. All instances for one GPU share the pool.
+
+    Those with `ipc_enabled` share a second pool, whose Buffers can `share()` their memory with
+    other processes.
+    """
 
     is_device_accessible = True
     is_stream_ordered = True
 
-    def __init__(self, device_id: int | None = None) -> None:
+    def __init__(self, device_id: int | None = None, *, ipc_enabled: bool = False) -> None:
         self.device_id = device = _native.current_device(device_id)
-        if device not in _pools:
-            _create_pool(device)
-        self._attach_pool(_pools[device], device)
+        self._ipc_enabled = bool(ipc_enabled)
+        if (device, self._ipc_enabled) not in pools:
+            _create_pool(device, self._ipc_enabled)
+        self._attach_pool(pools[device, self._ipc_enabled], device)
+
+    @property
+    def ipc_enabled(self) -> bool:
+        return self._ipc_enabled

@@ -31,7 +31,9 @@ def table(results):
 
 
 def draw(results, path):
-    results = [result for result in reversed(results) if result["ours"] == "interop"]
+    results = [
+        result for result in reversed(results) if result["ours"] == "interop" and result["target"]
+    ]
     figure = Figure(figsize=(9, 0.33 * len(results) + 1), layout="constrained")
     ax, rows = figure.add_subplot(), range(len(results))
     labels = [f"{result['work'].replace('`', '')} / {result['peer']}" for result in results]

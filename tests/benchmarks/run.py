@@ -1,6 +1,6 @@
 """Benchmarks interop beside its peers on one GPU. docs/performance.md has the method.
 
-python tests/benchmarks/run.py results.json [calls] [scaling] [programs] [driver]
+python tests/benchmarks/run.py results.json [calls] [scaling] [programs] [growth] [driver]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
-SUITES = ("calls", "scaling", "programs", "driver")
+SUITES = ("calls", "scaling", "programs", "growth", "driver")
 
 
 def describe(result):

@@ -27,6 +27,8 @@ ON_GPU = {
     "device": interop.DeviceMemoryResource,
     "pinned": interop.PinnedMemoryResource,
     "managed": interop.ManagedMemoryResource,
+    "shareable": lambda: interop.DeviceMemoryResource(ipc_enabled=True),
+    "virtual": interop.VirtualMemoryResource,
     "subclass of device": Counting,
     "python on device": lambda: Recording(interop.DeviceMemoryResource()),
     "python, unordered": lambda: Recording(interop.DeviceMemoryResource(), stream_ordered=False),
@@ -109,7 +111,9 @@ def test_bad_sizes(mr):
     assert mr.allocate(np.int64(3)).size == 3
 
 
-@pytest.mark.parametrize("name", ["host", "device", "python on device", "tracking on python"])
+@pytest.mark.parametrize(
+    "name", ["host", "device", "virtual", "python on device", "tracking on python"]
+)
 def test_exhaustion_is_an_error_to_recover_from(name):
     mr = (ON_HOST | ON_GPU)[name]()
     with pytest.raises(interop.OutOfMemoryError, match=str(1 << 50)) as caught:

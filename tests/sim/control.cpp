@@ -24,7 +24,9 @@ struct Fault {
 };
 auto& fault = *new Fault;
 
-bool starts_with(const std::string& name, const std::string& prefix) { return !name.rfind(prefix, 0); }
+bool starts_with(const std::string& name, const std::string& prefix) {
+    return !name.rfind(prefix, 0);
+}
 
 }  // namespace
 
@@ -86,12 +88,14 @@ const char* sim_fail(const char* prefix, long nth, int result) {
     return struck;
 }
 
-// "streams", "events", "blocks", or the calls whose names start with `what`.
+// "streams", "events", "blocks", "virtual" (chunks, mappings and reservations), or the calls whose
+// names start with `what`.
 long sim_count(const char* what) {
     std::lock_guard lock(mutex);
     long count = 0;
     if (!std::strcmp(what, "streams")) return live_streams;
     if (!std::strcmp(what, "events")) return live_events;
+    if (!std::strcmp(what, "virtual")) return virtual_objects();
     if (!std::strcmp(what, "blocks")) {
         for (auto& [address, block] : blocks) count += !block->freed;
     }
@@ -110,7 +114,8 @@ CUresult cuInit(unsigned) {
 CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
 
 CUresult cuGetErrorName(CUresult result, const char** name) {
-    *name = result == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_SIMULATED";
+    *name =
+        result == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_SIMULATED";
     return CUDA_SUCCESS;
 }
 

@@ -1,8 +1,10 @@
 // Allocation and pointer queries.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "state.h"
 
@@ -10,16 +12,21 @@ using namespace sim;
 
 namespace {
 
-size_t used[devices];
-
-uintptr_t allocate(Block::Kind kind, int device, size_t size) {
+uintptr_t allocate(Block::Kind kind, int device, size_t size, CUmemoryPool pool = nullptr) {
     unsafe_call();
     if (!size) throw CUDA_ERROR_INVALID_VALUE;
     if (size > device_bytes - used[device]) throw CUDA_ERROR_OUT_OF_MEMORY;
-    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const int file = pool ? pool->file : -1;
+    const size_t offset =
+        file < 0 ? 0
+                 : std::exchange(pool->next_offset, (pool->next_offset + size + 65535) & ~65535ul);
+    const int sharing = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing | MAP_NORESERVE, file, offset);
     if (data == MAP_FAILED) throw CUDA_ERROR_OUT_OF_MEMORY;
     used[device] += size;
     blocks[uintptr_t(data)].reset(new Block{kind, device, static_cast<char*>(data), size});
+    blocks[uintptr_t(data)]->source = pool;
+    blocks[uintptr_t(data)]->offset = offset;
     return uintptr_t(data);
 }
 
@@ -45,7 +52,12 @@ void retire(const std::shared_ptr<Block>& block) {
 
 void free_now(uintptr_t address) {
     auto block = to_free(address);
-    wait_for(position(current_context()));  // as the driver does
+    if (block->kind != Block::imported)
+        wait_for(position(current_context()));  // as the driver does
+    for (const Block::Access& access : block->accesses) {
+        if (access.tick > access.stream->seen_by_host)
+            note_violation("race: memory is freed under a stream's work");
+    }
     retire(block);
 }
 
@@ -56,15 +68,20 @@ CUstream outside_capture(CUstream handle) {
 }
 
 void answer(CUpointer_attribute attribute, void* out, const Block* block) {
-    const bool on_host = block && (block->kind == Block::pinned || block->kind == Block::registered);
+    const bool on_host =
+        block && (block->kind == Block::pinned || block->kind == Block::registered);
     if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
-        *static_cast<unsigned*>(out) = !block ? 0 : on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+        *static_cast<unsigned*>(out) = !block    ? 0
+                                       : on_host ? CU_MEMORYTYPE_HOST
+                                                 : CU_MEMORYTYPE_DEVICE;
     } else if (attribute == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
         *static_cast<bool*>(out) = block && block->kind == Block::managed;
     } else if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) {
         *static_cast<bool*>(out) = block && block->kind == Block::plain;
     } else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
         *static_cast<int*>(out) = block ? block->device : CU_DEVICE_INVALID;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
+        *static_cast<CUmemoryPool*>(out) = block ? block->source : nullptr;
     } else {
         throw CUDA_ERROR_NOT_SUPPORTED;
     }
@@ -73,16 +90,30 @@ void answer(CUpointer_attribute attribute, void* out, const Block* block) {
 }  // namespace
 
 Block::~Block() {
-    if (kind != registered) munmap(data, size);
+    if (kind != registered) munmap(data, mapped_bytes);
+}
+
+int sim::new_file(size_t size) {
+    const int file = memfd_create("simulated GPU", MFD_CLOEXEC);
+    if (file < 0 || ftruncate(file, size)) throw CUDA_ERROR_OUT_OF_MEMORY;
+    return file;
 }
 
 extern "C" {
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) API(
     unsafe_call();
-    *pool = new CUmemPoolHandle_st{properties->location.id})
+    *pool = new CUmemPoolHandle_st{properties->location.id, properties->handleTypes ? new_file(size_t(1) << 40) : -1})
 
-CUresult cuMemPoolDestroy(CUmemoryPool pool) API(delete pool)
+CUresult cuMemPoolDestroy(CUmemoryPool pool) API(
+    for (auto& [address, block] : blocks) {
+        if (block->source != pool) continue;
+        if (!block->freed) note_violation("a pool is destroyed before its blocks");
+        block->source = nullptr;
+    }
+    if (pool->file >= 0) close(pool->file);
+    delete pool)
+
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) API()
 CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) API(unsafe_call())
 
@@ -90,14 +121,14 @@ CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) API(unsafe_call())
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute, void* value) API(
     cuuint64_t bytes = 0;
     for (auto& [address, block] : blocks) {
-        if (block->kind == Block::pool && block->device == pool->device && !block->freed) bytes += block->size;
+        if (block->source == pool && !block->freed) bytes += block->size;
     }
     std::memcpy(value, &bytes, sizeof bytes))
 
 // An allocation counts as a write, so another stream has to wait for it.
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream handle) API(
     CUstream stream = outside_capture(handle);
-    *address = allocate(Block::pool, pool->device, size);
+    *address = allocate(Block::pool, pool->device, size, pool);
     enqueue(stream, {{{*address, size, true}}, [] { return true; }}))
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) API(
@@ -130,6 +161,13 @@ CUresult cuMemHostUnregister(void* pointer) API(
     blocks.erase(uintptr_t(pointer)))
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned) API(*address = uintptr_t(pointer))
+
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) API(
+    current_context();
+    auto block = block_at(address);
+    if (!block || block->freed) throw CUDA_ERROR_NOT_FOUND;
+    *base = uintptr_t(block->data);
+    *size = block->size)
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) API(
     *free = device_bytes - used[current_context()->device];

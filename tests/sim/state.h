@@ -91,10 +91,12 @@ struct CUctx_st {
 
 struct CUmemPoolHandle_st {
     int device;
+    int file = -1;  // if it can be shared
+    size_t next_offset = 0;
 };
 
 struct Block {
-    enum Kind { pool, plain, pinned, managed, registered };
+    enum Kind { pool, plain, pinned, managed, registered, reserved, imported };
     struct Access {
         CUstream stream;
         uint64_t tick;
@@ -108,6 +110,9 @@ struct Block {
     size_t size;
     bool freed = false;
     std::vector<Access> accesses = {};
+    size_t mapped_bytes = size;
+    CUmemoryPool source = nullptr;
+    size_t offset = 0;  // in its pool's file
 };
 
 namespace sim {
@@ -117,6 +122,7 @@ constexpr size_t device_bytes = size_t(4) << 30;
 
 inline std::mutex mutex;
 inline uint64_t last_id = 0;
+inline size_t used[devices];
 inline long live_streams = 0, live_events = 0;
 inline auto& blocks = *new std::map<uintptr_t, std::shared_ptr<Block>>;
 inline auto& captures = *new std::map<uint64_t, CaptureSession>;
@@ -133,6 +139,12 @@ CUcontext current_context();
 // stream.cpp
 CUstream new_stream(CUcontext context, bool blocking);
 CUstream resolve(CUstream handle);
+
+// memory.cpp
+int new_file(size_t size);
+
+// virtual.cpp
+long virtual_objects();
 
 // graph.cpp
 // For a call that a capture forbids to threads that are not in relaxed mode.

@@ -55,7 +55,7 @@ def take_violations():
 
 
 def count(what):
-    """Live "streams", "events" or "blocks", or the calls made whose names start with `what`."""
+    """Live "streams", "events", "blocks" or "virtual" objects, or calls that start with `what`."""
     return library.sim_count(what.encode())
 
 

@@ -1,0 +1,39 @@
+// The steps from which interop/sharing builds Buffer.share() and SharedHandle.open().
+#include "_core/handover.h"
+#include "_core/published.h"
+#include "_core/release.h"
+#include "resource.h"
+
+namespace interop {
+namespace {
+
+std::string to_string(const nb::bytes& name) { return {name.c_str(), name.size()}; }
+
+}  // namespace
+
+void bind_sharing(nb::module_& module) {
+    module.def(
+        "publish",
+        [](const Buffer& buffer, nb::bytes proposed) {
+            const std::string name = publish_block(*buffer.peek().block, to_string(proposed));
+            return nb::bytes(name.data(), name.size());
+        },
+        "The name under which find_published() gives this memory for as long as it has a share.");
+    module.def("find_published", [](nb::bytes name) -> Any {
+        Ref<Allocation> block = find_published(to_string(name));
+        if (!block) return nb::none();
+        const size_t size = block->size;
+        return make_buffer(View::of(std::move(block), byte_layout(size)));
+    });
+    module.def("signal_after_writers", [](const Buffer& buffer) {
+        const View view = buffer.open();
+        poll();
+        return signal_after_writers(*view.block);
+    });
+    module.def("await_signal",
+               [](const Buffer& buffer, const PyStream& stream, int signal, int peer) {
+                   await_signal(*buffer.open().block, *stream.open(), signal, peer);
+               });
+}
+
+}  // namespace interop

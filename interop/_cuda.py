@@ -1,0 +1,32 @@
+"""Driver calls through cuda-bindings, for set-up that is too rare to need the core."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from interop._native import CUDAError
+
+__all__ = ["call", "driver", "relaxed_capture"]
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """What the driver's function gives: nothing, a value, or a list of them."""
+    status, *values = getattr(driver, name)(*arguments)
+    if status:
+        error = CUDAError(f"{name} failed with {status.name}")
+        error.code = int(status)
+        raise error
+    return values[0] if len(values) == 1 else values or None
+
+
+@contextlib.contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """This thread's calls then do no harm to a graph capture on an unrelated stream."""
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(mode)

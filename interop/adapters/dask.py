@@ -1,0 +1,106 @@
+"""Dask: Buffers as the data of tasks, and one pool on each worker.
+
+Importing this registers the serializers and `sizeof`.
+"""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+try:
+    from dask.sizeof import sizeof
+    from distributed.diagnostics.plugin import WorkerPlugin
+    from distributed.protocol import dask_deserialize, dask_serialize
+    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"this needs {error.name}, which is not installed. "
+        "In interop's checkout, run: pip install '.[dask]'",
+        name=error.name,
+    ) from None
+
+from interop import _install, _layouts, _native, adapters, pickling
+from interop._native import Buffer
+from interop._sizes import parse_size
+from interop.resources import default
+
+Message = tuple[dict[str, Any], list[Any]]
+
+
+def _size(buffer: Buffer) -> int:
+    return 0 if buffer.is_closed else _layouts.Layout.of(buffer).span
+
+
+def _for_host_transport(buffer: Buffer) -> Message:
+    return pickling.describe(buffer), [pickling.host_bytes(buffer).data]
+
+
+def _from_host_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffer:
+    (frame,) = frames
+    return pickling.restore(header, frame)
+
+
+def _for_cuda_transport(buffer: Buffer) -> Message:
+    """Device memory with no gaps goes as it is, and the rest as it would over TCP."""
+    header = pickling.describe(buffer)
+    if header["memory"] != "device" or not buffer.size or _layouts.has_gaps(buffer):
+        return _for_host_transport(buffer)
+    frame = _layouts.span(buffer)
+    frame.sync()  # a transport reads it on no stream of ours
+    return header, [frame]
+
+
+def _from_cuda_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffer:
+    (frame,) = frames
+    if not hasattr(frame, "__cuda_array_interface__"):
+        return pickling.restore(header, frame)
+    pickling.check_version(header)
+    return _layouts.Layout.parse(header).over(_native.wrap(frame).view("uint8", -1))
+
+
+sizeof.register(Buffer, _size)
+dask_serialize.register(Buffer, _for_host_transport)
+dask_deserialize.register(Buffer, _from_host_transport)
+cuda_serialize.register(Buffer, _for_cuda_transport)
+cuda_deserialize.register(Buffer, _from_cuda_transport)
+
+
+class InteropPlugin(WorkerPlugin):
+    """Puts the libraries of each worker, restarted and later ones included, on one pool.
+
+    The pool is torch's allocator if the worker has torch and `libraries` does not name it, and
+    otherwise interop's. `libraries` and `ordering` are as in `install` and `configure`. `limit`
+    bounds the pool, for each worker and GPU, and `track` makes `interop.default_resource()` a
+    TrackingResource. A worker with no GPU gets the serializers alone.
+    """
+
+    name = "interop"
+
+    def __init__(
+        self,
+        *,
+        libraries: Iterable[str] | None = None,
+        limit: int | str | None = None,
+        track: bool = False,
+        ordering: str | None = None,
+    ) -> None:
+        self.libraries = None if libraries is None else _install.chosen_libraries(libraries)
+        self.limit = None if limit is None else parse_size(limit, "limit")
+        if ordering not in (None, "auto", "context", "declared"):
+            raise ValueError(f"ordering must be 'auto', 'context' or 'declared', not {ordering!r}")
+        self.track, self.ordering = track, ordering
+
+    def setup(self, worker: Any) -> None:
+        _native.configure(ordering=self.ordering)
+        if not _native.device_count():
+            return
+        names = _install.chosen_libraries() if self.libraries is None else self.libraries
+        with contextlib.suppress(ModuleNotFoundError):
+            adapters.adapter("torch")  # now, or a task that imports it would start a second pool
+        pool = _install.plain_provider(names)
+        if self.limit is not None and pool is not default.pool:
+            adapters.allocator("torch").limit_own_allocator(self.limit)
+        _install.install_provider(_install.adapted(pool, self.limit, self.track), names)
+
+    def teardown(self, worker: Any) -> None:
+        _install.uninstall()

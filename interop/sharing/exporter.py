@@ -1,0 +1,56 @@
+"""Buffer.share()."""
+
+import os
+import secrets
+from typing import Any
+
+from interop import _layouts, _native
+from interop._cuda import call, driver, relaxed_capture
+from interop._native import Buffer
+from interop.resources.device import pools
+from interop.sharing import protocol, server
+from interop.sharing.handle import VERSION, SharedHandle
+
+
+def _is_shareable(span: Buffer) -> bool:
+    pool = pools.get((span.device_id or 0, True))
+    if pool is None or span.is_host_accessible:
+        return False
+    if not span.nbytes:
+        return True
+    asked = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
+    status, found = driver.cuPointerGetAttribute(asked, span.handle)
+    return not status and int(found) == pool
+
+
+def _lend(span: Buffer) -> dict[str, Any]:
+    with _native.StreamContext(_native.resolve_stream(None, span.device_id)), relaxed_capture():
+        base = int(call("cuMemGetAddressRange", span.handle)[0])
+        exported = bytes(call("cuMemPoolExportPointer", base).reserved)
+    lender = server.start()
+    return {
+        "address": lender.address,
+        "name": _native.publish(span, secrets.token_bytes(protocol.NAME_BYTES)),
+        "number": lender.announce(_native.signal_after_writers(span)),
+        "exported": exported,
+        "base": base,
+        "offset": span.handle - base,
+    }
+
+
+def share(buffer: Buffer) -> SharedHandle:
+    span = _layouts.span(buffer)
+    if not _is_shareable(span):
+        raise BufferError(
+            "only memory that this process took from DeviceMemoryResource(ipc_enabled=True) can be "
+            "shared. Copy the data into such a Buffer, or pickle this one to send it by value. "
+            "Memory that was opened from a handle is passed on by sending that handle"
+        )
+    ticket = {
+        "version": VERSION,
+        "pid": os.getpid(),
+        "device": span.device_id,
+        "gpu": bytes(call("cuDeviceGetUuid", span.device_id).bytes),
+        **_layouts.describe(buffer),
+    }
+    return SharedHandle(ticket | _lend(span) if span.nbytes else ticket, span)

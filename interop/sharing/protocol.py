@@ -1,0 +1,29 @@
+"""What an importer and an exporter say over their socket.
+
+An importer keeps one connection to each exporter from which it has memory. It sends OPEN for a
+block's secret name, and is answered GONE, or LENT with the pool's descriptor and, if the producer
+is still at work, an eventfd. Each LENT is matched by one CLOSE, once the importer has unmapped it.
+BYE says that nothing is mapped any more. Without it, loans end when the importer's process does.
+"""
+
+import os
+import socket
+import struct
+
+OPEN, CLOSE, BYE = b"O", b"C", b"B"
+LENT, GONE, FAILED = b"L", b"G", b"F"
+NAME_BYTES = 16
+# Verb, the block's name, the GPU in the exporter's numbering, and the number of the share() call.
+REQUEST = struct.Struct(f"c{NAME_BYTES}siQ")
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def peer_pid(connection: socket.socket) -> int | None:
+    """The process at the other end, or None if it is another user's."""
+    credentials = struct.Struct("iII")
+    answer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    pid, uid, _ = credentials.unpack(answer)
+    return pid if uid == os.geteuid() else None

@@ -1,0 +1,165 @@
+"""The exporter's thread, which keeps a share of each block for as long as an importer has it."""
+
+import array
+import contextlib
+import functools
+import itertools
+import os
+import secrets
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from interop import _native
+from interop._cuda import call, driver, relaxed_capture
+from interop._native import Buffer, CUDAError
+from interop.resources.device import pools
+from interop.sharing import protocol
+
+
+class _Importer:
+    def __init__(self, connection: socket.socket, pid: int) -> None:
+        self.connection = connection
+        self.loans: dict[bytes, list[Buffer]] = {}
+        # A killed process's socket may close while its kernels still run. This descriptor becomes
+        # readable only once the process has gone, and its context with it.
+        self.process: int | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self.process = os.pidfd_open(pid)
+
+
+class Server:
+    def __init__(self) -> None:
+        # In the abstract namespace, so that it leaves no file behind.
+        self.address = f"\0interop-{os.getpid()}-{secrets.token_hex(8)}"
+        self._selector = selectors.EpollSelector()  # which other threads may add to
+        self._listener = protocol.new_socket()
+        self._listener.bind(self.address)
+        self._listener.listen(socket.SOMAXCONN)
+        self._listener.setblocking(False)
+        self._watch(self._listener.fileno(), self._accept)
+        self._importers: set[_Importer] = set()
+        # For each share() whose producer is still at work, the eventfd that will say it is done.
+        self._signals: dict[int, int] = {}
+        self._numbers = itertools.count(1)
+        threading.Thread(target=self._serve, name="interop sharing", daemon=True).start()
+
+    def announce(self, signal: int) -> int:
+        """Takes over the descriptor, if it is one, and returns the number to ask for it by."""
+        number = next(self._numbers)
+        if signal >= 0:
+            self._signals[number] = signal
+            self._watch(signal, lambda: self._close(self._signals.pop(number)))
+        return number
+
+    def _watch(self, descriptor: int, handler: Callable[[], object]) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ, handler)
+
+    def _close(self, descriptor: int) -> None:
+        self._selector.unregister(descriptor)
+        os.close(descriptor)
+
+    def _serve(self) -> None:
+        while True:
+            for key, _ in self._selector.select():
+                if self._selector.get_map().get(key.fd) is key:  # unless another handler closed it
+                    key.data()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:  # out of descriptors, so the caller stays in the queue
+            return time.sleep(0.05)
+        if (pid := protocol.peer_pid(connection)) is None:
+            return connection.close()
+        connection.setblocking(False)
+        self._importers.add(importer := _Importer(connection, pid))
+        self._watch(connection.fileno(), functools.partial(self._answer, importer))
+        if importer.process is not None:
+            self._watch(importer.process, functools.partial(self._dismiss, importer))
+
+    def _answer(self, importer: _Importer) -> None:
+        try:
+            request = importer.connection.recv(protocol.REQUEST.size + 1)
+        except (ConnectionResetError, BlockingIOError):  # its last requests are still to come
+            return
+        if len(request) != protocol.REQUEST.size:
+            self._hang_up(importer)
+            if not importer.loans or importer.process is None:
+                self._dismiss(importer)
+            return
+        verb, name, device, number = protocol.REQUEST.unpack(request)
+        if verb == protocol.OPEN:
+            with contextlib.suppress(OSError):  # it has gone
+                self._lend(importer, name, device, number)
+        elif verb == protocol.CLOSE and name in importer.loans:
+            importer.loans[name].pop()
+            if not importer.loans[name]:
+                del importer.loans[name]
+        elif verb == protocol.BYE:
+            self._dismiss(importer)
+
+    def _lend(self, importer: _Importer, name: bytes, device: int, number: int) -> None:
+        block = _native.find_published(name)
+        if block is None or block.device_id != device:
+            importer.connection.send(protocol.GONE, socket.MSG_NOSIGNAL)
+            return
+        kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        try:
+            with _native.StreamContext(_native.resolve_stream(None, device)), relaxed_capture():
+                pool = call("cuMemPoolExportToShareableHandle", pools[device, True], kind, 0)
+        except CUDAError as error:
+            importer.connection.send(protocol.FAILED + str(error).encode(), socket.MSG_NOSIGNAL)
+            return
+        try:
+            signals = [self._signals[number]] if number in self._signals else []
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [pool, *signals])
+            importer.connection.sendmsg([protocol.LENT], [rights], socket.MSG_NOSIGNAL)
+        finally:
+            os.close(pool)
+        importer.loans.setdefault(name, []).append(block)
+
+    def _hang_up(self, importer: _Importer) -> None:
+        if importer.connection.fileno() >= 0:
+            self._close(importer.connection.detach())
+
+    def _dismiss(self, importer: _Importer) -> None:
+        self._hang_up(importer)
+        if importer.process is not None:
+            self._close(importer.process)
+        self._importers.discard(importer)
+        importer.loans.clear()
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, whose copies of the sockets would hide the parent's death."""
+        for descriptor in self._signals.values():
+            os.close(descriptor)
+        self._selector.close()
+        self._listener.close()
+        for importer in self._importers:
+            importer.connection.close()
+            if importer.process is not None:
+                os.close(importer.process)
+
+
+running: Server | None = None
+_starting = threading.Lock()
+
+
+def start() -> Server:
+    global running
+    with _starting:
+        running = running or Server()
+        return running
+
+
+def _forget_in_child() -> None:
+    global running
+    if running:
+        running.leave_to_parent()
+    running = None
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
