@@ -100,19 +100,19 @@ def _settle(expected):
     """Libraries drop arrays from their own threads, and the driver its graphs, a little later."""
     deadline = time.monotonic() + 2
     interop.drain()
-    while _native.allocation_count() > expected and time.monotonic() < deadline:
+    while _native.unreturned() > expected and time.monotonic() < deadline:
         gc.collect()
         if "jax" in sys.modules:
             sys.modules["jax"].live_arrays()
         interop.drain()
-    return _native.allocation_count()
+    return _native.unreturned()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     gc.collect(0)
     interop.drain()
-    before = _native.allocation_count()
+    before = _native.unreturned()
     latches = cuda.Latch.made
     try:
         result = yield

@@ -41,8 +41,33 @@ inline Buffer* as_buffer(nb::handle object) {
 // A Buffer object, under that name in the stubs.
 using BufferObject = nb::typed<nb::object, Buffer>;
 
+inline Layout byte_layout(size_t size) {
+    const int64_t length = size, one = 1;
+    return {&byte_dtype(), Dims(&length, 1), Dims(&one, 1), length, 0, length};
+}
+
+// `make` returns the View, which is built in place: moving one costs a tenth of an allocation.
+template <class Make>
+BufferObject build_buffer(Make make) {
+    nb::object object = nb::inst_alloc(reinterpret_cast<PyObject*>(buffer_type));
+    new (nb::inst_ptr<Buffer>(object)) Buffer{make()};
+    nb::inst_mark_ready(object);
+    return nb::steal<BufferObject>(object.release());
+}
+
+inline BufferObject make_buffer(View view) {
+    return build_buffer([&] { return std::move(view); });
+}
+
+// The first `size` bytes of the block.
+inline BufferObject make_buffer(Ref<Allocation> block, size_t size) {
+    return build_buffer([&] {
+        char* data = static_cast<char*>(block->pointer);
+        return View{std::move(block), data, byte_layout(size)};
+    });
+}
+
 // collector.cpp
-BufferObject make_buffer(View view);
 extern PyType_Slot buffer_slots[];
 void collect_owner_cycles();
 

@@ -56,11 +56,4 @@ void collect_owner_cycles() {
     gc.attr("callbacks").attr("append")(checked(PyCFunction_New(&callback, garbage.ptr())));
 }
 
-BufferObject make_buffer(View view) {
-    nb::object object = nb::inst_alloc(reinterpret_cast<PyObject*>(buffer_type));
-    new (nb::inst_ptr<Buffer>(object)) Buffer{std::move(view)};
-    nb::inst_mark_ready(object);
-    return nb::steal<BufferObject>(object.release());
-}
-
 }  // namespace interop

@@ -37,7 +37,7 @@ void bind_control(nb::module_& module) {
     module.def("begin_deferral", begin_deferral);
     module.def("end_deferral", end_deferral);
     module.def("event_count", [] { return events_created.load(); });
-    module.def("allocation_count", [] { return allocation_count.load(); });
+    module.def("unreturned", unreturned);
     module.def("device_count", device_count);
     module.def("may_fence", [](int device) {
         return ordering != Ordering::declared && may_fence(Context::on(device));

@@ -27,7 +27,7 @@ struct CupyAllocator {
             return call(out_of_memory, nb::int_(size), nb::str(error.what()));
         }
         nb::object pointer = from_pointer(block->pointer);
-        nb::object owner = make_buffer(View::of(std::move(block), byte_layout(size)));
+        nb::object owner = make_buffer(std::move(block), size);
         return call(memory_pointer, call(unowned_memory, pointer, nb::int_(size), owner, device),
                     nb::int_(0));
     }
@@ -75,7 +75,7 @@ void bind_defaults(nb::module_& module) {
             Ref<Allocation> block =
                 allocate_for(to_library(library), chosen, size, context, nullptr);
             block->add_user(*context.anyone, Access::write);
-            return make_buffer(View::of(std::move(block), byte_layout(size)));
+            return make_buffer(std::move(block), size);
         },
         "resource"_a.none(), "size"_a, "device"_a, "library"_a,
         "A block for a library that names no stream: ready on all of them, and freed after a "

@@ -150,13 +150,7 @@ BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::ha
 
 BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stream) {
     const size_t size = to_size(size_argument, "size");
-    return make_buffer(View::of(allocate_native(self, size, stream), byte_layout(size)));
-}
-
-Layout byte_layout(size_t size) {
-    const int64_t length = size;
-    const int64_t one = 1;
-    return {&byte_dtype(), Dims(&length, 1), Dims(&one, 1), length, 0, length};
+    return make_buffer(allocate_native(self, size, stream), size);
 }
 
 ResourceBase& to_resource(nb::handle object) {

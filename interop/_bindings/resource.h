@@ -30,7 +30,6 @@ BufferObject allocate_bytes(nb::pointer_and_handle<ResourceBase> self, nb::handl
                             nb::handle stream);
 BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
                    nb::handle device_id);
-Layout byte_layout(size_t size);
 void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);
 ResourceBase& to_resource(nb::handle object);
 // The stream that `object` allocates on, given a `stream=` argument.

@@ -2,7 +2,7 @@
 #include "_core/handover.h"
 #include "_core/published.h"
 #include "_core/release.h"
-#include "resource.h"
+#include "buffer.h"
 
 namespace interop {
 namespace {
@@ -23,7 +23,7 @@ void bind_sharing(nb::module_& module) {
         Ref<Allocation> block = find_published(to_string(name));
         if (!block) return nb::none();
         const size_t size = block->size;
-        return make_buffer(View::of(std::move(block), byte_layout(size)));
+        return make_buffer(std::move(block), size);
     });
     module.def("signal_after_writers", [](const Buffer& buffer) {
         const View view = buffer.open();

@@ -94,7 +94,7 @@ struct Wrap {
     static constexpr const char* names[] = {"obj", "stream"};
     static constexpr size_t required = 1, positional = 1;
     static nb::object run(PyObject*, const Arguments<2>& a) {
-        return make_buffer(wrap(a[0], a[1]));
+        return build_buffer([&] { return wrap(a[0], a[1]); });
     }
 };
 

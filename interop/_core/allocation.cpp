@@ -11,7 +11,17 @@ namespace {
 // Past this many, further streams are left to the context fence.
 constexpr size_t max_users = 16;
 
+std::atomic<size_t> empty_blocks{0};
+
 }  // namespace
+
+size_t unreturned() {
+    size_t total = empty_blocks;
+    for (const auto& place : outstanding.bytes) {
+        for (const auto& bytes : place) total += bytes;
+    }
+    return total;
+}
 
 bool needs_fence(const Users& users, const Context& context, const Stream* except) {
     if (ordering == Ordering::declared) return false;
@@ -26,13 +36,13 @@ bool needs_fence(const Users& users, const Context& context, const Stream* excep
 Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library)
     : pointer(pointer), size(size), place(place), context(context), library_(library) {
     outstanding.of(place, library) += size;
-    ++allocation_count;
+    if (!size) ++empty_blocks;
 }
 
 Allocation::~Allocation() {
     if (published) forget_published(*this);
     outstanding.of(place, library_) -= bytes();
-    --allocation_count;
+    if (!size) --empty_blocks;
 }
 
 void Allocation::note_growth(size_t more) {

@@ -31,8 +31,8 @@ using Users = SmallVector<User, 2>;
 // blocking stream wait for every other.
 bool needs_fence(const Users& users, const Context& context, const Stream* except = nullptr);
 
-// Allocations that exist: in use, waiting to be given back, or leaked.
-inline std::atomic<size_t> allocation_count{0};
+// For finding leaks: the bytes of every allocation that exists, an empty one counting as 1.
+size_t unreturned();
 
 inline constexpr const char* abandoned_message =
     "the process that shared this memory ended before it had finished writing it, so the data is "

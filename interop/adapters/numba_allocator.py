@@ -43,6 +43,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         # Each block, with the Numba object that its arrays refer to only weakly, if there is one.
         self._blocks: dict[int, list[Any]] = {}
         self._deferred: list[Any] = []
+        self._deferrals = 0
         self._keys = itertools.count()
         self._stranded = 0  # bytes released since the last allocation
 
@@ -53,6 +54,10 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
     @functools.cached_property
     def _device(self) -> int:
         return self.context.device.id
+
+    @functools.cached_property
+    def _weak_context(self) -> Any:
+        return weakref.proxy(self.context)
 
     def _take(self, mr: MemoryResource | None, size: int) -> tuple[Buffer, int, Callable[[], None]]:
         try:
@@ -66,7 +71,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
 
     def _give_back(self, key: int) -> None:
         entry = self._blocks.pop(key, None)  # gone already after reset()
-        if self.deallocations.is_disabled:
+        if self._deferrals:
             self._deferred.append(entry)
         elif entry:
             self._stranded += entry[0].nbytes
@@ -88,15 +93,14 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
 
     def _take_shared(self, mr: MemoryResource, size: int, kind: Any, pointer_type: Any) -> Any:
         block, key, finalizer = self._take(mr, size)
-        context = weakref.proxy(self.context)
-        memory = kind(context, pointer_type(block.handle), size, finalizer=finalizer)
+        memory = kind(self._weak_context, pointer_type(block.handle), size, finalizer=finalizer)
         self._blocks[key].append(memory)
         return memory.own()
 
     def memalloc(self, size: int) -> Any:
         block, _, finalizer = self._take(None, size)
         pointer = bindings.CUdeviceptr(block.handle)
-        return driver.MemoryPointer(weakref.proxy(self.context), pointer, size, None, finalizer)
+        return driver.MemoryPointer(self._weak_context, pointer, size, None, finalizer)
 
     def memhostalloc(
         self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False
@@ -107,7 +111,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         if mapped:
             return self._take_shared(PinnedMemoryResource(), size, driver.MappedMemory, int)
         block, _, finalizer = self._take(PinnedMemoryResource(), size)
-        return driver.PinnedMemory(weakref.proxy(self.context), block.handle, size, None, finalizer)
+        return driver.PinnedMemory(self._weak_context, block.handle, size, None, finalizer)
 
     def memallocmanaged(self, size: int, attach_global: bool) -> Any:
         if not attach_global or not size:
@@ -146,11 +150,13 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
 
     @contextlib.contextmanager
     def defer_cleanup(self) -> Iterator[None]:
+        self._deferrals += 1
         try:
             with super().defer_cleanup():
                 yield
         finally:
-            if not self.deallocations.is_disabled:
+            self._deferrals -= 1
+            if not self._deferrals:
                 self._deferred.clear()
 
 

@@ -24,10 +24,11 @@ def _is_shareable(span: Buffer) -> bool:
 
 
 def _lend(span: Buffer) -> dict[str, Any]:
-    with _native.StreamContext(_native.resolve_stream(None, span.device_id)), relaxed_capture():
+    lender, stream = server.start(), _native.resolve_stream(None, span.device_id)
+    with _native.StreamContext(stream), relaxed_capture():
+        lender.offer_pool(stream.device_id)
         base = int(call("cuMemGetAddressRange", span.handle)[0])
         exported = bytes(call("cuMemPoolExportPointer", base).reserved)
-    lender = server.start()
     return {
         "address": lender.address,
         "name": _native.publish(span, secrets.token_bytes(protocol.NAME_BYTES)),

@@ -74,7 +74,7 @@ class _Exporter:
         self._connect().send(request, socket.MSG_NOSIGNAL)
 
     def _receive(self) -> tuple[bytes, list[int]]:
-        answer, descriptors, _, _ = socket.recv_fds(self._connect(), 256, 2)
+        answer, descriptors, _, _ = socket.recv_fds(self._connect(), 1, 2)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not answer:
@@ -107,8 +107,6 @@ class _Exporter:
             raise BufferError(f"{who} has gone, or is on another machine") from None
         if answer == protocol.GONE:
             raise BufferError(f"{who} {_RELEASED}")
-        if answer != protocol.LENT:
-            raise CUDAError(f"{who} could not lend its memory: {answer[1:].decode()}")
         return descriptors
 
     def _map(self, pool: int, exported: bytes) -> int:

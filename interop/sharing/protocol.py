@@ -11,7 +11,7 @@ import socket
 import struct
 
 OPEN, CLOSE, BYE = b"O", b"C", b"B"
-LENT, GONE, FAILED = b"L", b"G", b"F"
+LENT, GONE = b"L", b"G"
 NAME_BYTES = 16
 # Verb, the block's name, the GPU in the exporter's numbering, and the number of the share() call.
 REQUEST = struct.Struct(f"c{NAME_BYTES}siQ")

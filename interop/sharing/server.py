@@ -1,4 +1,7 @@
-"""The exporter's thread, which keeps a share of each block for as long as an importer has it."""
+"""The exporter's thread, which keeps a share of each block for as long as an importer has it.
+
+It makes no driver call of its own, only those of any release.
+"""
 
 import array
 import contextlib
@@ -13,8 +16,8 @@ import time
 from collections.abc import Callable
 
 from interop import _native
-from interop._cuda import call, driver, relaxed_capture
-from interop._native import Buffer, CUDAError
+from interop._cuda import call, driver
+from interop._native import Buffer
 from interop.resources.device import pools
 from interop.sharing import protocol
 
@@ -40,11 +43,21 @@ class Server:
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
         self._watch(self._listener.fileno(), self._accept)
+        self._pools: dict[int, int] = {}  # a descriptor for each GPU
         self._importers: set[_Importer] = set()
         # For each share() whose producer is still at work, the eventfd that will say it is done.
         self._signals: dict[int, int] = {}
         self._numbers = itertools.count(1)
         threading.Thread(target=self._serve, name="interop sharing", daemon=True).start()
+
+    def offer_pool(self, device: int) -> None:
+        """The driver exports a pointer only after its pool."""
+        if device not in self._pools:
+            kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+            exported = call("cuMemPoolExportToShareableHandle", pools[device, True], kind, 0)
+            os.set_inheritable(exported, False)
+            if self._pools.setdefault(device, exported) != exported:  # another thread was first
+                os.close(exported)
 
     def announce(self, signal: int) -> int:
         """Takes over the descriptor, if it is one, and returns the number to ask for it by."""
@@ -106,19 +119,10 @@ class Server:
         if block is None or block.device_id != device:
             importer.connection.send(protocol.GONE, socket.MSG_NOSIGNAL)
             return
-        kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-        try:
-            with _native.StreamContext(_native.resolve_stream(None, device)), relaxed_capture():
-                pool = call("cuMemPoolExportToShareableHandle", pools[device, True], kind, 0)
-        except CUDAError as error:
-            importer.connection.send(protocol.FAILED + str(error).encode(), socket.MSG_NOSIGNAL)
-            return
-        try:
-            signals = [self._signals[number]] if number in self._signals else []
-            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [pool, *signals])
-            importer.connection.sendmsg([protocol.LENT], [rights], socket.MSG_NOSIGNAL)
-        finally:
-            os.close(pool)
+        signals = [self._signals[number]] if number in self._signals else []
+        rights = array.array("i", [self._pools[device], *signals])
+        ancillary = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
+        importer.connection.sendmsg([protocol.LENT], ancillary, socket.MSG_NOSIGNAL)
         importer.loans.setdefault(name, []).append(block)
 
     def _hang_up(self, importer: _Importer) -> None:
@@ -134,7 +138,7 @@ class Server:
 
     def leave_to_parent(self) -> None:
         """In a forked child, whose copies of the sockets would hide the parent's death."""
-        for descriptor in self._signals.values():
+        for descriptor in (*self._pools.values(), *self._signals.values()):
             os.close(descriptor)
         self._selector.close()
         self._listener.close()

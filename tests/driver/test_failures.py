@@ -64,7 +64,7 @@ def test_state_stays_whole(scenario, kind):
     raised = 0
     for nth in range(1, 400):
         mr, stream = interop.TrackingResource(interop.DeviceMemoryResource()), kind()
-        before = _native.allocation_count()
+        before = _native.unreturned()
         buffer = mr.allocate(SIZE, stream=interop.Stream())
         buffer.fill(1)
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -80,7 +80,7 @@ def test_state_stays_whole(scenario, kind):
             gc.collect(0)
             interop.drain()
         assert all(warning.category is interop.CleanupWarning for warning in caught)
-        leaked = mr.live_bytes or _native.allocation_count() - before
+        leaked = mr.live_bytes or _native.unreturned() - before
         # Only the free itself is never tried again.
         lost = any("could not be freed" in str(warning.message) for warning in caught)
         assert not leaked or (lost and struck[0].startswith(("cuMemFree", "cuThread"))), struck

@@ -19,7 +19,7 @@ LATE_READER = """
     [numba.device_array(cuda.SIZE, "uint8") for _ in range(2)]
     interop.drain()
     array = numba.device_array(cuda.SIZE, "uint8")
-    assert interop._native.allocation_count() == 1
+    assert interop._native.unreturned() == cuda.SIZE
     cuda.write(producer, array.device_ctypes_pointer.value, 1)
     cuda.sync()
     with cuda.Latch(consumer):
@@ -32,7 +32,7 @@ LATE_READER = """
     del again
     interop.drain()
     cuda.sync()
-    print(set(seen.tolist()), interop._native.allocation_count())
+    print(set(seen.tolist()), interop._native.unreturned())
 """
 
 

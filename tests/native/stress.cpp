@@ -42,7 +42,8 @@ View wrapped(const View& view, Stream& stream) {
     view.begin_use(stream, false);
     View outer = View::over(view.data, view.layout, view.block->place, &stream, true);
     ++owners;
-    outer.block->object = {new View(view), [](void* held) { delete static_cast<View*>(held), --owners; }};
+    outer.block->object = {new View(view),
+                           [](void* held) { delete static_cast<View*>(held), --owners; }};
     return outer;
 }
 
@@ -53,13 +54,15 @@ void check(Parcel parcel, Stream& stream) {
     expect(seen == parcel.value, "a block keeps its bytes");
 }
 
-void work(int seed, const std::vector<Ref<Resource>>& resources, const std::vector<Ref<Stream>>& shared) {
+void work(int seed, const std::vector<Ref<Resource>>& resources,
+          const std::vector<Ref<Stream>>& shared) {
     std::mt19937 random(seed);
     Context& context = Context::on(0);
     const auto any_stream = [&]() -> Ref<Stream> {
         const size_t choice = random() % (shared.size() + 2);
         if (choice < shared.size()) return shared[choice];
-        return choice == shared.size() ? Stream::create(context) : Stream::borrow(CU_STREAM_PER_THREAD, context);
+        return choice == shared.size() ? Stream::create(context)
+                                       : Stream::borrow(CU_STREAM_PER_THREAD, context);
     };
     for (int round = 0; round < 1500; ++round) {
         Resource& resource = *resources[random() % resources.size()];
@@ -77,13 +80,27 @@ void work(int seed, const std::vector<Ref<Resource>>& resources, const std::vect
             if (mailbox.size() > 6) mailbox.pop_front();
         }
         switch (random() % 8) {
-            case 0: taken.view.lend(*any_stream()); break;
-            case 1: taken.view.block->set_stream(*any_stream()); break;
-            case 2: taken.view = wrapped(taken.view, *any_stream()); break;
-            case 3: drop_without_cuda(made.view.block.detach()); break;
-            case 4: drain(); break;
-            case 5: resource.trim(); break;
-            case 6: max_held_bytes = random() % 8000; break;
+            case 0:
+                taken.view.lend(*any_stream());
+                break;
+            case 1:
+                taken.view.block->set_stream(*any_stream());
+                break;
+            case 2:
+                taken.view = wrapped(taken.view, *any_stream());
+                break;
+            case 3:
+                drop_without_cuda(made.view.block.detach());
+                break;
+            case 4:
+                drain();
+                break;
+            case 5:
+                resource.trim();
+                break;
+            case 6:
+                max_held_bytes = random() % 8000;
+                break;
         }
         check(std::move(taken), *any_stream());
     }
@@ -100,10 +117,12 @@ int main() {
     const auto pool = Ref<Resource>(&Pool::establish(handle, 0));
     const auto tracker = Ref<Adaptor>::adopt(new Adaptor(*pool, 1 << 30, true));
     const std::vector<Ref<Resource>> resources{pool, tracker.get(), &pinned_resource()};
-    const std::vector<Ref<Stream>> streams{Stream::create(context), Stream::create(context), context.legacy};
+    const std::vector<Ref<Stream>> streams{Stream::create(context), Stream::create(context),
+                                           context.legacy};
 
     std::vector<std::thread> threads;
-    for (int seed = 0; seed < 8; ++seed) threads.emplace_back([&, seed] { work(seed, resources, streams); });
+    for (int seed = 0; seed < 8; ++seed)
+        threads.emplace_back([&, seed] { work(seed, resources, streams); });
     for (std::thread& thread : threads) thread.join();
     mailbox.clear();
     drain();
@@ -112,7 +131,7 @@ int main() {
 
     const char* violations = sim_take_violations();
     expect(!*violations, violations);
-    expect(!allocation_count && !tracker->live_bytes() && !owners, "everything is given back");
+    expect(!unreturned() && !tracker->live_bytes() && !owners, "everything is given back");
     if (!failures) std::puts("ok");
     return failures != 0;
 }

@@ -24,6 +24,7 @@ extern "C" {
 CUresult cuMemPoolExportToShareableHandle(void* out, CUmemoryPool pool, CUmemAllocationHandleType,
                                           unsigned long long) API(
     if (pool->file < 0) throw CUDA_ERROR_INVALID_VALUE;
+    pool->exported = true;
     *static_cast<int*>(out) = dup(pool->file))
 
 CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* pool, void* handle, CUmemAllocationHandleType,
@@ -33,7 +34,7 @@ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool* pool, void* handle, CU
 
 CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* out, CUdeviceptr address) API(
     auto block = block_at(address);
-    if (!block || block->freed || uintptr_t(block->data) != address || !block->source || block->source->file < 0) {
+    if (!block || block->freed || uintptr_t(block->data) != address || !block->source || !block->source->exported) {
         throw CUDA_ERROR_INVALID_VALUE;
     }
     const Exported exported{block->offset, block->size};

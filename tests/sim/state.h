@@ -93,6 +93,7 @@ struct CUmemPoolHandle_st {
     int device;
     int file = -1;  // if it can be shared
     size_t next_offset = 0;
+    bool exported = false;
 };
 
 struct Block {
