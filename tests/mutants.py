@@ -29,7 +29,7 @@ MUTANTS = {
     "CAI's join": ("_bindings/cai.cpp", "view.block->order(*join, Access::write, true);", ""),
     "CAI's readers": ("_bindings/cai.cpp", "block.add_user(*block.context->cai_readers, view.lent_access());", ""),
     "a release's events": ("_core/release.cpp", "marks.push_back(found.mark);", "(void)0;"),
-    "a release's look at the stream": ("_core/release.cpp", "!stream.is_idle()", "false"),
+    "a release's look at the stream": ("_core/survey.h", "!stream.is_idle()", "false"),
     "the check for users before caching": ("_core/release.cpp", "!block->users_.empty() ||", ""),
     "ordering='context' before caching": ("_core/release.cpp", "|| ordering == Ordering::context)", ")"),
     "a release's fence": ("_core/release.cpp", "marks.push_back(fence);", "(void)0;"),
@@ -39,7 +39,7 @@ MUTANTS = {
     "drain's wait": ("_core/release.cpp", "mark->event.wait_on_host()", "void()"),
     "a host copy's wait": ("_bindings/operations.cpp", "stream->sync();", "(void)0;"),
     "a settled block's wait": ("_core/resource.cpp", "quiet.sync();", "(void)0;"),
-    "the capture check before a record": ("_core/release.cpp", "bool(stream.capture())", "false"),
+    "the capture check before a record": ("_core/survey.h", "bool(stream.capture())", "false"),
     "the capture check before a free": ("_core/release.cpp", "if (stream->capture())", "if (false)"),
     "the capture check before foreign code": ("_core/release.cpp", "capture_in_sight(*block->context)", "false"),
     "the capture check before a budget wait": ("_core/release.cpp", "!stream.capture()", "true"),
@@ -52,11 +52,15 @@ MUTANTS = {
     "the capture check before a stream id": ("_core/stream.cpp", "if (!is_capturing(handle)) { Relaxed", "{ Relaxed"),
     "the graph's share": ("_core/allocation.cpp", "capture.state != Capture::active ||", "true ||"),
     "relaxed capture mode": ("_core/driver.h", "CU_STREAM_CAPTURE_MODE_RELAXED", "CU_STREAM_CAPTURE_MODE_GLOBAL"),
+    "a burst's look at a busy stream": ("_core/survey.h", "&& !known.mark", ""),
+    "share()'s wait for other writers": ("_core/handover.cpp", "block.order(*stream, Access::write);", ""),
+    "open()'s wait": ("_core/handover.cpp", "if (is_given(theirs.get(), signal))", "if (true)"),
     "the context switch": ("_core/context.cpp", "pushed_ = current != handle;", "pushed_ = false;"),
 }  # fmt: skip
 
 # Quickest to fail first. The tests of load and exit guard no wait of their own.
-SUITES = ["freshness", "release", "capture", "contexts", "resource_contract", "state_machine"]
+SUITES = ["freshness", "release", "capture", "contexts", "resource_contract", "bursts"]
+SUITES += ["sharing", "state_machine"]
 
 
 def mutated(source, code, replacement):

@@ -1,4 +1,6 @@
 // The steps from which interop/sharing builds Buffer.share() and SharedHandle.open().
+#include <nanobind/stl/pair.h>
+
 #include "_core/handover.h"
 #include "_core/published.h"
 #include "_core/release.h"
@@ -25,15 +27,18 @@ void bind_sharing(nb::module_& module) {
         const size_t size = block->size;
         return make_buffer(std::move(block), size);
     });
+    module.def("board_descriptor", board_descriptor);
     module.def("signal_after_writers", [](const Buffer& buffer) {
         const View view = buffer.open();
         poll();
-        return signal_after_writers(*view.block);
+        const Signal signal = signal_after_writers(*view.block);
+        return std::pair(signal.slot, signal.value);
     });
-    module.def("await_signal",
-               [](const Buffer& buffer, const PyStream& stream, int signal, int peer) {
-                   await_signal(*buffer.open().block, *stream.open(), signal, peer);
-               });
+    module.def("await_signal", [](const Buffer& buffer, const PyStream& stream, int board,
+                                  std::pair<uint32_t, uint32_t> signal, int peer) {
+        await_signal(*buffer.open().block, *stream.open(), board, {signal.first, signal.second},
+                     peer);
+    });
 }
 
 }  // namespace interop

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <thread>
@@ -14,112 +14,163 @@
 namespace interop {
 namespace {
 
-class Descriptor {
+constexpr uint32_t slots = 16384;
+constexpr size_t board_bytes = slots * sizeof(uint32_t), max_side_streams = 4;
+
+template <class Result>
+Result checked(Result result, Result failure, const char* call) {
+    if (result == failure) throw std::system_error(errno, std::generic_category(), call);
+    return result;
+}
+
+std::shared_ptr<uint32_t> map_board(int descriptor, int access) {
+    void* start =
+        checked(mmap(nullptr, board_bytes, access, MAP_SHARED, descriptor, 0), MAP_FAILED, "mmap");
+    return {static_cast<uint32_t*>(start), [](uint32_t* mapped) { munmap(mapped, board_bytes); }};
+}
+
+bool is_given(const uint32_t* counters, Signal signal) {
+    return int32_t(__atomic_load_n(counters + signal.slot, __ATOMIC_ACQUIRE) - signal.value) >= 0;
+}
+
+// Counters only rise, so a slot may be promised again as soon as its last signal has been given.
+// A board is never deleted, and its memory outlives every context.
+class Board {
 public:
-    explicit Descriptor(int number) : number_(number) {
-        if (number < 0) throw std::system_error(errno, std::generic_category(), "no descriptor");
+    explicit Board(int descriptor)
+        : descriptor(descriptor), counters_(map_board(descriptor, PROT_READ | PROT_WRITE)) {}
+
+    // With the context current. Each has a mapping of its own, which is registered until that
+    // context ends.
+    CUdeviceptr address_in(const Context& context, Signal signal) {
+        Lock lock(mutex_);
+        Mapping& mapping = mappings_[&context];
+        if (!mapping.on_host) {
+            auto on_host = map_board(descriptor, PROT_READ | PROT_WRITE);
+            CU(cuMemHostRegister, on_host.get(), board_bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+            mapping.on_host = std::move(on_host);
+        }
+        if (!mapping.on_device)
+            CU(cuMemHostGetDevicePointer, &mapping.on_device, mapping.on_host.get(), 0);
+        return mapping.on_device + signal.slot * sizeof(uint32_t);
     }
-    static Descriptor copy_of(int number) { return Descriptor(fcntl(number, F_DUPFD_CLOEXEC, 0)); }
-    Descriptor(Descriptor&& other) noexcept : number_(other.detach()) {}
-    ~Descriptor() {
-        if (number_ >= 0) close(number_);
+
+    Signal promise() {
+        Lock lock(mutex_);
+        for (uint32_t tries = 0; tries < slots; ++tries) {
+            const uint32_t slot = next_++ % slots;
+            if (is_given(counters_.get(), {slot, promised_[slot]}))
+                return {slot, ++promised_[slot]};
+        }
+        fail<BufferError>(slots,
+                          " shared Buffers are still being written. Wait for some, with sync()");
     }
-    int get() const { return number_; }
-    int detach() noexcept { return std::exchange(number_, -1); }
+
+    void give(Signal signal) {
+        __atomic_store_n(counters_.get() + signal.slot, signal.value, __ATOMIC_RELEASE);
+    }
+
+    const int descriptor;
 
 private:
-    int number_;
+    struct Mapping {
+        std::shared_ptr<uint32_t> on_host;
+        CUdeviceptr on_device = 0;
+    };
+
+    const std::shared_ptr<uint32_t> counters_;
+    std::mutex mutex_;
+    std::unordered_map<const Context*, Mapping> mappings_;
+    uint32_t promised_[slots] = {}, next_ = 0;
 };
 
-// A counter in host memory that a stream can wait for. It only ever rises, so it may be lent again
-// before the last stream has seen it. The memory is ours, and so outlives the context.
-struct Gate {
-    uint32_t* counter;
-    CUdeviceptr on_device;
-};
-
-std::mutex gates_mutex;
-auto& spare_gates = *new std::unordered_map<const Context*, std::vector<Gate>>;
-
-void return_gate(const Context& context, Gate gate) {
-    Lock lock(gates_mutex);
-    spare_gates[&context].push_back(gate);
+Board& own_board() {
+    static Board& board = []() -> Board& {
+        const int descriptor =
+            checked(memfd_create("interop board", MFD_CLOEXEC), -1, "memfd_create");
+        checked(ftruncate(descriptor, board_bytes), -1, "ftruncate");
+        return *new Board(descriptor);
+    }();
+    return board;
 }
 
-Gate borrow_gate(const Context& context) {
-    {
-        Lock lock(gates_mutex);
-        if (auto& spare = spare_gates[&context]; !spare.empty()) {
-            const Gate gate = spare.back();
-            spare.pop_back();
-            return gate;
-        }
+// Where several writers are joined, so that the producer's stream waits for none of them. There are
+// few, since making a stream can wait for the work on others.
+Ref<Stream> side_stream(Context& context) {
+    static std::mutex mutex;
+    static auto& by_context = *new std::unordered_map<const Context*, std::vector<Ref<Stream>>>;
+    Lock lock(mutex);
+    auto& streams = by_context[&context];
+    for (const Ref<Stream>& stream : streams) {
+        if (stream->is_idle()) return stream;
     }
-    const size_t bytes = sysconf(_SC_PAGESIZE);
-    void* page = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) throw std::bad_alloc();
-    CUdeviceptr on_device;
-    CU(cuMemHostRegister, page, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-    CU(cuMemHostGetDevicePointer, &on_device, page, 0);
-    auto* counters = static_cast<uint32_t*>(page);
-    for (size_t i = 1; i < bytes / sizeof *counters; ++i)
-        return_gate(context, {counters + i, on_device + i * sizeof *counters});
-    return {counters, on_device};
+    if (streams.size() < max_side_streams) return streams.emplace_back(Stream::create(context));
+    std::rotate(streams.begin(), streams.begin() + 1, streams.end());
+    return streams.back();
 }
 
-bool signal_comes(const Descriptor signal, const Descriptor peer) {
-    pollfd watched[] = {{signal.get(), POLLIN, 0}, {peer.get(), POLLRDHUP, 0}};
-    while (::poll(watched, 2, -1) < 0 && errno == EINTR) {
+// Takes over `peer`.
+bool comes(const uint32_t* counters, Signal signal, int peer) {
+    pollfd hang_up{peer, POLLRDHUP, 0};
+    for (long pause = 20'000; !is_given(counters, signal);
+         pause = std::min(pause + pause / 8, 1'000'000L)) {
+        const timespec timeout{0, pause};
+        if (ppoll(&hang_up, 1, &timeout, nullptr) > 0) break;
     }
-    return ::poll(watched, 1, 0) == 1;
+    close(peer);
+    return is_given(counters, signal);
 }
 
 }  // namespace
 
-int signal_after_writers(Allocation& block) {
-    const Ref<Stream> recorded = block.stream();
-    recorded->require_usable();
-    if (recorded->capture()) fail<BufferError>("cannot share memory during a graph capture");
-    // A stream of its own, so that the producer's waits for nothing.
-    const Ref<Stream> side = Stream::create(*block.context);
-    block.order(*side, Access::write);
-    if (side->is_idle()) return -1;
-    Descriptor signal(eventfd(0, EFD_CLOEXEC)), theirs = Descriptor::copy_of(signal.get());
-    const CUhostFn raise = [](void* number) {
-        const Descriptor own(int(reinterpret_cast<intptr_t>(number)));
-        eventfd_write(own.get(), 1);
-    };
-    ContextScope scope(side->context);
-    CU(cuLaunchHostFunc, side->handle, raise, reinterpret_cast<void*>(intptr_t(theirs.get())));
-    theirs.detach();
-    return signal.detach();
+int board_descriptor() { return own_board().descriptor; }
+
+Signal signal_after_writers(Allocation& block) {
+    Ref<Stream> stream = block.stream();
+    stream->require_usable();
+    if (stream->capture()) fail<BufferError>("cannot share memory during a graph capture");
+    if (block.has_other_writers()) stream = side_stream(*block.context);
+    block.order(*stream, Access::write);
+    ContextScope scope(stream->context);
+    RelaxedCapture relaxed;
+    Board& board = own_board();
+    const Signal signal = board.promise();
+    try {
+        const CUdeviceptr counter = board.address_in(stream->context, signal);
+        CU_BLOCKING(cuStreamWriteValue32, stream->handle, counter, signal.value, 0);
+    } catch (...) {
+        board.give(signal);
+        throw;
+    }
+    return signal;
 }
 
-void await_signal(Allocation& block, Stream& stream, int signal, int peer) {
-    const Context& context = stream.context;
-    ContextScope scope(context);
+void await_signal(Allocation& block, Stream& stream, int board, Signal signal, int peer) {
+    if (signal.slot >= slots) fail("there is no slot ", signal.slot, " on a board");
+    const std::shared_ptr<uint32_t> theirs = map_board(board, PROT_READ);
+    if (is_given(theirs.get(), signal)) return;
+    ContextScope scope(stream.context);
     RelaxedCapture relaxed;
-    auto own_signal = Descriptor::copy_of(signal), own_peer = Descriptor::copy_of(peer);
     block.abandoned = std::make_shared<std::atomic<bool>>(false);
-    const Gate gate = borrow_gate(context);
-    const uint32_t value = *gate.counter + 1;
-    const auto open = [&context, gate, value] {
-        __atomic_store_n(gate.counter, value, __ATOMIC_RELEASE);
-        return_gate(context, gate);
-    };
-    const auto watch = [open, abandoned = block.abandoned](Descriptor signal, Descriptor peer) {
-        if (!signal_comes(std::move(signal), std::move(peer))) {
-            *abandoned = true;
-            report_failure(abandoned_message);
-        }
-        open();
-    };
+    Board& own = own_board();
+    const Signal gate = own.promise();
+    int watched = -1;
     try {
-        CU(cuStreamWaitValue32, stream.handle, gate.on_device, value, CU_STREAM_WAIT_VALUE_GEQ);
+        const CUdeviceptr counter = own.address_in(stream.context, gate);
+        CU_BLOCKING(cuStreamWaitValue32, stream.handle, counter, gate.value,
+                    CU_STREAM_WAIT_VALUE_GEQ);
+        watched = checked(fcntl(peer, F_DUPFD_CLOEXEC, 0), -1, "fcntl");
         // A native thread, since the one that holds the GIL may be waiting for this very stream.
-        std::thread(watch, std::move(own_signal), std::move(own_peer)).detach();
+        std::thread([&own, theirs, signal, gate, watched, abandoned = block.abandoned] {
+            if (!comes(theirs.get(), signal, watched)) {
+                *abandoned = true;
+                report_failure(abandoned_message);
+            }
+            own.give(gate);
+        }).detach();
     } catch (...) {
-        open();
+        if (watched >= 0) close(watched);
+        own.give(gate);
         throw;
     }
 }

@@ -1,21 +1,30 @@
-// Makes a stream in one process wait for work in another, through an eventfd.
+// Makes a stream in one process wait for work in another.
 //
-// CUDA's own IPC events would do it, but a stream that waits for one hangs for good if the other
-// process dies first. A host function that blocks would do it too, but the driver runs those one
-// at a time, so two processes that wait for each other would deadlock.
+// The exporter's stream raises a counter on a *board*, which is host memory that importers can map.
+// A thread of the importer watches it, and then raises a counter for which its own stream waits.
+//
+// CUDA's IPC events would be simpler, but a stream that waits for one hangs for good if the other
+// process dies first.
 #pragma once
 
 #include "allocation.h"
 
 namespace interop {
 
-// An eventfd that becomes readable once the block's writers have finished what is queued now, or
-// -1 if they have already. The caller closes it.
-int signal_after_writers(Allocation& block);
+// Given once the board's counter in `slot` has reached `value`.
+struct Signal {
+    uint32_t slot, value;
+};
 
-// Holds `stream` until `signal` is readable. If `peer`, a socket to the process that signals,
+// The descriptor of this process's board.
+int board_descriptor();
+
+// A signal that follows the work now queued on the block's writers.
+Signal signal_after_writers(Allocation& block);
+
+// Holds `stream` until the signal is given on `board`. If `peer`, a socket to the board's process,
 // hangs up first, the stream goes on and the block is abandoned. Both descriptors stay the
 // caller's.
-void await_signal(Allocation& block, Stream& stream, int signal, int peer);
+void await_signal(Allocation& block, Stream& stream, int board, Signal signal, int peer);
 
 }  // namespace interop

@@ -1,77 +1,18 @@
 #include "release.h"
 
-#include <deque>
-
 #include "burst.h"
 #include "fence.h"
 #include "held.h"
+#include "postponed.h"
 #include "resource.h"
+#include "survey.h"
 
 namespace interop {
 namespace {
 
-Inbox arrivals;
-auto& postponed = *new std::deque<Allocation*>;  // under ledger_mutex
-std::atomic<size_t> postponed_count{0};
-
-void postpone(Allocation* block) noexcept {
-    ++postponed_count;
-    arrivals.push(block);
-}
-
-void admit_arrivals() {
-    for (Task* task = arrivals.take_oldest_first(); task; task = task->next_task) {
-        postponed.push_back(static_cast<Allocation*>(task));
-    }
-}
-
-Allocation* next_postponed() {
-    Lock lock(ledger_mutex);
-    admit_arrivals();
-    if (postponed.empty()) return nullptr;
-    Allocation* block = postponed.front();
-    postponed.pop_front();
-    --postponed_count;
-    return block;
-}
-
 void report_leak(const Allocation* block, const char* why) noexcept {
     report_failure(text(block->size, " bytes at ", block->pointer, " could not be freed: ", why));
 }
-
-// What the streams are doing. One look at a stream serves every block released before the look.
-class Survey {
-public:
-    struct Finding {
-        Ref<Stream> stream;
-        bool capturing;
-        Ref<Mark> mark;  // behind its work, unless it is idle or capturing
-    };
-
-    bool has_found_idle(const Stream& stream) const {
-        return std::any_of(findings_.begin(), findings_.end(), [&](const Finding& known) {
-            return known.stream.get() == &stream && !known.capturing && !known.mark;
-        });
-    }
-
-    // For a tied stream. Valid until the next call.
-    const Finding& of(Stream& stream) {
-        for (const Finding& known : findings_) {
-            if (known.stream.get() == &stream) return known;
-        }
-        Finding found{&stream, bool(stream.capture()), {}};
-        if (!found.capturing && !stream.is_idle()) {
-            found.mark = Ref<Mark>::adopt(new Mark(stream));
-            stream.record(found.mark->event);
-            found.mark->state = Mark::recorded;
-        }
-        findings_.push_back(std::move(found));
-        return findings_.back();
-    }
-
-private:
-    SmallVector<Finding, 2> findings_;
-};
 
 }  // namespace
 
@@ -297,9 +238,7 @@ void for_each_waiting(const std::function<void(const Allocation&)>& visit) {
         for_each_held(visit);
         burst::for_each(visit);
     }
-    Lock lock(ledger_mutex);
-    admit_arrivals();
-    for (const Allocation* block : postponed) visit(*block);
+    for_each_postponed(visit);
 }
 
 void poll() noexcept {

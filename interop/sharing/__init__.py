@@ -1,7 +1,7 @@
 """GPU memory shared between processes, with no copy.
 
-exporter  makes handles; server lends their memory to the importers that ask
-importer  opens handles; protocol is what the two say to each other
+`exporter` makes handles, and `importer` opens them. `server` and `client` are their two ends of the
+socket, and `protocol` is what they say.
 """
 
 from interop.sharing.handle import SharedHandle

@@ -32,7 +32,7 @@ def _lend(span: Buffer) -> dict[str, Any]:
     return {
         "address": lender.address,
         "name": _native.publish(span, secrets.token_bytes(protocol.NAME_BYTES)),
-        "number": lender.announce(_native.signal_after_writers(span)),
+        "signal": _native.signal_after_writers(span),
         "exported": exported,
         "base": base,
         "offset": span.handle - base,

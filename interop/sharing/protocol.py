@@ -1,8 +1,8 @@
 """What an importer and an exporter say over their socket.
 
 An importer keeps one connection to each exporter from which it has memory. It sends OPEN for a
-block's secret name, and is answered GONE, or LENT with the pool's descriptor and, if the producer
-is still at work, an eventfd. Each LENT is matched by one CLOSE, once the importer has unmapped it.
+block's secret name, and is answered GONE, or LENT with the descriptors of the pool and of the board
+(see _core/handover.h). Each LENT is matched by one CLOSE, once the importer has unmapped the block.
 BYE says that nothing is mapped any more. Without it, loans end when the importer's process does.
 """
 
@@ -13,8 +13,8 @@ import struct
 OPEN, CLOSE, BYE = b"O", b"C", b"B"
 LENT, GONE = b"L", b"G"
 NAME_BYTES = 16
-# Verb, the block's name, the GPU in the exporter's numbering, and the number of the share() call.
-REQUEST = struct.Struct(f"c{NAME_BYTES}siQ")
+# Verb, the block's name, and the GPU in the exporter's numbering.
+REQUEST = struct.Struct(f"c{NAME_BYTES}si")
 
 
 def new_socket() -> socket.socket:

@@ -6,7 +6,6 @@ It makes no driver call of its own, only those of any release.
 import array
 import contextlib
 import functools
-import itertools
 import os
 import secrets
 import selectors
@@ -37,7 +36,7 @@ class Server:
     def __init__(self) -> None:
         # In the abstract namespace, so that it leaves no file behind.
         self.address = f"\0interop-{os.getpid()}-{secrets.token_hex(8)}"
-        self._selector = selectors.EpollSelector()  # which other threads may add to
+        self._selector = selectors.DefaultSelector()
         self._listener = protocol.new_socket()
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -45,9 +44,6 @@ class Server:
         self._watch(self._listener.fileno(), self._accept)
         self._pools: dict[int, int] = {}  # a descriptor for each GPU
         self._importers: set[_Importer] = set()
-        # For each share() whose producer is still at work, the eventfd that will say it is done.
-        self._signals: dict[int, int] = {}
-        self._numbers = itertools.count(1)
         threading.Thread(target=self._serve, name="interop sharing", daemon=True).start()
 
     def offer_pool(self, device: int) -> None:
@@ -58,14 +54,6 @@ class Server:
             os.set_inheritable(exported, False)
             if self._pools.setdefault(device, exported) != exported:  # another thread was first
                 os.close(exported)
-
-    def announce(self, signal: int) -> int:
-        """Takes over the descriptor, if it is one, and returns the number to ask for it by."""
-        number = next(self._numbers)
-        if signal >= 0:
-            self._signals[number] = signal
-            self._watch(signal, lambda: self._close(self._signals.pop(number)))
-        return number
 
     def _watch(self, descriptor: int, handler: Callable[[], object]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, handler)
@@ -103,10 +91,10 @@ class Server:
             if not importer.loans or importer.process is None:
                 self._dismiss(importer)
             return
-        verb, name, device, number = protocol.REQUEST.unpack(request)
+        verb, name, device = protocol.REQUEST.unpack(request)
         if verb == protocol.OPEN:
             with contextlib.suppress(OSError):  # it has gone
-                self._lend(importer, name, device, number)
+                self._lend(importer, name, device)
         elif verb == protocol.CLOSE and name in importer.loans:
             importer.loans[name].pop()
             if not importer.loans[name]:
@@ -114,13 +102,12 @@ class Server:
         elif verb == protocol.BYE:
             self._dismiss(importer)
 
-    def _lend(self, importer: _Importer, name: bytes, device: int, number: int) -> None:
+    def _lend(self, importer: _Importer, name: bytes, device: int) -> None:
         block = _native.find_published(name)
         if block is None or block.device_id != device:
             importer.connection.send(protocol.GONE, socket.MSG_NOSIGNAL)
             return
-        signals = [self._signals[number]] if number in self._signals else []
-        rights = array.array("i", [self._pools[device], *signals])
+        rights = array.array("i", [self._pools[device], _native.board_descriptor()])
         ancillary = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
         importer.connection.sendmsg([protocol.LENT], ancillary, socket.MSG_NOSIGNAL)
         importer.loans.setdefault(name, []).append(block)
@@ -138,7 +125,7 @@ class Server:
 
     def leave_to_parent(self) -> None:
         """In a forked child, whose copies of the sockets would hide the parent's death."""
-        for descriptor in (*self._pools.values(), *self._signals.values()):
+        for descriptor in self._pools.values():
             os.close(descriptor)
         self._selector.close()
         self._listener.close()

@@ -106,6 +106,7 @@ def test_wrapped_memory_from_the_pool(mr, child):
 def early_reader(mr, child, declared, stream="stream"):
     writer, buffer = interop.Stream(), filled(mr, 0, interop.Stream())
     child("handle.open().sync(); interop.drain()", handle=buffer.share())
+    cuda.sync()
     with Latch(writer, patience=10):
         if declared:
             buffer.record_stream(writer)
@@ -148,9 +149,7 @@ def late_reader(mr, child, reader):
         child("other.close()")
     else:  # as if the exporter had not waited: the loans end, though the mapping stays
         name = buffer.share()._ticket["name"]
-        ending = (
-            "from interop.sharing import importer as i; [*i._exporters.values()][0]._end_loan(name)"
-        )
+        ending = "[*interop.sharing.importer._exporters.values()][0]._client.give_back(name)"
         child(f"{ending}; interop.drain()", name=name)
     buffer.close()
     eventually(lambda: not mr.live_bytes, interop.drain, 0.2 if reader == "stream" else 3)
@@ -227,9 +226,10 @@ def test_opened_twice_and_by_two(mr, child, mortal):
 
 def test_no_descriptor_is_leaked_or_spent_on_each_buffer(mr, child):
     def share(count):
-        stream = interop.Stream()
+        stream, other = interop.Stream(), interop.Stream()
         buffers = [filled(mr, 1, stream) for _ in range(count)]
-        with Latch(stream, patience=30):
+        [buffer.record_stream(other) for buffer in buffers[::2]]
+        with Latch(stream, patience=5):
             handles = [buffer.share() for buffer in buffers * 2]
             child("buffer = [handle.open(stream) for handle in handles]", handles=handles[:count])
         cuda.sync()
@@ -238,10 +238,9 @@ def test_no_descriptor_is_leaked_or_spent_on_each_buffer(mr, child):
     def counts():
         child("buffer = None; interop.drain()")
         assert is_reclaimed(mr) and eventually(lambda: not server.running._importers)
-        eventually(lambda: not server.running._signals)
         return descriptors(), child("result = psutil.Process().num_fds()")
 
-    few = share(1)
+    few = share(2)
     before = counts()
     assert share(40) == few
     assert counts() == before
@@ -251,7 +250,7 @@ def test_no_descriptor_is_leaked_or_spent_on_each_buffer(mr, child):
 def test_an_importer_that_ends(mr, mortal, how):
     buffer = filled(mr, 3)
     buffer.share().close()
-    assert eventually(lambda: not server.running._importers and not server.running._signals)
+    assert eventually(lambda: not server.running._importers)
     before = descriptors()
     mortal("buffer = handle.open(stream); cuda.Latch(stream, 0.5)", handle=buffer.share())
     assert mortal.end(how) == {"exit": 0, "terminate": -15, "kill": -9}[how]
@@ -316,7 +315,7 @@ def test_an_exporter_that_does_not_answer(mortal, monkeypatch, connected):
     handle = mortal(
         "buffer = mr.allocate(64); buffer.fill(4); buffer.sync(); result = buffer.share()"
     )
-    monkeypatch.setattr("interop.sharing.importer.PATIENCE", 1)
+    monkeypatch.setattr("interop.sharing.client.PATIENCE", 1)
     kept = [handle.open()] * connected
     interop.drain()
     psutil.Process(mortal.process.pid).suspend()
@@ -334,7 +333,7 @@ def ask(address, name):
         connection.settimeout(10)
         connection.connect(address)
         try:
-            connection.send(protocol.REQUEST.pack(protocol.OPEN, name, 0, 0))
+            connection.send(protocol.REQUEST.pack(protocol.OPEN, name, 0))
             answer, received, _, _ = socket.recv_fds(connection, 256, 2)
         except ConnectionError:
             return b"", []

@@ -55,8 +55,10 @@ CUresult cuMemPoolImportPointer(CUdeviceptr* address, CUmemoryPool pool, CUmemPo
     block->offset = exported.offset;
     used[pool->device] += exported.size)
 
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) API(
-    enqueue(resolve(stream), {{}, [=] { return function(argument), true; }}))
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) API(
+    enqueue(resolve(stream), {{}, [=] {
+        return __atomic_store_n(reinterpret_cast<uint32_t*>(address), value, __ATOMIC_RELEASE), true;
+    }}))
 
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) API(
     enqueue(resolve(stream), {{}, [=] {
