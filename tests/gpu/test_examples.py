@@ -1,22 +1,17 @@
-"""The Python examples in the README and the manual."""
-
-import re
+"""The manual's examples that need a GPU library, and the notebooks."""
 
 import pytest
-from support import process, sim
+from support import examples, notebooks
 
-for library in ("cupy", "numba_cuda", "torch"):
+for library in ("cupy", "numba_cuda", "torch", "rmm"):
     pytest.importorskip(library)
 
-EXAMPLES = {
-    f"{page.name}-{number}": code
-    for page in sorted([sim.ROOT / "README.md", *sim.ROOT.glob("docs/*.md")])
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-}
+
+@pytest.mark.parametrize("name", examples.WITH_LIBRARIES)
+def test_example(name, tmp_path):
+    examples.check(name, tmp_path)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_example(example):
-    code = EXAMPLES[example]
-    given = "import cupy; cupy_array = cupy.ones(4)\n" if "cupy_array" in code else ""
-    assert process.run(f"import interop\n{given}{code}") == ""
+@pytest.mark.parametrize("name", notebooks.NAMES)
+def test_notebook(name):
+    assert notebooks.SKIPPED not in notebooks.printed(notebooks.execute(name))

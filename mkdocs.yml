@@ -1,0 +1,49 @@
+site_name: interop
+site_description: Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse
+site_dir: build/site
+strict: true
+theme:
+  name: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+nav:
+  - Getting started: index.md
+  - Using it:
+      - Ownership and streams: ownership.md
+      - Libraries: libraries.md
+      - Memory resources: resources.md
+      - One pool: one-pool.md
+      - Cleanup: cleanup.md
+      - For library authors: authors.md
+      - Coming from RMM or cuda.core: migrating.md
+  - Going further:
+      - Growing a buffer: growth.md
+      - Pickles and copies: pickle.md
+      - Sharing between processes: sharing.md
+      - Dask: dask.md
+  - Reference:
+      - API: api.md
+      - Performance: performance.md
+  - Maintaining it:
+      - Architecture: architecture.md
+      - Testing: testing.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: []  # the installed package, which has the generated stubs
+          options:
+            docstring_style: null
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            filters: ["!^_", "^__(dlpack|cuda_array_interface|cuda_stream)__$"]
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false

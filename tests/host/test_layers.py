@@ -1,0 +1,95 @@
+"""Imports point one way, as docs/architecture.md lays out."""
+
+import ast
+import re
+
+import pytest
+from support import sim
+
+import interop
+from interop import _hooks
+
+PACKAGE = sim.ROOT / "interop"
+# From the bottom. A module belongs to the longest name that it starts with.
+LAYERS = [
+    ["_native"],
+    ["_cleanup", "_cuda", "_dtypes", "_hooks", "_importers", "_layouts", "_sizes"],
+    ["resources"],
+    ["pickling", "sharing"],
+    ["adapters"],
+    ["_install", "_report"],
+    ["adapters.dask"],
+    ["__init__", "__main__", "_cli"],
+]
+HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
+LIBRARIES = re.compile(r"(cupyx?|torch|numba|jax|jaxlib|rmm|dask|distributed|cuda\.core)\b")
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def height(module):
+    homes = [name for name in HEIGHTS if f"{module}.".startswith(f"{name}.")]
+    return HEIGHTS[max(homes, key=len)] if homes else None
+
+
+def imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "relative imports hide the layer"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def offences(module, source):
+    may_use_libraries = module.startswith("adapters.") or module == "_cli.stories"
+    for name in imports(source):
+        package, _, inner = name.partition(".")
+        if package == "interop":
+            theirs = HEIGHTS["__init__"] if height(inner) is None else height(inner)
+            if theirs > height(module):
+                yield name
+        elif LIBRARIES.match(name) and not may_use_libraries:
+            yield name
+
+
+@pytest.mark.parametrize("module", sorted(MODULES))
+def test_a_module_imports_only_from_below(module):
+    assert height(module) is not None, "give it a layer, here and in docs/architecture.md"
+    assert list(offences(module, MODULES[module].read_text())) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import interop",
+        "from interop import adapters",
+        "def f():\n import torch",
+        "from cuda import core",
+    ],
+)
+def test_the_check_bites(source):
+    assert list(offences("resources.host", source))
+
+
+def test_the_core_knows_no_python():
+    for path in (PACKAGE / "_core").iterdir():
+        includes = re.findall(r'#include [<"](.*)[>"]', path.read_text())
+        assert not [
+            name for name in includes if re.search(r"(?i)python|nanobind|bindings", name)
+        ], path
+
+
+def test_the_bindings_reach_the_package_through_its_hooks_alone():
+    source = "".join(path.read_text() for path in (PACKAGE / "_bindings").iterdir())
+    assert not re.search(r'import_\("interop|PyImport_', source)
+    called = set(re.findall(r'hook\(\s*NAME\("(\w+)"\)', source))
+    assert called == {name for names in _hooks._HOMES.values() for name in names}
+    assert all(callable(getattr(_hooks, name)) for name in called)
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"^::: interop\.(\w+)$", (sim.ROOT / "docs/api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(interop.__all__)
