@@ -66,7 +66,12 @@ def _parse(spec: Any) -> np.dtype[Any]:
     try:
         return _named(spec) if isinstance(spec, str) else np.dtype(spec)
     except (TypeError, ValueError, SyntaxError):
-        raise TypeError(f"dtype: {spec!r} is not a data type that NumPy or ml-dtypes has") from None
+        hint = (
+            "A shape goes in shape=" if isinstance(spec, int | tuple) else "Name one like 'float32'"
+        )
+        raise TypeError(
+            f"dtype: {spec!r} is not a data type that NumPy or ml-dtypes has. {hint}"
+        ) from None
 
 
 def describe_dtype(spec: Any) -> Facts:

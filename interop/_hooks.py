@@ -11,6 +11,7 @@ from interop import _native
 
 _HOMES = {
     "interop._dtypes": ("describe_dtype", "dtype_from_dlpack", "element_bytes", "cai_type"),
+    "interop._sizes": ("parse_size",),
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "allocate_for_copy"),

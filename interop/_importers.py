@@ -112,7 +112,7 @@ def from_any(obj: Any, stream: Any) -> Buffer:
         memory = memoryview(obj)
     except TypeError:
         raise TypeError(
-            f"cannot wrap a {type(obj).__name__}: it has neither __dlpack__, "
+            f"cannot wrap this {type(obj).__name__}: it has neither __dlpack__, "
             "__cuda_array_interface__ nor the buffer protocol. "
             "Make an array of it first, as with numpy.asarray() or cupy.asarray()"
         ) from None

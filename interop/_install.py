@@ -83,7 +83,9 @@ def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
     for name in names:
         if name not in LIBRARIES:
             why = " JAX has no allocator hook." if name == "jax" else ""
-            raise ValueError(f"libraries takes 'cupy', 'numba' and 'torch', not {name!r}.{why}")
+            raise ValueError(
+                f"libraries takes a list of 'cupy', 'numba' and 'torch', not {name!r}.{why}"
+            )
     return [name for name in LIBRARIES if name in names]
 
 

@@ -23,6 +23,11 @@ size_t to_size(nb::handle value, const char* what) {
     return result;
 }
 
+size_t to_bytes(nb::handle value, const char* what) {
+    if (!PyUnicode_Check(value.ptr())) return to_size(value, what);
+    return to_size(hook(NAME("parse_size"), value, nb::str(what)), what);
+}
+
 void* to_pointer(nb::handle value, const char* what) {
     return reinterpret_cast<void*>(to_size(value, what));
 }

@@ -10,7 +10,10 @@ namespace interop {
 
 struct Buffer {
     const View& peek() const {
-        if (closed) fail("the Buffer is closed");
+        if (closed)
+            fail(
+                "the Buffer is closed, by close(), release() or the end of its with-block. Take a "
+                "view() or an array before that: those stay valid");
         return view;
     }
     // A share of its own, for a call during which another thread might close this Buffer.

@@ -23,6 +23,13 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     return 0;
 }
 
+int refuse_construction(PyObject*, PyObject*, PyObject*) {
+    PyErr_SetString(PyExc_TypeError,
+                    "a Buffer comes from interop.wrap(array), interop.empty(shape, dtype) or a "
+                    "memory resource's allocate()");
+    return -1;
+}
+
 PyObject* sweep(PyObject* garbage, PyObject* const*, Py_ssize_t) {
     std::vector<nb::object> found;
     for (Py_ssize_t i = PyList_GET_SIZE(garbage); i--;) {
@@ -42,6 +49,7 @@ PyObject* sweep(PyObject* garbage, PyObject* const*, Py_ssize_t) {
 }  // namespace
 
 PyType_Slot buffer_slots[] = {
+    {Py_tp_init, reinterpret_cast<void*>(refuse_construction)},
     {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
     {Py_tp_del, reinterpret_cast<void*>(+[](PyObject*) {})},
     {0, nullptr},

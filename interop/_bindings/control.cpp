@@ -15,7 +15,7 @@ Ordering to_ordering(nb::handle name) {
 
 void configure(nb::handle order, nb::handle bytes) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
-    if (!bytes.is_none()) max_held_bytes = to_size(bytes, "max_held_bytes");
+    if (!bytes.is_none()) max_held_bytes = to_bytes(bytes, "max_held_bytes");
     if (chosen != ordering) poll_all();  // what has been released goes by the old rule
     ordering = chosen;
     poll();
@@ -33,7 +33,7 @@ void bind_control(nb::module_& module) {
         "Change the settings that are not None.\n\n"
         "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
-        "its users; it starts at a quarter of the GPU's.");
+        "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.");
     module.def("begin_deferral", begin_deferral);
     module.def("end_deferral", end_deferral);
     module.def("event_count", [] { return events_created.load(); });
@@ -49,7 +49,7 @@ void bind_control(nb::module_& module) {
         return current != nullptr;
     });
     module.def(
-        "check_size", [](nb::handle size, const char* what) { return to_size(size, what); },
+        "check_size", [](nb::handle size, const char* what) { return to_bytes(size, what); },
         "size"_a.none(), "what"_a = "size");
     module.def("require_gpu", load_driver);
     module.def(

@@ -10,6 +10,10 @@ namespace {
 View open_for_gpu(const Buffer& buffer) {
     View view = buffer.open();
     if (view.kind() == Kind::host) {
+        if (!device_count())
+            fail<BufferError>(
+                "this is host memory, and there is no usable GPU to copy it to (`interop info` "
+                "says why). Use to_numpy(), to_torch() or to_jax()");
         fail<BufferError>(
             "a GPU cannot use host memory. Copy it into interop.empty(...) with copy_from(), "
             "or allocate it from PinnedMemoryResource");

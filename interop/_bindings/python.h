@@ -104,6 +104,8 @@ inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->t
 // arguments.cpp. `what` names the argument in errors.
 int64_t to_integer(nb::handle value, const char* what);
 size_t to_size(nb::handle value, const char* what);
+// Also takes a string such as "20 GB".
+size_t to_bytes(nb::handle value, const char* what);
 void* to_pointer(nb::handle value, const char* what);
 // -1 for None.
 int to_device(nb::handle value);

@@ -149,14 +149,18 @@ BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::ha
 }
 
 BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stream) {
-    const size_t size = to_size(size_argument, "size");
+    const size_t size = to_bytes(size_argument, "size");
     return make_buffer(allocate_native(self, size, stream), size);
 }
 
 ResourceBase& to_resource(nb::handle object) {
     ResourceBase* base = nullptr;
     if (!nb::try_cast(object, base) || !base) {
-        raise(PyExc_TypeError, "expected an interop.MemoryResource, not ", class_of(object));
+        if (PyType_Check(object.ptr()))
+            raise(PyExc_TypeError,
+                  "expected an interop.MemoryResource, not a class. Call it, to make one");
+        raise(PyExc_TypeError, "expected an interop.MemoryResource, not ", class_of(object),
+              ". interop.as_resource() makes one of another library's allocator");
     }
     return *base;
 }

@@ -54,7 +54,7 @@ constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba";
 }  // namespace
 
 Ref<Stream> PyStream::open() const {
-    if (!stream) fail("the Stream is closed");
+    if (!stream) fail("the Stream is closed. Make a new interop.Stream(), or close this one later");
     return stream;
 }
 

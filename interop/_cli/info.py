@@ -19,6 +19,7 @@ _LIBRARIES = {
     "jax": ("jax",),
     "cuda-core": ("cuda-core",),
     "rmm": ("rmm-cu13", "rmm-cu12", "rmm"),
+    "distributed": ("distributed",),
 }
 
 

@@ -1,11 +1,15 @@
 """Parses the command line."""
 
 import argparse
+import re
+import sys
 from collections.abc import Sequence
 
 import interop
 from interop._install import LIBRARIES
 from interop._sizes import parse_size
+
+_UNIT = re.compile("[kmgt]i?b?|b", re.IGNORECASE)
 
 
 def _size(text: str) -> int:
@@ -53,6 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return demo.run() if arguments.command == "demo" else info.run()
 
     from interop._cli import runner
+
+    if arguments.limit is not None and _UNIT.fullmatch("".join(arguments.script[:1])):
+        # In `--limit 20 gb script.py`, the unit was taken for the script.
+        words = list(sys.argv[1:] if argv is None else argv)
+        unit = len(words) - len(arguments.script)
+        words[unit - 1 : unit + 1] = [words[unit - 1] + words[unit]]
+        arguments = parser.parse_args(words)
 
     command = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
     if not command:

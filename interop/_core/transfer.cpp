@@ -158,7 +158,8 @@ void copy(const View& to, const View& from, Stream* stream) {
     if (to.layout.dtype != from.layout.dtype ||
         !std::equal(shape.begin(), shape.end(), other.begin(), other.end())) {
         fail("cannot copy ", from.layout.dtype->name, " of shape ", describe(other), " to ",
-             to.layout.dtype->name, " of shape ", describe(shape), ". Make them agree with view()");
+             to.layout.dtype->name, " of shape ", describe(shape),
+             ". A copy does not convert: cast or reshape the array first");
     }
     if (!to.layout.count) return;
     if (!stream) {

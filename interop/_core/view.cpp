@@ -100,7 +100,10 @@ void View::begin_use(Stream& stream, bool write) const {
 }
 
 void View::require_writable() const {
-    if (readonly) fail("the buffer is read-only");
+    if (readonly)
+        fail(
+            "the buffer is read-only. Copy it into interop.empty(...) with copy_from(), and write "
+            "there");
 }
 
 void View::require_aligned() const {

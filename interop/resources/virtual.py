@@ -19,7 +19,7 @@ class VirtualMemoryResource(MemoryResource):
         self.device_id = device = _native.current_device(device_id)
         self._attach_virtual(device, ahead)
 
-    def grow(self, buffer: Buffer, new_size: int) -> Buffer:
+    def grow(self, buffer: Buffer, new_size: int | str) -> Buffer:
         """A uint8 Buffer of `new_size` bytes that begins with the very bytes of `buffer`.
 
         `buffer` and its exports stay valid and keep their size. The address stays too, unless the
@@ -27,7 +27,8 @@ class VirtualMemoryResource(MemoryResource):
         """
         if not isinstance(buffer, Buffer):
             raise TypeError(f"grow() takes an interop.Buffer, not a {type(buffer).__name__}")
-        if _native.check_size(new_size, "new_size") < buffer.nbytes:
+        new_size = _native.check_size(new_size, "new_size")
+        if new_size < buffer.nbytes:
             raise ValueError(
                 f"new_size is {new_size} bytes, but the buffer has {buffer.nbytes}. "
                 "For a smaller one, take a view()"

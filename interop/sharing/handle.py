@@ -16,6 +16,8 @@ class SharedHandle:
     """
 
     def __init__(self, ticket: dict[str, Any], share: Buffer | None = None) -> None:
+        if not isinstance(ticket, dict):
+            raise TypeError("a SharedHandle comes from buffer.share()")
         if ticket.get("version") != VERSION:
             raise pickle.UnpicklingError(
                 f"this SharedHandle has format {ticket.get('version')!r}, not {VERSION}. "

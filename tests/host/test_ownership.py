@@ -186,7 +186,7 @@ def test_the_buffer_protocol_is_wrapped_and_locked():
 
 @pytest.mark.parametrize("thing", [[1, 2], 3, None, "text"])
 def test_wrap_says_what_it_takes(thing):
-    with pytest.raises(TypeError, match=f"cannot wrap a {type(thing).__name__}.*asarray"):
+    with pytest.raises(TypeError, match=f"cannot wrap this {type(thing).__name__}.*asarray"):
         interop.wrap(thing)
 
 
