@@ -88,7 +88,8 @@ def restore(header: dict[str, Any], data: Any) -> Buffer:
 def duplicate(buffer: Buffer) -> Buffer:
     """A copy from the same resource, made on the recorded stream."""
     source = _layouts.span(buffer)
-    mr = buffer.memory_resource or _resource(_memory_kind(buffer), buffer.device_id)
+    if (mr := buffer.memory_resource) is None:
+        mr = _resource(_memory_kind(buffer), buffer.device_id)
     span = _native.empty(source.nbytes, "uint8", mr=mr, stream=buffer.deallocation_stream)
     span.copy_from(source)
     return _layouts.Layout.of(buffer).over(span)

@@ -54,6 +54,8 @@ def pytest_configure(config):
         os.environ["JAX_PLATFORMS"] = "cpu"
         sim.load()
     cuda.prepare()
+    # The driver makes room for more streams now and then, which would wait for a latch.
+    [cuda.RawStream() for _ in range(512)]
 
 
 def pytest_report_header():

@@ -1,4 +1,6 @@
 // A resource written in Python, as the core sees it.
+#include <unistd.h>
+
 #include "resource.h"
 
 namespace interop {
@@ -12,14 +14,21 @@ PyObject* stream_keyword() {
 View call_allocate(nb::handle object, size_t size, nb::handle stream) {
     nb::object result = call_method(
         NAME("allocate"), {object.ptr(), nb::int_(size).ptr(), stream.ptr()}, stream_keyword());
-    const Buffer* buffer = as_buffer(result);
+    Buffer* buffer = as_buffer(result);
     if (!buffer)
         raise(PyExc_TypeError, class_of(object), ".allocate() must return a Buffer, not ",
               class_of(result));
-    const View& view = buffer->peek();
+    View view = buffer->open();
     if (size_t(view.layout.nbytes()) < size || !view.layout.is_c_contiguous() || view.readonly) {
         fail(class_of(object), ".allocate() must return ", size,
              " contiguous, writable bytes, not ", nb::repr(result).c_str());
+    }
+    // A profiler or debugger that has seen the method's frame keeps its variables a while longer.
+    // So the Buffer is taken, not left to die, and any other that it was made from is given time.
+    if (view.block->resource && view.data == view.block->pointer) {
+        buffer->close();
+        for (int waited = 0; !view.block->unique() && waited < 100; ++waited)
+            blocking([] { return usleep(1000); });
     }
     return view;
 }

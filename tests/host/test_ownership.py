@@ -2,6 +2,7 @@
 
 import array
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -227,3 +228,30 @@ def test_a_bad_allocate_is_named(result, error, cause):
 def test_the_base_class_says_what_is_missing():
     with pytest.raises(NotImplementedError, match="does not define allocate"):
         interop.MemoryResource().allocate(8)
+
+
+def test_a_profiler_may_keep_the_frame_of_a_resources_allocate():
+    frames = []
+
+    class Sampled(Recording):
+        def allocate(self, size, *, stream=None):
+            buffer = super().allocate(size, stream=stream)
+            frames.append(sys._getframe())
+            return buffer
+
+    mr = Sampled()
+    interop.empty(8, "uint8", mr=mr).close()
+    assert frames and len(mr.freed) == 1
+
+
+def test_a_resource_may_not_hand_out_views_of_memory_that_it_keeps():
+    class Arena(interop.MemoryResource):
+        is_host_accessible = True
+
+        def allocate(self, size, *, stream=None):
+            return whole.view(shape=size)
+
+    with interop.HostMemoryResource().allocate(64) as whole:
+        with pytest.raises(TypeError, match="nothing else shares"):
+            interop.empty(8, "uint8", mr=Arena())
+        whole.fill(1)

@@ -156,7 +156,9 @@ class Latch:
     def __exit__(self, failure, *_):
         timed_out = self.timed_out
         self.open()
-        assert failure or not timed_out, "something waited for the latched stream"
+        assert (failure and failure is not AssertionError) or not timed_out, (
+            "something waited for the latched stream"
+        )
 
 
 class RawStream:
