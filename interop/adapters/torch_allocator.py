@@ -44,8 +44,13 @@ class TorchResource(ForeignResource):
     def _take(self, size: int, stream: Stream) -> tuple[int, Any]:
         handle = stream.handle
         self._streams[handle] = stream
+        theirs = 0 if handle == 1 else handle
         try:
-            ptr = torch.cuda.caching_allocator_alloc(size, self.device_id, handle * (handle != 1))
+            # The public function spends microseconds on switching to the device and back.
+            if torch._C._cuda_getDevice() == self.device_id:
+                ptr = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, theirs)
+            else:
+                ptr = torch.cuda.caching_allocator_alloc(size, self.device_id, theirs)
         except torch.OutOfMemoryError as error:
             raise MemoryError(str(error)) from None
         return ptr, _Block(ptr)

@@ -59,7 +59,10 @@ class _Exporter:
         return base
 
     def open(self, ticket: dict[str, Any], size: int, stream: Stream) -> Buffer:
-        with self._locked(stream), contextlib.ExitStack() as closing:
+        loans: list[_Loan] = []
+        with contextlib.ExitStack() as closing:
+            closing.callback(loans.clear)  # after the lock, which ending a loan takes again
+            closing.enter_context(self._locked(stream))
             descriptors = self._client.borrow(ticket["name"])
             for descriptor in descriptors:
                 closing.callback(os.close, descriptor)
@@ -70,17 +73,19 @@ class _Exporter:
             except BaseException:
                 self._client.give_back(ticket["name"])
                 raise
-            loan = _Loan(self, ticket["name"], base, stream)
-            span = Buffer.from_handle(base + ticket["offset"], size, owner=loan, stream=stream)
+            loans.append(_Loan(self, ticket["name"], base, stream))
+            span = Buffer.from_handle(base + ticket["offset"], size, owner=loans[0], stream=stream)
             peer = self._client.fileno()
             _native.await_signal(span, stream, descriptors[1], ticket["signal"], peer)
-            return span
+        return span
 
     def close(self, name: bytes, base: int, stream: Stream) -> None:
         with self._locked(stream):
             if self._mapped[base] == 1:
                 call("cuMemFree", base)  # which must precede the exporter's free
-            self._mapped -= Counter([base])
+            self._mapped[base] -= 1
+            if not self._mapped[base]:
+                del self._mapped[base]
             self._client.give_back(name)
 
 

@@ -133,6 +133,8 @@ def cupy_allocators(rounds):
     times = interleave(contenders, rounds)
     interop.uninstall()
     yield row("`cupy.empty` under `install`", "interop", "CuPy's pool", times, 1.0)
+    times = times | {"interop": times["interop on torch's allocator"]}
+    yield row("`cupy.empty` on torch's allocator", "interop", "CuPy's pool", times, 1.0)
 
 
 def measure(rounds):

@@ -391,7 +391,7 @@ def test_refusals(mr, child):
 
 @pytest.mark.sim
 @pytest.mark.parametrize(
-    "call", ["cuMemPoolImportFrom", "cuMemPoolImportPointer", "cuStreamWaitValue"]
+    "call", ["cuMemPoolImportFrom", "cuMemPoolImportPointer", "cuPointerGet", "cuStreamWaitValue"]
 )
 def test_a_failure_while_opening_leaks_nothing(child, call):
     code = "latch = cuda.Latch(stream); result = (buffer := mr.allocate(8, stream=stream)).share()"

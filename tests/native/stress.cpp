@@ -8,8 +8,10 @@
 #include "_core/adaptor.h"
 #include "_core/fence.h"
 #include "_core/pool.h"
+#include "_core/published.h"
 #include "_core/release.h"
 #include "_core/view.h"
+#include "_core/virtual_resource.h"
 
 using namespace interop;
 
@@ -26,6 +28,9 @@ void expect(bool holds, const char* what) {
 
 struct Strict final : Embedder {
     void warn(const std::string& message) noexcept override { expect(false, message.c_str()); }
+    bool seems_shared(void* owner) noexcept override {
+        return reinterpret_cast<uintptr_t>(owner) % 3;
+    }
 } strict;
 
 struct Parcel {
@@ -40,7 +45,7 @@ Layout bytes(int64_t size) { return Layout::contiguous(byte, Dims(&size, 1)); }
 // The same memory as a foreign array, whose owner holds the original.
 View wrapped(const View& view, Stream& stream) {
     view.begin_use(stream, false);
-    View outer = View::over(view.data, view.layout, view.block->place, &stream, true);
+    View outer = View::over(view.data, Layout(view.layout), view.block->place, &stream, true);
     ++owners;
     outer.block->object = {new View(view),
                            [](void* held) { delete static_cast<View*>(held), --owners; }};
@@ -52,6 +57,16 @@ void check(Parcel parcel, Stream& stream) {
     const View first = parcel.view.reinterpret(byte, bytes(1).shape, {}, 0);
     copy(View::over(&seen, bytes(1), {}, nullptr, false), first, &stream);
     expect(seen == parcel.value, "a block keeps its bytes");
+}
+
+VirtualResource* growable;
+
+// Growth, and names by which other threads find a block while it is being released.
+void grow_and_publish(const View& view, unsigned choice) {
+    if (growable->made(*view.block)) growable->grow(*view.block, choice % (8 << 20));
+    static std::atomic<int> latest{0};
+    publish_block(*view.block, std::to_string(++latest));
+    find_published(std::to_string(latest - 1));
 }
 
 void work(int seed, const std::vector<Ref<Resource>>& resources,
@@ -101,6 +116,10 @@ void work(int seed, const std::vector<Ref<Resource>>& resources,
             case 6:
                 max_held_bytes = random() % 8000;
                 break;
+            case 7:
+                grow_and_publish(taken.view, random());
+                for (int i = 0; i < 20; ++i) wrapped(taken.view, *stream);
+                break;
         }
         check(std::move(taken), *any_stream());
     }
@@ -116,7 +135,10 @@ int main() {
     expect(!cuMemPoolCreate(&handle, &properties), "the pool is made");
     const auto pool = Ref<Resource>(&Pool::establish(handle, 0));
     const auto tracker = Ref<Adaptor>::adopt(new Adaptor(*pool, 1 << 30, true));
-    const std::vector<Ref<Resource>> resources{pool, tracker.get(), &pinned_resource()};
+    const auto virtual_memory = Ref<VirtualResource>::adopt(growable = new VirtualResource(0, 1));
+    const auto limited = Ref<Adaptor>::adopt(new Adaptor(*growable, size_t(3) << 30, false));
+    const std::vector<Ref<Resource>> resources{limited.get(), pool, tracker.get(),
+                                               &pinned_resource()};
     const std::vector<Ref<Stream>> streams{Stream::create(context), Stream::create(context),
                                            context.legacy};
 
@@ -131,7 +153,8 @@ int main() {
 
     const char* violations = sim_take_violations();
     expect(!*violations, violations);
-    expect(!unreturned() && !tracker->live_bytes() && !owners, "everything is given back");
+    expect(!unreturned() && !tracker->live_bytes() && !limited->live_bytes() && !owners,
+           "everything is given back");
     if (!failures) std::puts("ok");
     return failures != 0;
 }
