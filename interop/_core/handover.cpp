@@ -99,12 +99,17 @@ Board& own_board() {
 Ref<Stream> side_stream(Context& context) {
     static std::mutex mutex;
     static auto& by_context = *new std::unordered_map<const Context*, std::vector<Ref<Stream>>>;
-    Lock lock(mutex);
+    std::unique_lock lock(mutex);
     auto& streams = by_context[&context];
     for (const Ref<Stream>& stream : streams) {
         if (stream->is_idle()) return stream;
     }
-    if (streams.size() < max_side_streams) return streams.emplace_back(Stream::create(context));
+    if (streams.size() < max_side_streams) {
+        lock.unlock();
+        Ref<Stream> made = Stream::create(context);
+        lock.lock();
+        return streams.emplace_back(std::move(made));
+    }
     std::rotate(streams.begin(), streams.begin() + 1, streams.end());
     return streams.back();
 }

@@ -53,7 +53,8 @@ Ref<Stream> Stream::create(Context& context) {
         }
     }
     const bool recycled = handle != nullptr;
-    if (!recycled) CU(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING);
+    // Now and then the driver makes room for more streams, and waits for the device to do so.
+    if (!recycled) CU_BLOCKING(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING);
     Ref<Stream> stream = enrol(context, handle, Tie::owned, {});
     stream->recycle_ = recycled;
     return stream;

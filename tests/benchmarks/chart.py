@@ -19,6 +19,8 @@ def table(results):
     yield "| Work | Measured | Against | Ratio | Target |"
     yield "|---|--:|--:|--:|--:|"
     for result in results:
+        if result["work"].startswith(("Growth", "Driver")):  # these have tables of their own
+            continue
         cells = [result["work"]]
         for name in (result["ours"], result["peer"]):
             median, label = (

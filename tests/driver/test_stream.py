@@ -1,7 +1,7 @@
 """interop.Stream, and what `stream=` takes."""
 
 import pytest
-from support import cuda
+from support import cuda, process
 from support.cuda import Latch, RawStream
 
 import interop
@@ -64,3 +64,15 @@ def test_a_bad_stream_leaves_the_buffer_open(stream, error, cause):
     with pytest.raises(error, match=cause):
         buffer.close(stream)
     assert not buffer.is_closed
+
+
+def test_other_threads_run_while_the_driver_makes_room_for_streams():
+    """A GPU waits for its running kernels at about every 43rd stream."""
+    process.run("""
+        import threading, interop
+        from support import cuda
+        cuda.prepare()
+        with cuda.Latch(interop.Stream()) as latch:
+            threading.Timer(0.2, latch.open).start()
+            streams = [interop.Stream() for _ in range(100)]
+    """)
