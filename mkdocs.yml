@@ -29,21 +29,8 @@ nav:
   - Maintaining it:
       - Architecture: architecture.md
       - Testing: testing.md
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: []  # the installed package, which has the generated stubs
-          options:
-            docstring_style: null
-            heading_level: 3
-            inherited_members: true
-            members_order: source
-            merge_init_into_class: true
-            filters: ["!^_", "^__(dlpack|cuda_array_interface|cuda_stream)__$"]
-            show_bases: false
-            show_if_no_docstring: true
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
+hooks:
+  - docs/api_hook.py
+exclude_docs: |
+  api_hook.py
+  __pycache__

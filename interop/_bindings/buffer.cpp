@@ -202,7 +202,9 @@ void bind_exports(nb::class_<Buffer>& type) {
                          return hook(NAME("numba_type"), self.h);
                      })
         .def("__dlpack__", export_dlpack, nb::kw_only(), stream, "max_version"_a = nb::none(),
-             "dl_device"_a = nb::none(), "copy"_a = nb::none())
+             "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+             "A DLPack capsule with a share of its own. `stream`, the consumer's, waits for the "
+             "data.")
         .def("__dlpack_device__",
              [](const Buffer& self) {
                  const DLDevice device = dlpack_device(self.peek());
@@ -210,7 +212,8 @@ void bind_exports(nb::class_<Buffer>& type) {
              })
         .def_prop_ro(
             "__cuda_array_interface__",
-            [](Buffer& self) -> nb::typed<nb::dict, nb::str, Any> { return export_cai(self); });
+            [](Buffer& self) -> nb::typed<nb::dict, nb::str, Any> { return export_cai(self); },
+            "Version 3. Once it is read, this object keeps its share until it dies.");
 }
 
 }  // namespace

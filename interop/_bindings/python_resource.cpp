@@ -43,8 +43,7 @@ private:
         try {
             view = call_allocate(object_, size, stream_object(stream));
         } catch (const nb::python_error& error) {
-            if (error.matches(PyExc_MemoryError)) throw OutOfMemory(nb::str(error.value()).c_str());
-            throw;
+            rethrow_exhaustion(error);
         }
         Allocation& block = *view.block;
         if (!block.resource || !block.unique() || view.data != block.pointer) {
@@ -74,6 +73,11 @@ private:
 };
 
 }  // namespace
+
+void rethrow_exhaustion(const nb::python_error& error) {
+    if (error.matches(PyExc_MemoryError)) throw OutOfMemory(nb::str(error.value()).c_str());
+    throw;
+}
 
 Ref<Resource> bridge_to(nb::handle object) { return Ref<Resource>::adopt(new Bridge(object)); }
 

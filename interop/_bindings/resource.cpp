@@ -107,6 +107,10 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
                  attach(self, Ref<Resource>::adopt(new VirtualResource(device, reserve)), true,
                         device);
              })
+        .def("_attach_callbacks",
+             [](Self self, int device, nb::handle take, nb::handle give_back, nb::handle trim) {
+                 attach(self, callback_resource(device, take, give_back, trim), true, device);
+             })
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
         .def("_attach_managed",
              [](Self self, int device) { attach(self, &managed_resource(), true, device); })
@@ -194,8 +198,7 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
     place.kind == Kind::host ? require_no_stream(stream_argument)
                              : void(stream = stream_for_device(stream_argument, place.device));
     const bool stream_ordered = base && stream && says(resource, NAME("is_stream_ordered"));
-    const bool harmless = base && (!base->face->needs_interpreter ||
-                                   says(resource, NAME("_frees_safely_in_captures")));
+    const bool harmless = base && !base->face->needs_interpreter;
     View view = View::over(pointer, byte_layout(size), place, stream.get(), false);
     BufferObject buffer = make_buffer(view);
     if (base) {

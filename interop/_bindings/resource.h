@@ -34,6 +34,13 @@ void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);
 ResourceBase& to_resource(nb::handle object);
 // The stream that `object` allocates on, given a `stream=` argument.
 Ref<Stream> allocation_stream(nb::handle object, nb::handle stream);
+
+// python_resource.cpp
 Ref<Resource> bridge_to(nb::handle object);
+// Inside a handler: throws the error on, as the core's OutOfMemory if it is a MemoryError.
+[[noreturn]] void rethrow_exhaustion(const nb::python_error& error);
+
+// callback_resource.cpp
+Ref<Resource> callback_resource(int device, nb::handle take, nb::handle give_back, nb::handle trim);
 
 }  // namespace interop

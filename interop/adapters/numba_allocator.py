@@ -16,6 +16,7 @@ from interop._cuda import call
 from interop._native import Buffer, CUDAError, OutOfMemoryError
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
+from interop.resources.callback import CallbackResource
 from interop.resources.default import default_resource
 from interop.resources.foreign import ForeignResource
 from interop.resources.limit import LimitResource
@@ -23,6 +24,7 @@ from interop.resources.managed import ManagedMemoryResource
 from interop.resources.pinned import PinnedMemoryResource
 
 _MAX_STRANDED = 256 << 20
+_FOREIGN = ForeignResource, CallbackResource
 
 
 class NumbaOutOfMemoryError(driver.CudaAPIError, OutOfMemoryError):
@@ -84,7 +86,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         So the fence is taken now instead of at our next call, and the block goes back behind it.
         """
         mr = block.memory_resource
-        if mr.is_stream_ordered and any(isinstance(one, ForeignResource) for one in layers(mr)):
+        if mr.is_stream_ordered and any(isinstance(one, _FOREIGN) for one in layers(mr)):
             # Failing that, the block is released in the usual way.
             with contextlib.suppress(BufferError, CUDAError):
                 if _native.may_fence(self._device):

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._native import Stream
 from interop.adapters.torch import pooled_streams
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
+from interop.resources.callback import CallbackResource
 from interop.resources.default import Provider
-from interop.resources.foreign import ForeignResource
 
 _HOOKS = _native.torch_hooks()
 _NO_GPU = f"torch {torch.__version__} cannot use the GPU. Install a CUDA build"
@@ -21,43 +20,22 @@ _NO_GPU = f"torch {torch.__version__} cannot use the GPU. Install a CUDA build"
 _provider: Provider | None = None
 
 
-class _Block:
-    _free = staticmethod(torch.cuda.caching_allocator_delete)
-
-    def __init__(self, ptr: int) -> None:
-        self.ptr = ptr
-
-    def __del__(self) -> None:
-        self._free(self.ptr)
-
-
-class TorchResource(ForeignResource):
+class TorchResource(CallbackResource):
     """Draws on torch's caching allocator, whose statistics and limit then cover these blocks."""
 
-    _frees_safely_in_captures = True
-
     def __init__(self, device_id: int) -> None:
-        super().__init__(device_id)
-        # torch keeps the handles of cached blocks, and with expandable segments waits on them.
-        self._streams: dict[int, Stream] = {}
+        def take(size: int, stream: int) -> int:
+            try:
+                # The public function spends microseconds on switching to the device and back.
+                if torch._C._cuda_getDevice() == device_id:
+                    return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+                return torch.cuda.caching_allocator_alloc(size, device_id, stream)
+            except torch.OutOfMemoryError as error:
+                raise MemoryError(str(error)) from None
 
-    def _take(self, size: int, stream: Stream) -> tuple[int, Any]:
-        handle = stream.handle
-        self._streams[handle] = stream
-        theirs = 0 if handle == 1 else handle
-        try:
-            # The public function spends microseconds on switching to the device and back.
-            if torch._C._cuda_getDevice() == self.device_id:
-                ptr = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, theirs)
-            else:
-                ptr = torch.cuda.caching_allocator_alloc(size, self.device_id, theirs)
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from None
-        return ptr, _Block(ptr)
-
-    def trim(self) -> None:
-        torch.cuda.empty_cache()
-        self._streams = {home.handle: home for _, home in list(self._blocks.values())}
+        super().__init__(
+            device_id, take, torch.cuda.caching_allocator_delete, torch.cuda.empty_cache
+        )
 
 
 @functools.cache

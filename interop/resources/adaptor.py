@@ -25,6 +25,7 @@ class ResourceAdaptor(MemoryResource):
 
     @property
     def peak_bytes(self) -> int:
+        """The most that `live_bytes` has been."""
         return self._peak_bytes()
 
 

@@ -54,13 +54,13 @@ class MemoryResource(_native.ResourceBase):
 
     A subclass defines `allocate(size, *, stream=None)`, which returns
     `Buffer.from_handle(ptr, size, mr=self, stream=stream)`, and
-    `deallocate(ptr, size, *, stream=None)`. It may define `trim()`, and overrides the attributes
-    below to say what it serves. If it says nothing, each pointer is looked up.
+    `deallocate(ptr, size, *, stream=None)`. It may define `trim()`. It says what it serves in
+    `is_host_accessible`, `is_device_accessible` and `device_id`; if it says nothing, each pointer
+    is looked up. `is_stream_ordered` says that `deallocate` may be called while work on its
+    `stream` still uses the block.
     """
 
     _has_python_methods = False
-    # Spares deallocate() the search for an open graph capture.
-    _frees_safely_in_captures = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -84,8 +84,6 @@ class MemoryResource(_native.ResourceBase):
         pass
 
     device_id: int | None = None
-    """The GPU that it serves, if it is tied to one."""
     is_host_accessible: bool = False
     is_device_accessible: bool = False
     is_stream_ordered: bool = False
-    """Whether `deallocate` may be called while work on its `stream` still uses the block."""

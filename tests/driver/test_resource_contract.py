@@ -8,6 +8,7 @@ from support.resources import Recording
 
 import interop
 from interop import TrackingResource
+from interop.resources.callback import CallbackResource
 
 
 class Counting(interop.DeviceMemoryResource):
@@ -16,6 +17,25 @@ class Counting(interop.DeviceMemoryResource):
     def deallocate(self, ptr, size, *, stream=None):
         self.frees += 1
         super().deallocate(ptr, size, stream=stream)
+
+
+def by_callbacks():
+    """Over a pool that, like torch's, gives a freed block at once to the stream it came from."""
+    homes, free = {}, {}
+
+    def take(size, stream):
+        if size > 1 << 40:
+            raise MemoryError("no room")
+        if free.get((size, stream)):
+            return free[size, stream].pop()
+        block = cuda.RawBlock(stream or 1, size)
+        homes[block.handle] = size, stream
+        return block.handle
+
+    def give_back(pointer):
+        free.setdefault(homes[pointer], []).append(pointer)
+
+    return CallbackResource(0, take, give_back, lambda: None)
 
 
 ON_HOST = {
@@ -28,6 +48,7 @@ ON_GPU = {
     "pinned": interop.PinnedMemoryResource,
     "managed": interop.ManagedMemoryResource,
     "shareable": lambda: interop.DeviceMemoryResource(ipc_enabled=True),
+    "callbacks": by_callbacks,
     "virtual": interop.VirtualMemoryResource,
     "subclass of device": Counting,
     "python on device": lambda: Recording(interop.DeviceMemoryResource()),
@@ -112,7 +133,7 @@ def test_bad_sizes(mr):
 
 
 @pytest.mark.parametrize(
-    "name", ["host", "device", "virtual", "python on device", "tracking on python"]
+    "name", ["host", "device", "virtual", "callbacks", "python on device", "tracking on python"]
 )
 def test_exhaustion_is_an_error_to_recover_from(name):
     mr = (ON_HOST | ON_GPU)[name]()
@@ -149,6 +170,21 @@ def test_no_reuse_under_a_late_reader(gpu_mr):
         gpu_mr.allocate(SIZE, stream=producer).fill(2)
         producer.sync()
     consumer.sync()
+    assert (seen == 1).all()
+
+
+def test_no_reuse_on_the_first_stream_after_a_move(gpu_mr):
+    first, second = interop.Stream(), interop.Stream()
+    [gpu_mr.allocate(SIZE, stream=first) for _ in range(2)]
+    interop.drain()
+    buffer = gpu_mr.allocate(SIZE, stream=first)
+    buffer.fill(1), buffer.sync()
+    with Latch(second):
+        seen = cuda.read(second, buffer.handle)
+        buffer.close(second)
+        gpu_mr.allocate(SIZE, stream=first).fill(2)
+        first.sync()
+    second.sync()
     assert (seen == 1).all()
 
 

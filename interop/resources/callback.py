@@ -1,0 +1,24 @@
+from collections.abc import Callable
+
+from interop.resources.base import MemoryResource
+
+
+class CallbackResource(MemoryResource):
+    """Draws on a pool that returns each block to the stream that it came from.
+
+    `take(size, stream_handle)` gives a pointer or raises MemoryError. `give_back(pointer)` must be
+    harmless to an open graph capture.
+    """
+
+    is_device_accessible = True
+    is_stream_ordered = True
+
+    def __init__(
+        self,
+        device_id: int,
+        take: Callable[[int, int], int],
+        give_back: Callable[[int], object],
+        trim: Callable[[], object],
+    ) -> None:
+        self.device_id = device_id
+        self._attach_callbacks(device_id, take, give_back, trim)
