@@ -1,6 +1,7 @@
 """Driver calls through cuda-bindings, for set-up that is too rare to need the core."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from cuda.bindings import driver
 
 from interop._native import CUDAError
 
-__all__ = ["call", "driver", "relaxed_capture"]
+__all__ = ["call", "driver", "export_data", "relaxed_capture"]
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -30,3 +31,8 @@ def relaxed_capture() -> Iterator[None]:
         yield
     finally:
         driver.cuThreadExchangeStreamCaptureMode(mode)
+
+
+def export_data(data: Any) -> memoryview:
+    """The bytes in a CUmemPoolPtrExportData, which cuda-bindings 13.5 no longer shows."""
+    return memoryview((ctypes.c_ubyte * 64).from_address(data.getPtr())).cast("B")

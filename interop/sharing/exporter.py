@@ -5,7 +5,7 @@ import secrets
 from typing import Any
 
 from interop import _layouts, _native
-from interop._cuda import call, driver, relaxed_capture
+from interop._cuda import call, driver, export_data, relaxed_capture
 from interop._native import Buffer
 from interop.resources.device import pools
 from interop.sharing import protocol, server
@@ -28,12 +28,12 @@ def _lend(span: Buffer) -> dict[str, Any]:
     with _native.StreamContext(stream), relaxed_capture():
         lender.offer_pool(stream.device_id)
         base = int(call("cuMemGetAddressRange", span.handle)[0])
-        exported = bytes(call("cuMemPoolExportPointer", base).reserved)
+        data = call("cuMemPoolExportPointer", base)
     return {
         "address": lender.address,
         "name": _native.publish(span, secrets.token_bytes(protocol.NAME_BYTES)),
         "signal": _native.signal_after_writers(span),
-        "exported": exported,
+        "exported": bytes(export_data(data)),
         "base": base,
         "offset": span.handle - base,
     }

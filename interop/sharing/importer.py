@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from interop import _native
-from interop._cuda import call, driver, relaxed_capture
+from interop._cuda import call, driver, export_data, relaxed_capture
 from interop._layouts import Layout
 from interop._native import Buffer, CleanupWarning, CUDAError, Stream
 from interop.sharing import server
@@ -53,7 +53,7 @@ class _Exporter:
             kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
             self._pool = call("cuMemPoolImportFromShareableHandle", pool, kind, 0)
         data = driver.CUmemPoolPtrExportData()
-        data.reserved = exported
+        export_data(data)[:] = exported
         base = int(call("cuMemPoolImportPointer", self._pool, data))
         self._mapped[base] += 1
         return base

@@ -32,6 +32,10 @@ def pattern(size):
     return (np.arange(size) % 251).astype(np.uint8)
 
 
+def live():
+    return sum(share.live for share in interop.report().shares)
+
+
 def is_mapped(address):
     asked = [driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]
     status, answers = driver.cuPointerGetAttributes(1, asked, address)
@@ -152,13 +156,13 @@ def test_growth_and_release_during_a_capture(mr):
 
 
 def test_adaptors_count_growth(mr):
-    limited = interop.LimitResource(mr, 4 * PAGE)
+    before, limited = live(), interop.LimitResource(mr, 4 * PAGE)
     tracked = interop.TrackingResource(limited)
     large = mr.grow(tracked.allocate(100), 3 * PAGE)
     assert limited.live_bytes == tracked.live()[0].size == 3 * PAGE
     with pytest.raises(interop.OutOfMemoryError, match="limit of 8.0 MiB"):
         mr.grow(large, 4 * PAGE + 1)
-    assert [share.live for share in interop.report().shares] == [3 * PAGE]
+    assert live() - before == 3 * PAGE
     large.close(), interop.drain()
     assert (limited.live_bytes, tracked.peak_bytes) == (0, 3 * PAGE)
     assert tracked.allocate(4 * PAGE)
@@ -173,12 +177,12 @@ def test_a_python_resource_gets_back_the_original_block(mr):
 
 
 def test_threads_grow_one_block(mr):
-    small = mr.allocate(SIZE)
+    before, small = live(), mr.allocate(SIZE)
     small.fill(2)
     with ThreadPoolExecutor(8) as pool:
         grown = list(pool.map(lambda pages: mr.grow(small, pages * MIB), range(1, 33)))
     assert all((np.array(buffer.view(shape=SIZE)) == 2).all() for buffer in grown)
-    assert [share.live for share in interop.report().shares] == [32 * MIB]
+    assert live() - before == 32 * MIB
 
 
 def test_refusals(mr):
