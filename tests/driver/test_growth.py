@@ -1,5 +1,6 @@
 """VirtualMemoryResource.grow(), in place and by remapping."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,6 +34,7 @@ def pattern(size):
 
 
 def live():
+    gc.collect(), interop.drain()
     return sum(share.live for share in interop.report().shares)
 
 
