@@ -23,9 +23,7 @@ def _parts(thing: Any) -> tuple[str, str]:
     """Its arguments in brackets, if it is a function, and its text."""
     text = inspect.cleandoc(thing.__doc__ or "")
     if inspect.isfunction(thing):
-        signature = inspect.signature(thing)
-        bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
-        return f"({_without_annotations(str(inspect.Signature(bare)))})", text
+        return f"({_without_annotations(str(inspect.signature(thing)))})", text
     # A native function's docstring starts with its signature.
     if native := re.match(r"(\w*)(\(.*\)) -> .*\n*", text):
         arguments = f"({_without_annotations(native[2])})" if native[1] else ""

@@ -48,15 +48,11 @@ def plain_provider(libraries: Iterable[str]) -> default.Provider:
     return default.pool
 
 
-def adapted(provider: default.Provider, limit: int | None, track: bool) -> default.Provider:
-    """The same resources, under a limit and then a tracker if those are wanted."""
-
-    @functools.cache
-    def build(device: int) -> MemoryResource:
-        mr = provider(device) if limit is None else LimitResource(provider(device), limit)
-        return TrackingResource(mr) if track else mr
-
-    return build
+def adapted(mr: MemoryResource, limit: int | None, track: bool) -> MemoryResource:
+    """The resource, under a limit and then a tracker if those are wanted."""
+    if limit is not None:
+        mr = LimitResource(mr, limit)
+    return TrackingResource(mr) if track else mr
 
 
 def _by_device(mr: Any) -> dict[int, MemoryResource]:

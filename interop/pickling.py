@@ -8,22 +8,18 @@ import numpy as np
 from interop import _layouts, _native
 from interop._native import Buffer, CUDAError
 from interop.resources.base import MemoryResource
-from interop.resources.default import default_resource
+from interop.resources.default import resource_for_kind
 from interop.resources.host import HostMemoryResource
-from interop.resources.managed import ManagedMemoryResource
-from interop.resources.pinned import PinnedMemoryResource
 
 VERSION = 1
+_KINDS = {1: "host", 2: "device", 3: "pinned", 13: "managed"}  # by DLPack device type
 
 
-def _memory_kind(buffer: Buffer) -> str:
-    return {1: "host", 2: "device", 3: "pinned", 13: "managed"}[buffer.__dlpack_device__()[0]]
-
-
-def _resource(memory: str, device_id: int | None = None) -> MemoryResource:
+def _resource_to_load_into(memory: str) -> MemoryResource:
     if memory == "host" or (memory == "pinned" and not _native.device_count()):
         return HostMemoryResource()
-    if memory not in ("device", "pinned", "managed"):
+    dlpack_type = next((code for code, name in _KINDS.items() if name == memory), None)
+    if dlpack_type is None:
         raise ValueError(f"its memory is of an unknown kind, {memory!r}")
     try:
         _native.require_gpu()
@@ -34,14 +30,13 @@ def _resource(memory: str, device_id: int | None = None) -> MemoryResource:
         )
         error.code = cause.code
         raise error from None
-    if memory == "device":
-        return default_resource(device_id)
-    return PinnedMemoryResource() if memory == "pinned" else ManagedMemoryResource()
+    return resource_for_kind(dlpack_type, None)
 
 
 def describe(buffer: Buffer) -> dict[str, Any]:
     """The header, which holds nothing but what JSON can."""
-    return {"version": VERSION, "memory": _memory_kind(buffer), **_layouts.describe(buffer)}
+    memory = _KINDS[buffer.__dlpack_device__()[0]]
+    return {"version": VERSION, "memory": memory, **_layouts.describe(buffer)}
 
 
 def host_bytes(buffer: Buffer) -> np.ndarray[Any, Any]:
@@ -71,7 +66,7 @@ def restore(header: dict[str, Any], data: Any) -> Buffer:
         layout, stored = _layouts.Layout.parse(header), np.frombuffer(data, np.uint8)
         if stored.size != layout.stored_bytes:
             raise ValueError(f"it has {stored.size} bytes of data, not {layout.stored_bytes}")
-        span = _native.empty(layout.span, "uint8", mr=_resource(header["memory"]))
+        span = _native.empty(layout.span, "uint8", mr=_resource_to_load_into(header["memory"]))
         buffer = layout.over(span)
     except (KeyError, TypeError, ValueError) as error:
         why = f"its header has no {error}" if isinstance(error, KeyError) else error
@@ -89,7 +84,7 @@ def duplicate(buffer: Buffer) -> Buffer:
     """A copy from the same resource, made on the recorded stream."""
     source = _layouts.span(buffer)
     if (mr := buffer.memory_resource) is None:
-        mr = _resource(_memory_kind(buffer), buffer.device_id)
+        mr = resource_for_kind(buffer.__dlpack_device__()[0], buffer.device_id)
     span = _native.empty(source.nbytes, "uint8", mr=mr, stream=buffer.deallocation_stream)
     span.copy_from(source)
     return _layouts.Layout.of(buffer).over(span)

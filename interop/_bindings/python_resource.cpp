@@ -11,6 +11,17 @@ PyObject* stream_keyword() {
     return keywords;
 }
 
+bool owns_its_block(const View& view) {
+    return view.block->resource && view.data == view.block->pointer;
+}
+
+// Gives a profiler time to drop a frame that has another Buffer on the block.
+bool becomes_unique(const Allocation& block) {
+    for (int waited = 0; !block.unique() && waited < 100; ++waited)
+        blocking([] { return usleep(1000); });
+    return block.unique();
+}
+
 View call_allocate(nb::handle object, size_t size, nb::handle stream) {
     nb::object result = call_method(
         NAME("allocate"), {object.ptr(), nb::int_(size).ptr(), stream.ptr()}, stream_keyword());
@@ -24,12 +35,7 @@ View call_allocate(nb::handle object, size_t size, nb::handle stream) {
              " contiguous, writable bytes, not ", nb::repr(result).c_str());
     }
     // A profiler or debugger that has seen the method's frame keeps its variables a while longer.
-    // So the Buffer is taken, not left to die, and any other that it was made from is given time.
-    if (view.block->resource && view.data == view.block->pointer) {
-        buffer->close();
-        for (int waited = 0; !view.block->unique() && waited < 100; ++waited)
-            blocking([] { return usleep(1000); });
-    }
+    if (owns_its_block(view)) buffer->close();
     return view;
 }
 
@@ -45,8 +51,7 @@ private:
         } catch (const nb::python_error& error) {
             rethrow_exhaustion(error);
         }
-        Allocation& block = *view.block;
-        if (!block.resource || !block.unique() || view.data != block.pointer) {
+        if (!owns_its_block(view) || !becomes_unique(*view.block)) {
             raise(
                 PyExc_TypeError, class_of(object_),
                 ".allocate() must return a Buffer that nothing else "

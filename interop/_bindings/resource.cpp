@@ -90,12 +90,12 @@ void attach(Self self, Ref<Resource> native, bool on_gpu, int device) {
 BufferObject grow(Self self, const Buffer& buffer, size_t size) {
     auto& resource = dynamic_cast<VirtualResource&>(native_of(self, "grow"));
     const View old = buffer.open();
-    if (!resource.made(*old.block) || !resource.starts(*old.block, old.data)) {
-        fail(resource.made(*old.block)
-                 ? "the buffer does not start at its block's first byte. Grow the one that it is a "
-                   "view of"
-                 : "the buffer's memory did not come from this VirtualMemoryResource");
-    }
+    if (!resource.made(*old.block))
+        fail("the buffer's memory did not come from this VirtualMemoryResource");
+    if (!resource.starts(*old.block, old.data))
+        fail(
+            "the buffer does not start at its block's first byte. Grow the one that it is a view "
+            "of");
     char* data = static_cast<char*>(resource.grow(*old.block, size));
     return make_buffer({old.block, data, byte_layout(size), old.readonly});
 }

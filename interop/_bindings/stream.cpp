@@ -51,19 +51,19 @@ Any convert(const PyStream& self) {
 }
 constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba";
 
-}  // namespace
-
-Ref<Stream> PyStream::open() const {
-    if (!stream) fail("the Stream is closed. Make a new interop.Stream(), or close this one later");
-    return stream;
-}
-
-Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source) {
+Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source = nb::none()) {
     if (Ref<Stream> known = Stream::without_keeper(handle, context)) return known;
     Context& where = Stream::context_of(handle);
     nb::object keeper =
         hook(NAME("stream_keeper"), source, from_pointer(handle), nb::int_(where.device));
     return keeper.is_none() ? Stream::borrow(handle, where) : Stream::tie(handle, own(keeper));
+}
+
+}  // namespace
+
+Ref<Stream> PyStream::open() const {
+    if (!stream) fail("the Stream is closed. Make a new interop.Stream(), or close this one later");
+    return stream;
 }
 
 Ref<Stream> to_stream(nb::handle value, Context* context) {

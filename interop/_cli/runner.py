@@ -76,7 +76,7 @@ class _Run:
 
     def _build(self, device: int) -> interop.MemoryResource:
         pool = _install.plain_provider(self._settings.libraries)
-        mr = _install.adapted(pool, self._settings.limit, self._settings.track)(device)
+        mr = _install.adapted(pool(device), self._settings.limit, self._settings.track)
         if isinstance(mr, interop.TrackingResource):
             self._trackers.append(mr)
         return mr

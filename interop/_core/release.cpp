@@ -28,12 +28,7 @@ struct Releaser {
     static void begin(Allocation* block) noexcept {
         if (may_join_burst(*block)) {
             if (burst::gather(block)) return;
-            if (burst::gathered) {
-                burst::Batch batch = burst::take();
-                Survey survey;
-                release(block, survey);
-                return release(batch, survey);
-            }
+            if (burst::gathered) return release_gathered(block);
         }
         release(block);
     }
@@ -44,7 +39,11 @@ struct Releaser {
                !exiting && !forked && embedder->seems_shared(block.object.get());
     }
 
-    static void release(const burst::Batch& batch, Survey& survey) noexcept {
+    // The batch is taken first: a survey serves only blocks that were released before it began.
+    static void release_gathered(Allocation* one_more = nullptr) noexcept {
+        const burst::Batch batch = burst::take();
+        Survey survey;
+        if (one_more) release(one_more, survey);
         for (Allocation* block : batch) release(block, survey);
     }
 
@@ -190,10 +189,7 @@ void advance(bool thorough) {
     run_tasks();
     if (deferrals || exiting) return;
     if (thorough) burst::end();
-    if (burst::gathered && !forked && burst::is_over()) {
-        Survey survey;
-        Releaser::release(burst::take(), survey);
-    }
+    if (burst::gathered && !forked && burst::is_over()) Releaser::release_gathered();
     retry_postponed(thorough);
     if (forked || !held_blocks) return;
     if (thorough || over_budget() || fence_is_due()) take_fences();

@@ -4,6 +4,7 @@ Importing this registers the serializers and `sizeof`.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -100,7 +101,8 @@ class InteropPlugin(WorkerPlugin):
         pool = _install.plain_provider(names)
         if self.limit is not None and pool is not default.pool:
             adapters.allocator("torch").limit_own_allocator(self.limit)
-        _install.install_provider(_install.adapted(pool, self.limit, self.track), names)
+        provider = functools.cache(lambda gpu: _install.adapted(pool(gpu), self.limit, self.track))
+        _install.install_provider(provider, names)
 
     def teardown(self, worker: Any) -> None:
         _install.uninstall()

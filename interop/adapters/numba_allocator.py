@@ -45,7 +45,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         # Each block, with the Numba object that its arrays refer to only weakly, if there is one.
         self._blocks: dict[int, list[Any]] = {}
         self._deferred: list[Any] = []
-        self._deferrals = 0
+        self._deferrals = 0  # read at every free, where Numba's is_disabled would cost a call
         self._keys = itertools.count()
         self._stranded = 0  # bytes released since the last allocation
 

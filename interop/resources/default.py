@@ -34,8 +34,12 @@ def default_resource(device_id: int | None = None) -> MemoryResource:
     return _provider(_native.current_device(device_id))
 
 
+def resource_for_kind(dlpack_type: int, device: int | None) -> MemoryResource:
+    """A source of the memory that this DLPack device type names."""
+    special = {1: HostMemoryResource, 3: PinnedMemoryResource, 13: ManagedMemoryResource}
+    return special[dlpack_type]() if dlpack_type in special else default_resource(device)
+
+
 def allocate_for_copy(size: int, dlpack_type: int, device: int | None, stream: Any) -> Any:
     """Bytes of the DLPack device type that a consumer asked for."""
-    special = {1: HostMemoryResource, 3: PinnedMemoryResource, 13: ManagedMemoryResource}
-    mr = special[dlpack_type]() if dlpack_type in special else default_resource(device)
-    return _native.empty(size, "uint8", stream=stream, mr=mr)
+    return _native.empty(size, "uint8", stream=stream, mr=resource_for_kind(dlpack_type, device))

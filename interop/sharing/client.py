@@ -20,7 +20,7 @@ class Client:
         self._address, self._device = address, device
         self._who = f"the exporter, process {pid},"
         self._connection: socket.socket | None = None
-        self._unanswered: list[bytes] = []
+        self._unanswered: bytes | None = None
 
     def _connect(self) -> socket.socket:
         if self._connection is None:
@@ -48,17 +48,17 @@ class Client:
 
     def _ask(self, name: bytes) -> tuple[bytes, list[int]]:
         """An answer that an interrupted call left behind is read first, and its loan ended."""
-        while self._unanswered:
+        if self._unanswered is not None:
             answer, descriptors = self._receive()
-            late = self._unanswered.pop()
+            late, self._unanswered = self._unanswered, None
             for descriptor in descriptors:
                 os.close(descriptor)
             if answer == protocol.LENT:
                 self._send(protocol.CLOSE, late)
         self._send(protocol.OPEN, name)
-        self._unanswered.append(name)
+        self._unanswered = name
         answer, descriptors = self._receive()
-        self._unanswered.pop()
+        self._unanswered = None
         return answer, descriptors
 
     def borrow(self, name: bytes) -> list[int]:
@@ -83,4 +83,4 @@ class Client:
             with self._connection, contextlib.suppress(OSError):
                 self._send(protocol.BYE, b"")
         self._connection = None
-        self._unanswered.clear()
+        self._unanswered = None

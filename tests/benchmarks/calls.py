@@ -13,7 +13,7 @@ from timing import interleave, per_call, row
 import interop
 from interop.adapters.numba_allocator import InteropNumbaManager
 
-MIB, COUNT = 1 << 20, 1 << 18
+COUNT = 1 << 18
 
 # Work, target, and the statements: ours, the peer's that the target refers to, and any others.
 # A floor is what the libraries' own parts of our route cost, called from Python.

@@ -19,7 +19,7 @@ def table(results):
     yield "| Work | Measured | Against | Ratio | Target |"
     yield "|---|--:|--:|--:|--:|"
     for result in results:
-        if result["work"].startswith(("Growth", "Driver")):  # these have tables of their own
+        if result["work"].startswith(("Growth", "Driver")):  # the page gives these apart
             continue
         cells = [result["work"]]
         for name in (result["ours"], result["peer"]):

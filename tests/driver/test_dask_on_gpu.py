@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import cuda, process
 from support.cuda import SIZE, Latch
-from support.layouts import LAYOUTS, base
+from support.layouts import LAYOUTS, base, on_gpu
 from support.resources import Cai
 
 import interop
@@ -25,12 +25,8 @@ def received(frame):
 @pytest.mark.parametrize("family", ["dask", "cuda"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_serializers(family, layout):
-    whole = interop.empty((2, 3, 4), "float32")
-    whole.copy_from(host := base())
-    cut = LAYOUTS[layout](host)
-    original = whole.view(
-        shape=cut.shape, strides=cut.strides, offset=cut.ctypes.data - host.ctypes.data
-    )
+    whole, original = on_gpu(base(), LAYOUTS[layout])
+    cut = LAYOUTS[layout](base())
     header, (frame,) = protocol.serialize(original, serializers=[family])
     in_place = family == "cuda" and layout not in ("pitched", "stepped", "length 1", "empty")
     assert hasattr(frame, "__cuda_array_interface__") == in_place

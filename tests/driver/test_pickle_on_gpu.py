@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import cuda, process, sim
 from support.cuda import SIZE, Latch
-from support.layouts import LAYOUTS, base
+from support.layouts import LAYOUTS, base, on_gpu
 
 import interop
 
@@ -24,11 +24,8 @@ COPIES = {"pickle": lambda buffer: pickle.loads(pickle.dumps(buffer, 5)), "deepc
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_value_layout_and_kind_of_memory(kind, layout, route):
-    whole = interop.empty((2, 3, 4), "float32", mr=kind())
-    whole.copy_from(host := base())
-    cut = LAYOUTS[layout](host)
-    offset = cut.ctypes.data - host.ctypes.data
-    original = whole.view(shape=cut.shape, strides=cut.strides, offset=offset)
+    whole, original = on_gpu(base(), LAYOUTS[layout], kind())
+    cut = LAYOUTS[layout](base())
     loaded = COPIES[route](original)
     whole.fill(-1)
     assert (loaded.shape, loaded.strides, loaded.dtype) == (cut.shape, cut.strides, cut.dtype)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import cuda, sim
 from support.cuda import SIZE, Graph, Latch
-from support.layouts import LAYOUTS, base
+from support.layouts import LAYOUTS, base, on_gpu
 from support.remote import Remote
 from support.resources import Cai
 from support.threads import eventually
@@ -78,13 +78,9 @@ def test_a_spawned_child_needs_no_set_up_and_writes_the_same_bytes(mr):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(mr, child, layout):
-    whole = interop.empty((2, 3, 4), "float32", mr=mr)
-    whole.copy_from(host := base())
-    cut = LAYOUTS[layout](host)
-    offset = cut.ctypes.data - host.ctypes.data
-    with whole.view(
-        shape=cut.shape, strides=cut.strides, offset=offset, readonly=True
-    ).share() as handle:
+    _, original = on_gpu(base(), LAYOUTS[layout], mr)
+    cut = LAYOUTS[layout](base())
+    with original.view(readonly=True).share() as handle:
         code = "with handle.open() as b: result = np.array(b), b.strides, b.readonly"
         for seen, strides, readonly in (
             child(code, handle=handle),

@@ -3,20 +3,12 @@
 import numpy as np
 import pytest
 from support.dlpack import Consumer
-from support.layouts import LAYOUTS, base
+from support.layouts import LAYOUTS, base, on_gpu
 
 import interop
 
 PITCHED = ["contiguous", "offset", "pitched", "length 1", "0-d", "empty", "reversed length 1"]
 KINDS = {2: "Device", 3: "Pinned", 13: "Managed", 1: "Host"}
-
-
-def on_gpu(array, cut=lambda a: a):
-    """The array in device memory, and the view of it that `cut` takes."""
-    whole, part = interop.empty(array.shape, array.dtype), cut(array)
-    whole.copy_from(array)
-    offset = part.ctypes.data - array.ctypes.data
-    return whole, whole.view(shape=part.shape, strides=part.strides, offset=offset)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

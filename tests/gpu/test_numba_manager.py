@@ -64,6 +64,16 @@ def test_installing_too_late_is_an_error():
     """)
 
 
+# A group whose tests were skipped, or not found, would compare equal.
+PASSES_EXCEED = {
+    "driver": 12,
+    "memory": 33,
+    "device arrays": 105,
+    "arrays in kernels": 32,
+    "interfaces": 23,
+}
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("group", numba_suite.GROUPS)
 def test_numbas_own_tests_pass_as_they_do_without_us(group, tmp_path):
@@ -80,7 +90,7 @@ def test_numbas_own_tests_pass_as_they_do_without_us(group, tmp_path):
         theirs, ours = pool.map(outcomes, ["default", "interop.adapters.numba"])
     for name, run in (("Numba's", theirs), ("ours", ours)):
         print(name, Counter(outcome.partition(":")[0] for outcome in run.values()))
-    assert Counter(ours.values())["passed"] > 10
+    assert Counter(ours.values())["passed"] > PASSES_EXCEED[group]
     unexplained = {}
     for test, outcome in ours.items():
         if outcome[:6] != theirs[test][:6]:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import interop
+
 
 def base():
     return np.arange(24, dtype=np.float32).reshape(2, 3, 4).copy()
@@ -21,3 +23,11 @@ LAYOUTS = {
     "0-d": lambda a: a[1, 1, 1, ...],
     "empty": lambda a: a[:, :0],
 }
+
+
+def on_gpu(array, cut=lambda a: a, mr=None):
+    """The array in memory from `mr` or the default pool, and the view of it that `cut` takes."""
+    whole, part = interop.empty(array.shape, array.dtype, mr=mr), cut(array)
+    whole.copy_from(array)
+    offset = part.ctypes.data - array.ctypes.data
+    return whole, whole.view(shape=part.shape, strides=part.strides, offset=offset)
