@@ -18,7 +18,7 @@ find_path(CUDA_H_DIR cuda.h PATHS ${python_path} PATH_SUFFIXES nvidia/cu13/inclu
 find_path(DLPACK_H_DIR dlpack/dlpack.h PATHS ${python_path} PATH_SUFFIXES tvm_ffi/include
   NO_DEFAULT_PATH REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS interop/_core/*.cpp interop/_bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS interop/_core/*.cpp interop/_bindings/*.cpp)
 nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native PRIVATE interop)
 target_include_directories(_native SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})

@@ -11,10 +11,11 @@ except ModuleNotFoundError as error:
         "or run `pip install -e .` to work in this one."
     ) from None
 
-from interop import _hooks as _hooks
+# First, since it connects the native module to the package.
+from interop._runtime import hooks as _hooks  # noqa: F401
+
+# isort: split
 from interop import _native as _native
-from interop._cleanup import defer_cleanup, stop_freeing_at_exit
-from interop._install import as_resource, install, uninstall
 from interop._native import (
     Buffer,
     CleanupWarning,
@@ -26,7 +27,9 @@ from interop._native import (
     empty,
     wrap,
 )
-from interop._report import report
+from interop._pools.install import as_resource, install, uninstall
+from interop._pools.report import report
+from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop.adapters import meet_dask
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource

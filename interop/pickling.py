@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from interop import _layouts, _native
+from interop import _native
+from interop._arrays import layouts
 from interop._native import Buffer, CUDAError
 from interop.resources.base import MemoryResource
 from interop.resources.default import resource_for_kind
@@ -36,12 +37,12 @@ def _resource_to_load_into(memory: str) -> MemoryResource:
 def describe(buffer: Buffer) -> dict[str, Any]:
     """The header, which holds nothing but what JSON can."""
     memory = _KINDS[buffer.__dlpack_device__()[0]]
-    return {"version": VERSION, "memory": memory, **_layouts.describe(buffer)}
+    return {"version": VERSION, "memory": memory, **layouts.describe(buffer)}
 
 
 def host_bytes(buffer: Buffer) -> np.ndarray[Any, Any]:
     """The elements in address order. Not a copy if the host can read them and they have no gaps."""
-    elements = _layouts.elements(buffer).view(readonly=True)
+    elements = layouts.elements(buffer).view(readonly=True)
     on_host = elements.to_numpy() if elements.is_host_accessible else np.array(elements)
     return np.ascontiguousarray(on_host).reshape(-1)
 
@@ -63,7 +64,7 @@ def restore(header: dict[str, Any], data: Any) -> Buffer:
     """A new Buffer with the layout in `header` and a copy of `data`."""
     check_version(header)
     try:
-        layout, stored = _layouts.Layout.parse(header), np.frombuffer(data, np.uint8)
+        layout, stored = layouts.Layout.parse(header), np.frombuffer(data, np.uint8)
         if stored.size != layout.stored_bytes:
             raise ValueError(f"it has {stored.size} bytes of data, not {layout.stored_bytes}")
         span = _native.empty(layout.span, "uint8", mr=_resource_to_load_into(header["memory"]))
@@ -71,9 +72,9 @@ def restore(header: dict[str, Any], data: Any) -> Buffer:
     except (KeyError, TypeError, ValueError) as error:
         why = f"its header has no {error}" if isinstance(error, KeyError) else error
         raise pickle.UnpicklingError(f"the stored Buffer is damaged: {why}") from None
-    if _layouts.has_gaps(buffer):
+    if layouts.has_gaps(buffer):
         spread = np.zeros(layout.span, np.uint8)
-        target = _layouts.elements(layout._replace(readonly=False).over(_native.wrap(spread)))
+        target = layouts.elements(layout._replace(readonly=False).over(_native.wrap(spread)))
         target.copy_from(stored.reshape(target.shape))
         stored = spread
     span.copy_from(stored)
@@ -82,9 +83,9 @@ def restore(header: dict[str, Any], data: Any) -> Buffer:
 
 def duplicate(buffer: Buffer) -> Buffer:
     """A copy from the same resource, made on the recorded stream."""
-    source = _layouts.span(buffer)
+    source = layouts.span(buffer)
     if (mr := buffer.memory_resource) is None:
         mr = resource_for_kind(buffer.__dlpack_device__()[0], buffer.device_id)
     span = _native.empty(source.nbytes, "uint8", mr=mr, stream=buffer.deallocation_stream)
     span.copy_from(source)
-    return _layouts.Layout.of(buffer).over(span)
+    return layouts.Layout.of(buffer).over(span)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import interop
 from interop import _native
 from interop._cli import info, stories
-from interop._install import is_installed
+from interop._pools.install import is_installed
 from interop.adapters import EXTRAS
 
 Story = Callable[[], Iterator[tuple[str, bool]]]

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 import interop
-from interop._install import LIBRARIES
-from interop._sizes import parse_size
+from interop._pools.install import LIBRARIES
+from interop._runtime.sizes import parse_size
 
 _UNIT = re.compile("[kmgt]i?b?|b", re.IGNORECASE)
 

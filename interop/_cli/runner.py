@@ -17,7 +17,8 @@ from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import interop
-from interop import _install, _native, adapters
+from interop import _native, adapters
+from interop._pools import install
 from interop.resources import default
 
 _SETTINGS = "INTEROP_RUN"
@@ -75,8 +76,8 @@ class _Run:
         default.set_provider(self._provider)
 
     def _build(self, device: int) -> interop.MemoryResource:
-        pool = _install.plain_provider(self._settings.libraries)
-        mr = _install.adapted(pool(device), self._settings.limit, self._settings.track)
+        pool = install.plain_provider(self._settings.libraries)
+        mr = install.adapted(pool(device), self._settings.limit, self._settings.track)
         if isinstance(mr, interop.TrackingResource):
             self._trackers.append(mr)
         return mr

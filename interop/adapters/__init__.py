@@ -74,14 +74,14 @@ def library_of(cls: type) -> str | None:
 
 
 def route_for(cls: type) -> Route:
-    from interop import _importers
+    from interop._arrays import importers
 
     if (library := library_of(cls)) and (route := adapter(library).route_for(cls)):
         return route
     for base in cls.__mro__:
         if base.__name__ == "Buffer" and base.__module__.startswith("cuda.core"):
-            return Route(_importers.from_unordered_dlpack)
-    return Route(_importers.from_any)
+            return Route(importers.from_unordered_dlpack)
+    return Route(importers.from_any)
 
 
 def export_like(buffer: Buffer, array: object, stream: Any) -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 import cupy
 from cupy.cuda import MemoryPointer, UnownedMemory
 
-from interop import _dtypes, _native
+from interop import _native
+from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route
 
@@ -19,7 +20,7 @@ def route_for(cls: type) -> Route | None:
 def export(buffer: Buffer, stream: Any) -> Any:
     """Reached once for each dtype, after which the native module does without it."""
     dtype = buffer.dtype
-    plain = dtype.kind in "biufc" and not _dtypes.is_extension(dtype) and dtype.char not in "gG"
+    plain = dtype.kind in "biufc" and not dtypes.is_extension(dtype) and dtype.char not in "gG"
     if not (plain or dtype.name == "bfloat16" or dtype.names):
         raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
     makers = current_stream, UnownedMemory, MemoryPointer, cupy.ndarray

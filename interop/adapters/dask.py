@@ -20,16 +20,18 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from None
 
-from interop import _install, _layouts, _native, adapters, pickling
+from interop import _native, adapters, pickling
+from interop._arrays import layouts
 from interop._native import Buffer
-from interop._sizes import parse_size
+from interop._pools import install
+from interop._runtime.sizes import parse_size
 from interop.resources import default
 
 Message = tuple[dict[str, Any], list[Any]]
 
 
 def _size(buffer: Buffer) -> int:
-    return 0 if buffer.is_closed else _layouts.Layout.of(buffer).span
+    return 0 if buffer.is_closed else layouts.Layout.of(buffer).span
 
 
 def _for_host_transport(buffer: Buffer) -> Message:
@@ -44,9 +46,9 @@ def _from_host_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffe
 def _for_cuda_transport(buffer: Buffer) -> Message:
     """Device memory with no gaps goes as it is, and the rest as it would over TCP."""
     header = pickling.describe(buffer)
-    if header["memory"] != "device" or not buffer.size or _layouts.has_gaps(buffer):
+    if header["memory"] != "device" or not buffer.size or layouts.has_gaps(buffer):
         return _for_host_transport(buffer)
-    frame = _layouts.span(buffer)
+    frame = layouts.span(buffer)
     frame.sync()  # a transport reads it on no stream of ours
     return header, [frame]
 
@@ -56,7 +58,7 @@ def _from_cuda_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffe
     if not hasattr(frame, "__cuda_array_interface__"):
         return pickling.restore(header, frame)
     pickling.check_version(header)
-    return _layouts.Layout.parse(header).over(_native.wrap(frame).view("uint8", -1))
+    return layouts.Layout.parse(header).over(_native.wrap(frame).view("uint8", -1))
 
 
 sizeof.register(Buffer, _size)
@@ -85,7 +87,7 @@ class InteropPlugin(WorkerPlugin):
         track: bool = False,
         ordering: str | None = None,
     ) -> None:
-        self.libraries = None if libraries is None else _install.chosen_libraries(libraries)
+        self.libraries = None if libraries is None else install.chosen_libraries(libraries)
         self.limit = None if limit is None else parse_size(limit, "limit")
         if ordering not in (None, "auto", "context", "declared"):
             raise ValueError(f"ordering must be 'auto', 'context' or 'declared', not {ordering!r}")
@@ -95,14 +97,14 @@ class InteropPlugin(WorkerPlugin):
         _native.configure(ordering=self.ordering)
         if not _native.device_count():
             return
-        names = _install.chosen_libraries() if self.libraries is None else self.libraries
+        names = install.chosen_libraries() if self.libraries is None else self.libraries
         with contextlib.suppress(ModuleNotFoundError):
             adapters.adapter("torch")  # now, or a task that imports it would start a second pool
-        pool = _install.plain_provider(names)
+        pool = install.plain_provider(names)
         if self.limit is not None and pool is not default.pool:
             adapters.allocator("torch").limit_own_allocator(self.limit)
-        provider = functools.cache(lambda gpu: _install.adapted(pool(gpu), self.limit, self.track))
-        _install.install_provider(provider, names)
+        provider = functools.cache(lambda gpu: install.adapted(pool(gpu), self.limit, self.track))
+        install.install_provider(provider, names)
 
     def teardown(self, worker: Any) -> None:
-        _install.uninstall()
+        install.uninstall()

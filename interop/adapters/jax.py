@@ -5,13 +5,14 @@ from typing import Any
 import jax
 import jax.dlpack
 
-from interop import _importers, _native
+from interop import _native
+from interop._arrays import importers
 from interop._native import Buffer
 from interop.adapters import Route
 
 
 def _import(array: Any, stream: Any) -> Buffer:
-    return _importers.from_dlpack(array, stream, readonly=True)  # JAX arrays are immutable
+    return importers.from_dlpack(array, stream, readonly=True)  # JAX arrays are immutable
 
 
 def route_for(cls: type) -> Route | None:

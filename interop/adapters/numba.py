@@ -11,7 +11,8 @@ from numba.cuda import types
 from numba.cuda.cudadrv import devicearray, devices, driver
 from numba.cuda.np.numpy_support import from_dtype
 
-from interop import _dtypes, _native
+from interop import _native
+from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route
 from interop.adapters.numba_allocator import InteropNumbaManager
@@ -39,7 +40,7 @@ def route_for(cls: type) -> Route | None:
 @functools.cache
 def _element_type(dtype: Any) -> Any:
     try:
-        if not _dtypes.is_extension(dtype) or dtype.name == "bfloat16":
+        if not dtypes.is_extension(dtype) or dtype.name == "bfloat16":
             return from_dtype(dtype)
     except Exception:  # Numba has several types of error for this
         pass

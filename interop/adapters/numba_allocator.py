@@ -12,8 +12,8 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from interop import _native
-from interop._cuda import call
 from interop._native import Buffer, CUDAError, OutOfMemoryError
+from interop._runtime.cuda import call
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.callback import CallbackResource

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from interop import _importers, _native
+from interop import _native
+from interop._arrays import importers
 from interop._native import Buffer
 from interop.adapters import Route
 
@@ -25,7 +26,7 @@ class _Base:
 
 
 def route_for(cls: type) -> Route | None:
-    return Route(_importers.from_ndarray) if issubclass(cls, np.ndarray) else None
+    return Route(importers.from_ndarray) if issubclass(cls, np.ndarray) else None
 
 
 def export(buffer: Buffer, stream: Any) -> np.ndarray[Any, Any]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from interop import _dtypes, _native
+from interop import _native
+from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route, allocator
 
@@ -90,7 +91,7 @@ def pooled_streams(device: int) -> frozenset[int]:
 
 @functools.cache
 def _require_supported(dtype: Any) -> None:
-    name = _dtypes.name_of(dtype)
+    name = dtypes.name_of(dtype)
     # torch's int4 and its like are placeholders that it cannot import.
     padded = name in ("int1", "int2", "int4", "uint1", "uint2", "uint4")
     if padded or not isinstance(getattr(torch, name, None), torch.dtype):

@@ -6,7 +6,7 @@ pools: dict[tuple[int, bool], int] = {}
 
 
 def _create_pool(device: int, ipc_enabled: bool) -> None:
-    from interop._cuda import call, driver, relaxed_capture
+    from interop._runtime.cuda import call, driver, relaxed_capture
 
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED

@@ -1,4 +1,4 @@
-from interop._sizes import parse_size
+from interop._runtime.sizes import parse_size
 from interop.resources.adaptor import ResourceAdaptor
 from interop.resources.base import MemoryResource
 

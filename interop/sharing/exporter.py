@@ -4,9 +4,10 @@ import os
 import secrets
 from typing import Any
 
-from interop import _layouts, _native
-from interop._cuda import call, driver, export_data, relaxed_capture
+from interop import _native
+from interop._arrays import layouts
 from interop._native import Buffer
+from interop._runtime.cuda import call, driver, export_data, relaxed_capture
 from interop.resources.device import pools
 from interop.sharing import protocol, server
 from interop.sharing.handle import VERSION, SharedHandle
@@ -40,7 +41,7 @@ def _lend(span: Buffer) -> dict[str, Any]:
 
 
 def share(buffer: Buffer) -> SharedHandle:
-    span = _layouts.span(buffer)
+    span = layouts.span(buffer)
     if not _is_shareable(span):
         raise BufferError(
             "only memory that this process took from DeviceMemoryResource(ipc_enabled=True) can be "
@@ -52,6 +53,6 @@ def share(buffer: Buffer) -> SharedHandle:
         "pid": os.getpid(),
         "device": span.device_id,
         "gpu": bytes(call("cuDeviceGetUuid", span.device_id).bytes),
-        **_layouts.describe(buffer),
+        **layouts.describe(buffer),
     }
     return SharedHandle(ticket | _lend(span) if span.nbytes else ticket, span)

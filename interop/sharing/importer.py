@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from interop import _native
-from interop._cuda import call, driver, export_data, relaxed_capture
-from interop._layouts import Layout
+from interop._arrays.layouts import Layout
 from interop._native import Buffer, CleanupWarning, CUDAError, Stream
+from interop._runtime.cuda import call, driver, export_data, relaxed_capture
 from interop.sharing import server
 from interop.sharing.client import RELEASED, Client
 

@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable
 
 from interop import _native
-from interop._cuda import call, driver
 from interop._native import Buffer
+from interop._runtime.cuda import call, driver
 from interop.resources.device import pools
 from interop.sharing import protocol
 

@@ -13,11 +13,12 @@ PACKAGE = sim.ROOT / "interop"
 # From the bottom. A module belongs to the longest name that it starts with.
 LAYERS = [
     ["_native"],
-    ["_cleanup", "_cuda", "_dtypes", "_hooks", "_importers", "_layouts", "_sizes"],
+    ["_runtime"],
+    ["_arrays"],
     ["resources"],
     ["pickling", "sharing"],
     ["adapters"],
-    ["_install", "_report"],
+    ["_pools"],
     ["adapters.dask"],
     ["__init__", "__main__", "_cli"],
 ]
@@ -75,7 +76,7 @@ def test_the_check_bites(source):
 
 
 def test_the_core_knows_no_python():
-    for path in (PACKAGE / "_core").iterdir():
+    for path in PACKAGE.glob("_core/*/*"):
         includes = re.findall(r'#include [<"](.*)[>"]', path.read_text())
         assert not [
             name for name in includes if re.search(r"(?i)python|nanobind|bindings", name)
@@ -83,7 +84,7 @@ def test_the_core_knows_no_python():
 
 
 def test_the_bindings_reach_the_package_through_its_hooks_alone():
-    source = "".join(path.read_text() for path in (PACKAGE / "_bindings").iterdir())
+    source = "".join(path.read_text() for path in PACKAGE.glob("_bindings/*/*"))
     assert not re.search(r'import_\("interop|PyImport_', source)
     called = set(re.findall(r'hook\(\s*NAME\("(\w+)"\)', source))
     assert called == {name for names in _hooks._HOMES.values() for name in names}

@@ -5,13 +5,13 @@
 #include <random>
 #include <thread>
 
-#include "_core/adaptor.h"
-#include "_core/fence.h"
-#include "_core/pool.h"
-#include "_core/published.h"
-#include "_core/release.h"
-#include "_core/view.h"
-#include "_core/virtual_resource.h"
+#include "_core/resources/adaptor.h"
+#include "_core/cuda/fence.h"
+#include "_core/resources/pool.h"
+#include "_core/block/published.h"
+#include "_core/release/release.h"
+#include "_core/block/view.h"
+#include "_core/resources/virtual_resource.h"
 
 using namespace interop;
 

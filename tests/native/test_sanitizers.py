@@ -25,7 +25,7 @@ def test_the_core_is_clean(sanitizers, tmp_path):
     def compile_one(source):
         subprocess.run([*compiler, *flags, "-c", source], cwd=tmp_path, check=True)
 
-    sources = [Path(__file__).with_name("stress.cpp"), *(sim.ROOT / "interop/_core").glob("*.cpp")]
+    sources = [Path(__file__).with_name("stress.cpp"), *sim.ROOT.glob("interop/_core/*/*.cpp")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compile_one, sources))
     # The driver is left uninstrumented, like a real one. It keeps dead handles, on purpose.

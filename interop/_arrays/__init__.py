@@ -1,0 +1,1 @@
+"""Dtypes, layouts, and arrays of no particular library."""

@@ -1,0 +1,83 @@
+"""A Buffer's layout as plain data, and its bytes apart from the layout."""
+
+import math
+import operator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from interop import _native
+from interop._arrays import dtypes
+from interop._native import Buffer
+
+
+class Layout(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    readonly: bool
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Self:
+        return cls(buffer.dtype, buffer.shape, buffer.strides, buffer.readonly)
+
+    @classmethod
+    def parse(cls, header: dict[str, Any]) -> Self:
+        shape, strides = (tuple(map(operator.index, header[key])) for key in ("shape", "strides"))
+        if len(shape) != len(strides) or min(shape, default=0) < 0:
+            raise ValueError(f"shape {shape} with strides {strides} is not a layout")
+        return cls(dtypes.decode(header["dtype"]), shape, strides, bool(header["readonly"]))
+
+    def _reaches(self) -> list[int]:
+        return [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]
+
+    @property
+    def span(self) -> int:
+        """The bytes from the lowest address to the highest."""
+        return 0 if 0 in self.shape else sum(map(abs, self._reaches())) + self.dtype.itemsize
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        """(length, step) of the axes along which the address changes, the longest step first."""
+        pairs = zip(self.shape, map(abs, self.strides), strict=True)
+        return sorted(((n, step) for n, step in pairs if n > 1 and step), key=lambda a: -a[1])
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.span and math.prod(n for n, _ in self.axes) * self.dtype.itemsize
+
+    def over(self, span: Buffer) -> Buffer:
+        """The array whose lowest byte is the first of `span`."""
+        offset = self.span and -sum(reach for reach in self._reaches() if reach < 0)
+        return span.view(
+            self.dtype, self.shape, strides=self.strides, offset=offset, readonly=self.readonly
+        )
+
+
+def describe(buffer: Buffer) -> dict[str, Any]:
+    """What Layout.parse() reads."""
+    return {
+        "dtype": dtypes.encode(buffer.dtype),
+        "shape": list(buffer.shape),
+        "strides": list(buffer.strides),
+        "readonly": buffer.readonly,
+    }
+
+
+def span(buffer: Buffer) -> Buffer:
+    """Every byte from its lowest address to its highest, gaps included."""
+    low, high = _native.extent(buffer)
+    return buffer.view("uint8", high - low, strides=1, offset=low)
+
+
+def elements(buffer: Buffer) -> Buffer:
+    """Its elements as bytes, by rising address and without broadcast repeats."""
+    if not buffer.size:
+        return span(buffer)
+    lengths, steps = zip(*Layout.of(buffer).axes, (buffer.dtype.itemsize, 1), strict=True)
+    return span(buffer).view(shape=lengths, strides=steps)
+
+
+def has_gaps(buffer: Buffer) -> bool:
+    """Whether elements() is other than span(), as it also is if the elements overlap."""
+    return not elements(buffer).is_c_contiguous

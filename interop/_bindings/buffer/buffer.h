@@ -1,0 +1,120 @@
+// interop.Buffer.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "_bindings/runtime/stream.h"
+
+namespace interop {
+
+struct Buffer {
+    const View& peek() const {
+        if (closed)
+            fail(
+                "the Buffer is closed, by close(), release() or the end of its with-block. Take a "
+                "view() or an array before that: those stay valid");
+        return view;
+    }
+    // A share of its own, for a call during which another thread might close this Buffer.
+    View open() const { return peek(); }
+    void close() noexcept;
+    ~Buffer() {
+        if (!cai_streams.empty()) closed_but_sharing.erase(this);
+    }
+
+    static inline auto& closed_but_sharing = *new std::unordered_set<const Buffer*>;
+
+    View view;
+    bool closed = false;
+    // The streams that its CUDA Array Interface has named. Such consumers hold only this object,
+    // so once there is one, the share and the streams stay until the object dies.
+    std::vector<Ref<Stream>> cai_streams = {};
+    Ref<Stream> cai_join = {};
+};
+
+inline PyTypeObject* buffer_type = nullptr;
+
+inline Buffer* as_buffer(nb::handle object) {
+    return Py_TYPE(object.ptr()) == buffer_type && nb::inst_ready(object)
+               ? nb::inst_ptr<Buffer>(object)
+               : nullptr;
+}
+
+// A Buffer object, under that name in the stubs.
+using BufferObject = nb::typed<nb::object, Buffer>;
+
+inline Layout byte_layout(size_t size) {
+    const int64_t length = size, one = 1;
+    return {&byte_dtype(), Dims(&length, 1), Dims(&one, 1), length, 0, length};
+}
+
+// `make` returns the View, which is built in place: moving one costs a tenth of an allocation.
+template <class Make>
+BufferObject build_buffer(Make make) {
+    nb::object object = nb::inst_alloc(reinterpret_cast<PyObject*>(buffer_type));
+    new (nb::inst_ptr<Buffer>(object)) Buffer{make()};
+    nb::inst_mark_ready(object);
+    return nb::steal<BufferObject>(object.release());
+}
+
+inline BufferObject make_buffer(View view) {
+    return build_buffer([&] { return std::move(view); });
+}
+
+// The first `size` bytes of the block.
+inline BufferObject make_buffer(Ref<Allocation> block, size_t size) {
+    return build_buffer([&] {
+        char* data = static_cast<char*>(block->pointer);
+        return View{std::move(block), data, byte_layout(size)};
+    });
+}
+
+// collector.cpp
+extern PyType_Slot buffer_slots[];
+void collect_owner_cycles();
+
+// A stream that was named, in which default handles mean those of the block's context.
+Ref<Stream> stream_in(const Allocation& block, nb::handle stream);
+// The argument as a stream, the recorded stream for None, and null for host memory.
+Ref<Stream> stream_for(const View& view, nb::handle stream);
+
+// wrap.cpp
+View wrap(nb::handle object, nb::handle stream);
+// Foreign memory that `producer` may still be writing; None stands for a stream that nobody named.
+// `stream`, unless None, becomes the recorded stream. With `host_described`, the protocol spoke of
+// host memory, whose data is ready even if it proves to be pinned.
+View adopt(void* first, Layout&& layout, Place place, bool readonly, nb::handle producer,
+           nb::handle stream, bool host_described);
+
+// dlpack_import.cpp. The memory's stream is `producer`, or what that returns for the device's id.
+View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
+View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle stream);
+const DLPackExchangeAPI& exchange_api(nb::handle capsule);
+
+// dlpack_export.cpp
+DLDevice dlpack_device(const View& view);
+Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
+                  nb::handle dl_device, nb::handle copy);
+// These two do no ordering.
+nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);
+nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api);
+void refuse_negative_strides_for_torch(const View& view);
+
+// lending.cpp. Null objects until the library's adapter has exported that dtype once.
+nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
+nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
+
+// cai.cpp
+nb::dict export_cai(Buffer& self);
+
+// operations.cpp
+void bind_operations(nb::module_& module, nb::class_<Buffer>& type);
+
+// resource.cpp
+BufferObject from_handle(nb::handle pointer, nb::handle size, nb::handle resource, nb::handle owner,
+                         nb::handle stream);
+// Takes the block, which has a resource, out of our hands.
+void hand_over(Allocation& block);
+
+}  // namespace interop

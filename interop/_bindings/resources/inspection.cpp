@@ -1,0 +1,113 @@
+// What interop.report() and TrackingResource read.
+#include <unordered_map>
+
+#include <nanobind/stl/string.h>
+
+#include "_core/resources/adaptor.h"
+#include "_core/resources/pool.h"
+#include "_core/release/release.h"
+#include "_bindings/resources/resource.h"
+
+namespace interop {
+namespace {
+
+// (file, line) for each site, from 1.
+auto& sites = *new std::vector<nb::object>;
+
+bool is_library_code(PyCodeObject* code) {
+    static auto& known = *new std::unordered_map<PyObject*, bool>;  // by file name, each kept alive
+    if (auto found = known.find(code->co_filename); found != known.end()) return found->second;
+    const bool answer = truth(hook(NAME("is_library_file"), nb::handle(code->co_filename)));
+    return known[Py_NewRef(code->co_filename)] = answer;
+}
+
+const Adaptor& adaptor_of(const ResourceBase& self) {
+    auto* adaptor = dynamic_cast<const Adaptor*>(self.native.get());
+    if (!adaptor) fail<std::runtime_error>("the resource's __init__() has not run");
+    poll_all();
+    return *adaptor;
+}
+
+nb::object describe(const Adaptor::Block& block) {
+    return nb::make_tuple(from_pointer(block.pointer), block.size,
+                          library_names[int(block.library)],
+                          block.site ? sites[block.site - 1] : nb::none());
+}
+
+Any usage() {
+    poll_all();
+    const std::vector<Usage> all = measure_usage();
+    nb::list places;
+    for (const Usage& place : all) {
+        nb::list shares;
+        for (const Usage::Share& share : place.shares)
+            shares.append(nb::make_tuple(share.library, share.live, share.held));
+        places.append(nb::make_tuple(place.place, shares, place.cached));
+    }
+    return nb::make_tuple(places, summarize(all));
+}
+
+Any kept_for_cai() {
+    std::vector<View> views;  // copied first, since building the list may collect a Buffer
+    for (const Buffer* buffer : Buffer::closed_but_sharing) {
+        if (buffer->view.block && buffer->view.block->unique()) views.push_back(buffer->view);
+    }
+    nb::list kept;
+    for (const View& view : views) {
+        kept.append(nb::make_tuple(from_pointer(view.data), view.block->bytes(),
+                                   view.layout.dtype->name, to_tuple(view.layout.shape)));
+    }
+    return kept;
+}
+
+}  // namespace
+
+uint32_t find_call_site() {
+    static auto& known = *new std::map<std::pair<PyObject*, int>, uint32_t>;
+    nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    while (frame) {
+        auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+        PyCodeObject* code = PyFrame_GetCode(raw);
+        Py_DECREF(code);  // the frame has it
+        if (!is_library_code(code)) {
+            const int line = PyFrame_GetLineNumber(raw);
+            uint32_t& site = known[{code->co_filename, line}];
+            if (!site) {
+                sites.push_back(nb::make_tuple(nb::handle(code->co_filename), line));
+                site = sites.size();
+            }
+            return site;
+        }
+        frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+    }
+    return 0;
+}
+
+void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
+    type.def("_live_bytes", [](const ResourceBase& self) { return adaptor_of(self).live_bytes(); })
+        .def("_peak_bytes", [](const ResourceBase& self) { return adaptor_of(self).peak_bytes(); })
+        .def("_live",
+             [](const ResourceBase& self) -> Any {
+                 nb::list blocks;
+                 for (const auto& block : adaptor_of(self).live()) blocks.append(describe(block));
+                 return blocks;
+             })
+        .def("_changes", [](const ResourceBase& self) -> Any {
+            nb::list changes;
+            for (const auto& change : adaptor_of(self).changes()) {
+                changes.append(nb::make_tuple(change.seconds, change.freed, describe(change.block),
+                                              change.live_bytes));
+            }
+            return changes;
+        });
+    module.def("usage", usage);
+    module.def("cache_bytes", [](int device) {
+        size_t bytes = 0;
+        for (const Pool* pool : Pool::on(device)) bytes += pool->cached_bytes();
+        return bytes;
+    });
+    module.def("kept_for_cai", kept_for_cai);
+    module.def("format_bytes", format_bytes);
+}
+
+}  // namespace interop

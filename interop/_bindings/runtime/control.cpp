@@ -1,0 +1,64 @@
+// Process-wide settings and calls.
+#include "_core/cuda/fence.h"
+#include "_core/release/release.h"
+#include "_bindings/runtime/python.h"
+
+namespace interop {
+namespace {
+
+Ordering to_ordering(nb::handle name) {
+    if (name.equal(nb::str("auto"))) return Ordering::automatic;
+    if (name.equal(nb::str("context"))) return Ordering::context;
+    if (name.equal(nb::str("declared"))) return Ordering::declared;
+    fail("ordering must be 'auto', 'context' or 'declared', not ", nb::repr(name).c_str());
+}
+
+void configure(nb::handle order, nb::handle bytes) {
+    const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
+    if (!bytes.is_none()) max_held_bytes = to_bytes(bytes, "max_held_bytes");
+    if (chosen != ordering) poll_all();  // what has been released goes by the old rule
+    ordering = chosen;
+    poll();
+}
+
+}  // namespace
+
+void bind_control(nb::module_& module) {
+    module.def("drain", drain,
+               "Finish every held release. May block.\n\n"
+               "What an open graph capture or defer_cleanup() keeps back stays held.");
+    module.def(
+        "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
+        "max_held_bytes"_a = nb::none(),
+        "Change the settings that are not None.\n\n"
+        "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
+        "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
+        "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.");
+    module.def("begin_deferral", begin_deferral);
+    module.def("end_deferral", end_deferral);
+    module.def("event_count", [] { return events_created.load(); });
+    module.def("unreturned", unreturned);
+    module.def("device_count", device_count);
+    module.def("may_fence", [](int device) {
+        return ordering != Ordering::declared && may_fence(Context::on(device));
+    });
+    module.def("cuda_is_running", cuda_is_running);
+    module.def("has_context", [] {
+        CUcontext current = nullptr;
+        if (cuda_is_running()) CU(cuCtxGetCurrent, &current);
+        return current != nullptr;
+    });
+    module.def(
+        "check_size", [](nb::handle size, const char* what) { return to_bytes(size, what); },
+        "size"_a.none(), "what"_a = "size");
+    module.def("require_gpu", load_driver);
+    module.def(
+        "current_device",
+        [](nb::handle device_id) {
+            const int device = to_device(device_id);
+            return device < 0 ? Context::on(-1).device : require_device(device);
+        },
+        "device_id"_a = nb::none(), "Checks `device_id`, or finds the current device for None.");
+}
+
+}  // namespace interop

@@ -1,0 +1,124 @@
+// One block of memory, its owner, and the streams that use it.
+#pragma once
+
+#include <memory>
+
+#include "_core/cuda/pointer.h"
+#include "_core/base/small_vector.h"
+#include "_core/base/spin_lock.h"
+#include "_core/cuda/stream.h"
+#include "_core/block/usage.h"
+
+namespace interop {
+
+class Resource;
+
+// What a user may do, and so what must wait for it.
+enum class Access : uint8_t {
+    keep,   // only the free
+    read,   // writes too
+    write,  // everything
+};
+
+struct User {
+    Ref<Stream> stream;
+    Access access;
+};
+using Users = SmallVector<User, 2>;
+
+// Whether one of these users can only be covered by this context's fence. The fence then stands in
+// for all of them, which matters for the legacy stream: an event recorded there would make every
+// blocking stream wait for every other.
+bool needs_fence(const Users& users, const Context& context, const Stream* except = nullptr);
+
+// For finding leaks: the bytes of every allocation that exists, an empty one counting as 1.
+size_t unreturned();
+
+inline constexpr const char* abandoned_message =
+    "the process that shared this memory ended before it had finished writing it, so the data is "
+    "incomplete";
+
+class Allocation final : public Counted, public Task {
+public:
+    // `stream` is null for host memory, and only for that.
+    static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
+                                Library library);
+
+    // The recorded stream, which is always tied.
+    Ref<Stream> stream() const;
+    // The old stream stays on as a writer.
+    void set_stream(Stream& stream);
+    void add_user(Stream& stream, Access access);
+    // Both of those do this: if the stream is capturing, its graph takes a share.
+    void outlive_capture(Stream& stream);
+
+    // Makes `consumer` wait for the recorded stream and for every user of at least this access.
+    void order(Stream& consumer, Access at_least, bool for_cai = false);
+    // Makes the recorded stream wait for every user. Throws if a capture is in the way.
+    void join_users();
+    // Makes the host wait likewise.
+    void wait_on_host(Access at_least);
+    // Makes the recorded stream wait for `writer`. False if a capture's boundary lies between them.
+    bool publish(Stream& writer);
+    bool has_other_writers() const;
+    // The memory is now someone else's: the last release has nothing to wait for or to free.
+    void disown();
+    // Moves its bytes to another library's account.
+    void charge(Library library);
+
+    // The block now reaches that much further.
+    void note_growth(size_t more);
+    // Throws if the block is known to be abandoned.
+    void require_whole() const {
+        if (abandoned && *abandoned) fail<BufferError>(abandoned_message);
+    }
+
+    // `size`, and what it has grown by.
+    size_t bytes() const { return size + growth_.load(std::memory_order_relaxed); }
+    Library library() const { return library_; }
+    // The last capture whose graph took a share, or 0.
+    cuuint64_t retained_by_capture() const { return retained_by_capture_; }
+
+    void* const pointer;
+    const size_t size;
+    const Place place;
+    // The first recorded stream's context, in which default stream handles are understood.
+    Context* const context;
+
+    // Who gets the block back. Set before the allocation is shared.
+    Ref<Resource> resource;
+    Owner object;  // the resource's or the owner's object in the interpreter
+    Owner tensor;  // an imported DLPack tensor
+    bool stream_ordered = false;
+    // Letting go of the owner makes no call that could harm an open capture.
+    bool harmless_owner = false;
+    // The owner wants to hear of writes.
+    bool counts_writes = false;
+    // It has a name in published.h.
+    bool published = false;
+    // For memory that another process was still writing when it was opened: whether that died.
+    std::shared_ptr<std::atomic<bool>> abandoned;
+
+private:
+    friend struct Releaser;
+
+    Allocation(void* pointer, size_t size, Place place, Context* context, Library library);
+    ~Allocation() override;
+    void last_share_gone() noexcept override;
+    void run() noexcept override;
+
+    Users users_with(Access at_least) const;
+    void note_user(Stream& stream, Access access);
+
+    std::atomic<size_t> growth_{0};
+    Library library_;
+    mutable SpinLock mutex_;
+    Ref<Stream> stream_;
+    Users users_;
+    std::atomic<cuuint64_t> retained_by_capture_{0};
+    // After the last release: every user has been waited for, and only the free remains.
+    bool idle_ = false;
+    bool has_failed_ = false;
+};
+
+}  // namespace interop

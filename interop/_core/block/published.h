@@ -1,0 +1,16 @@
+// Blocks that another process may ask for by a secret name. A name does not keep its block alive.
+#pragma once
+
+#include <string>
+
+#include "_core/block/allocation.h"
+
+namespace interop {
+
+// The block's name, which is `proposed` unless it has one already.
+std::string publish_block(Allocation& block, const std::string& proposed);
+// Null if there is no such name, or its block's last share has gone.
+Ref<Allocation> find_published(const std::string& name);
+void forget_published(const Allocation& block) noexcept;
+
+}  // namespace interop

@@ -1,0 +1,63 @@
+#include "_core/block/usage.h"
+
+#include <iomanip>
+
+#include "_core/resources/pool.h"
+#include "_core/release/release.h"
+
+namespace interop {
+
+std::vector<Usage> measure_usage() {
+    using Table = Accounts<size_t>;
+    Table held;
+    for_each_waiting(
+        [&](const Allocation& block) { held.of(block.place, block.library()) += block.bytes(); });
+    std::vector<Usage> found;
+    for (int row = 0; row < Table::rows; ++row) {
+        const int device = row - Table::first_gpu;
+        const char* kinds[] = {"host", "pinned", "managed"};
+        Usage usage{"", {}, 0};
+        for (const Pool* pool : Pool::on(device)) usage.cached += forked ? 0 : pool->unused_bytes();
+        if (row == 1 || row == 2)
+            usage.cached = cached_page_bytes(row == 1 ? Kind::pinned : Kind::managed);
+        for (size_t library = 0; library < std::size(library_names); ++library) {
+            const size_t all = outstanding.bytes[row][library];
+            const size_t waiting = std::min(all, held.bytes[row][library]);
+            if (all) usage.shares.push_back({library_names[library], all - waiting, waiting});
+        }
+        if (!usage.cached && usage.shares.empty()) continue;
+        usage.place = device < 0 ? kinds[row] : text("GPU ", device);
+        found.push_back(std::move(usage));
+    }
+    return found;
+}
+
+std::string summarize(const std::vector<Usage>& all) {
+    std::string summary;
+    for (const Usage& usage : all) {
+        size_t live = 0, held = 0;
+        std::string holders;
+        for (const Usage::Share& share : usage.shares) {
+            live += share.live;
+            held += share.held;
+            if (share.live)
+                holders += text(holders.empty() ? " (" : ", ", share.library, " ",
+                                format_bytes(share.live));
+        }
+        summary += text(summary.empty() ? "" : "; ", usage.place, ": ", format_bytes(live), " live",
+                        holders, holders.empty() ? ", " : "), ", format_bytes(held), " held, ",
+                        format_bytes(usage.cached), " cached");
+    }
+    return summary.empty() ? "interop holds no memory" : "interop holds " + summary;
+}
+
+std::string format_bytes(size_t bytes) {
+    if (bytes < 1024) return text(bytes, " B");
+    const char* units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double amount = bytes / 1024.0;
+    int unit = 0;
+    for (; amount >= 1023.95; ++unit) amount /= 1024;
+    return text(std::fixed, std::setprecision(1), amount, " ", units[unit]);
+}
+
+}  // namespace interop

@@ -1,0 +1,64 @@
+// Who holds how much memory.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "_core/cuda/pointer.h"
+
+namespace interop {
+
+// Who asked for a block. `wrapped` memory was allocated by someone else.
+enum class Library : uint8_t { interop, cupy, numba, torch, wrapped };
+constexpr const char* library_names[] = {"interop", "cupy", "numba", "torch", "wrapped"};
+
+// Blocks that this thread allocates within the scope are charged to a library.
+class Serving {
+public:
+    explicit Serving(Library library) noexcept : outer_(std::exchange(now, library)) {}
+    ~Serving() { now = outer_; }
+    Serving(const Serving&) = delete;
+
+    static inline thread_local Library now = Library::interop;
+
+private:
+    Library outer_;
+};
+
+// A table of bytes, by place and library. Its first rows are the kinds that are not on one GPU.
+template <class Bytes>
+struct Accounts {
+    static constexpr int first_gpu = 3, max_gpus = 64, rows = first_gpu + max_gpus;
+
+    static int row(Place place) {
+        if (place.kind == Kind::device)
+            return first_gpu + std::clamp(place.device, 0, max_gpus - 1);
+        return place.kind == Kind::host ? 0 : place.kind == Kind::pinned ? 1 : 2;
+    }
+    Bytes& of(Place place, Library library) { return bytes[row(place)][int(library)]; }
+
+    Bytes bytes[rows][std::size(library_names)] = {};
+};
+
+// Bytes that have not been given back, whether in use or held.
+inline Accounts<std::atomic<size_t>> outstanding;
+
+struct Usage {
+    struct Share {
+        const char* library;
+        size_t live, held;
+    };
+    std::string place;
+    std::vector<Share> shares;
+    size_t cached;
+};
+
+// Only the places that have any memory.
+std::vector<Usage> measure_usage();
+std::string summarize(const std::vector<Usage>& usage);
+std::string format_bytes(size_t bytes);
+
+}  // namespace interop

@@ -1,0 +1,48 @@
+// A typed, strided window that shares one allocation.
+#pragma once
+
+#include <optional>
+
+#include "_core/block/allocation.h"
+#include "_core/block/layout.h"
+
+namespace interop {
+
+struct View {
+    // The start of `block`.
+    static View of(Ref<Allocation> block, Layout layout);
+    // Foreign memory, in an allocation that as yet has no owner.
+    static View over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly);
+
+    // The same bytes seen differently. The result may not reach outside this view.
+    View reinterpret(const DType& dtype, std::optional<Dims> shape, std::optional<Dims> strides,
+                     int64_t offset) const;
+
+    // Makes the data current on `stream`, which becomes a user that may write unless read-only.
+    void lend(Stream& stream) const;
+    // Waits until the host may use the data.
+    void lend_to_host() const;
+    // Starts an operation on `stream`; a write also waits for readers.
+    void begin_use(Stream& stream, bool write) const;
+
+    void require_writable() const;
+    // A misaligned access in a kernel is fatal for the whole context.
+    void require_aligned() const;
+
+    Kind kind() const { return block->place.kind; }
+    Access lent_access() const { return readonly ? Access::read : Access::write; }
+
+    Ref<Allocation> block;
+    char* data = nullptr;
+    Layout layout;
+    bool readonly = false;
+};
+
+// Any layouts on the host. With a GPU, those that collapse to rows with a constant pitch.
+// `stream` is null only if both are host memory.
+void copy(const View& to, const View& from, Stream* stream);
+bool can_copy_without_kernel(const Layout& to, const Layout& from);
+// `element` has the view's itemsize.
+void fill(const View& to, const char* element, Stream* stream);
+
+}  // namespace interop

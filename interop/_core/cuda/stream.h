@@ -1,0 +1,81 @@
+// Streams, and what keeps their handles alive.
+//
+// A dead handle crashes the driver and cannot be probed. So a *tied* stream, whose handle lives as
+// long as this object, may be used at any time, and an untied one only during the call that
+// brought it.
+#pragma once
+
+#include "_core/cuda/context.h"
+#include "_core/base/ref.h"
+
+namespace interop {
+
+struct Capture {
+    // `blocked`: the stream may not be touched, but has no graph to add to. That is an invalidated
+    // capture, or the legacy stream while a blocking stream captures.
+    enum State { none, active, blocked } state = none;
+    cuuint64_t id = 0;
+    CUgraph graph = nullptr;
+
+    explicit operator bool() const { return state != none; }
+    bool operator==(const Capture& other) const { return state == other.state && id == other.id; }
+};
+
+class Stream final : public Counted {
+public:
+    static Ref<Stream> create(Context& context);
+    // A default stream, bound to `context` (null for the current one), or a stream that is tied
+    // already. Null for any other handle.
+    static Ref<Stream> without_keeper(CUstream handle, Context* context);
+    // `keeper` keeps the handle alive; it is empty for a stream that nothing ever destroys.
+    static Ref<Stream> tie(CUstream handle, Owner keeper);
+    static Ref<Stream> borrow(CUstream handle, Context& context);
+    // Rejects what cannot be a handle at all.
+    static Context& context_of(CUstream handle);
+    static bool any_tied_is_capturing(Context& context);
+
+    bool tied() const noexcept { return tie_ != Tie::none; }
+    bool same_as(const Stream& other) const noexcept {
+        return this == &other || (id_ && id_ == other.id_ && &context == &other.context);
+    }
+
+    // Throws if the context is gone.
+    void require_usable() const;
+    Capture capture() const;
+    void record(const Event& event) const;
+    void wait(const Event& event) const;
+    void wait(const Stream& other) const;
+    // Not while it is capturing.
+    bool is_idle() const;
+    void sync() const;
+
+    // For a library that remembers bare handles: ours is then reused, but never destroyed.
+    void keep_handle_valid() noexcept { recycle_ = true; }
+
+    Context& context;
+    const CUstream handle;
+    const uint64_t serial = ++made_;
+
+private:
+    friend class Context;
+    enum class Tie { none, held, owned };
+
+    Stream(Context& context, CUstream handle, Tie tie)
+        : context(context), handle(handle), tie_(tie) {}
+    static Ref<Stream> enrol(Context& context, CUstream handle, Tie tie, Owner keeper);
+    void last_share_gone() noexcept override;
+    // Only the default streams' handles depend on the current context.
+    ContextScope scope_for_handle() const {
+        const bool is_default = handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+        return is_default ? ContextScope(context) : ContextScope();
+    }
+
+    static inline std::atomic<uint64_t> made_{0};
+    const Tie tie_;
+    std::atomic<bool> recycle_{false};
+    // Tells untied streams apart, since handles are reissued. 0 if unknown.
+    unsigned long long id_ = 0;
+    Owner keeper_;
+};
+
+}  // namespace interop

@@ -1,0 +1,60 @@
+// Sources of memory.
+#pragma once
+
+#include "_core/block/allocation.h"
+
+namespace interop {
+
+// Streams are null for host memory, and only for that.
+class Resource : public Counted {
+public:
+    // The stream is not capturing. Throws OutOfMemory rather than return nothing.
+    virtual Ref<Allocation> allocate(size_t size, Stream* stream) = 0;
+    // The stream is tied and not capturing, and its context is current. Unless the block is
+    // stream-ordered, all work on it has finished. Must not block.
+    virtual void deallocate(void* pointer, size_t size, Stream* stream) = 0;
+    // The fast ways, which make no driver call, and may decline. try_allocate() is for a stream
+    // that is not capturing; try_deallocate() takes a stream-ordered block on any tied stream.
+    virtual Ref<Allocation> try_allocate(size_t, Stream&) { return {}; }
+    virtual bool try_deallocate(void*, size_t, Stream&) { return false; }
+    // Returns unused memory to the system. May block.
+    virtual void trim() = 0;
+    // Runs `grow`, which adds `more` bytes to a live block, unless a limit on the way forbids it.
+    // Does not call the interpreter.
+    virtual void book_growth(void*, size_t /*more*/, const std::function<void()>& grow) { grow(); }
+
+    const bool needs_interpreter;
+
+protected:
+    explicit Resource(bool needs_interpreter = false) : needs_interpreter(needs_interpreter) {}
+    Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream);
+};
+
+void require_same_gpu(const Stream& stream, int device);
+
+// Runs `attempt`, which asks `resource` for `size` bytes on GPU `device` (-1 for none). While it
+// runs out of memory, drains, collects garbage and trims.
+void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt);
+// Allocates from any resource, with what all of them share: captures, and recovery from exhaustion.
+Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream);
+// A block with no work pending on it, which any stream may use at once.
+Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context);
+
+// Sizes share a class, and so cached blocks, in steps of an eighth of a power of two.
+struct SizeClass {
+    explicit SizeClass(size_t size) {
+        const size_t last = (size - 1) >> 9;  // in units of 512 bytes
+        const int shift = last < 16 ? 0 : 60 - __builtin_clzll(last);
+        index = 8 * shift + (last >> shift);
+        bytes = ((last >> shift) + 1) << (shift + 9);
+    }
+    size_t index, bytes;
+};
+
+Resource& host_resource();
+// One cache of each kind serves the process.
+Resource& pinned_resource();
+Resource& managed_resource();
+size_t cached_page_bytes(Kind kind);
+
+}  // namespace interop

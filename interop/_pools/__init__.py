@@ -1,0 +1,1 @@
+"""What spans the libraries' pools: install() and report()."""

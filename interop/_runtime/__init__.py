@@ -1,0 +1,1 @@
+"""What the whole package stands on: the native module's hooks, the driver, and cleanup."""
