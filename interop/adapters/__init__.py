@@ -17,11 +17,10 @@ _loaded: dict[str, ModuleType] = {}
 
 
 class Route(NamedTuple):
-    """How to wrap one type. The native module takes plain tensors, and all CuPy arrays."""
+    """How to wrap one type. The native importer, if there is one, is asked first."""
 
     importer: Callable[[Any, Any], Buffer] | None
-    exchange_api: object = None
-    current_stream: Callable[[int], Any] | None = None
+    native: object = None
 
 
 def adapter(library: str) -> ModuleType:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import cupy
-from cupy.cuda import MemoryPointer, UnownedMemory
 
 from interop import _native
 from interop._arrays import dtypes
@@ -11,10 +10,11 @@ from interop._native import Buffer, Stream
 from interop.adapters import Route
 
 current_stream = cupy.cuda.get_current_stream
+_ROUTE = Route(None, _native.meet_cupy(cupy))
 
 
 def route_for(cls: type) -> Route | None:
-    return Route(None, current_stream=current_stream) if issubclass(cls, cupy.ndarray) else None
+    return _ROUTE if issubclass(cls, cupy.ndarray) else None
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
@@ -23,8 +23,7 @@ def export(buffer: Buffer, stream: Any) -> Any:
     plain = dtype.kind in "biufc" and not dtypes.is_extension(dtype) and dtype.char not in "gG"
     if not (plain or dtype.name == "bfloat16" or dtype.names):
         raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
-    makers = current_stream, UnownedMemory, MemoryPointer, cupy.ndarray
-    return _native.export_cupy(buffer, stream, *makers)
+    return _native.export_cupy(buffer, stream)
 
 
 def convert_stream(stream: Stream) -> Any:

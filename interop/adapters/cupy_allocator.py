@@ -30,9 +30,7 @@ def _out_of_memory(size: int, message: str) -> None:
     raise CupyOutOfMemoryError(size, message)
 
 
-_allocate = _native.CupyAllocator(
-    cupy.cuda.get_current_stream, memory.UnownedMemory, memory.MemoryPointer, _out_of_memory
-)
+_allocate = _native.CupyAllocator(memory.UnownedMemory, memory.MemoryPointer, _out_of_memory)
 
 
 class _PinnedMemory:

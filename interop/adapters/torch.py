@@ -11,21 +11,18 @@ from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route, allocator
 
-try:
-    _EXCHANGE_API = torch.Tensor.__dlpack_c_exchange_api__
-except AttributeError:
-    _EXCHANGE_API = None
-
 _native.watch_for_captures(torch.cuda.CUDAGraph.capture_begin.__code__)
 
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
 
 
-def _exchange_api() -> object:
-    if _EXCHANGE_API is None:
+@functools.cache
+def _meet() -> object:
+    """Shows torch to the native module, which answers with its importer."""
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
         raise ImportError(f"interop needs torch 2.10 or newer, not {torch.__version__}. Upgrade it")
-    return _EXCHANGE_API
+    return _native.meet_torch(torch)
 
 
 def _objection(tensor: Any) -> str | None:
@@ -49,13 +46,14 @@ def _objection(tensor: Any) -> str | None:
 def _import(tensor: Any, stream: Any) -> Buffer:
     if objection := _objection(tensor):
         raise BufferError(f"cannot wrap {objection}")
-    return _native.import_tensor(tensor, _exchange_api(), stream)
+    return _native.import_tensor(tensor, stream)
 
 
 def route_for(cls: type) -> Route | None:
     if not issubclass(cls, torch.Tensor):
         return None
-    return Route(_import, exchange_api=_exchange_api() if cls is torch.Tensor else None)
+    native = _meet()
+    return Route(_import, native if cls is torch.Tensor else None)
 
 
 def note_write(tensor: Any) -> None:
@@ -99,10 +97,11 @@ def _require_supported(dtype: Any) -> None:
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
+    _meet()
     _require_supported(buffer.dtype)
     # Pinned memory is a CPU tensor to torch, and managed memory a CUDA one.
     if buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13:
-        return _native.export_tensor(_native.lend_to_host(buffer, stream), _exchange_api(), True)
+        return _native.export_tensor(_native.lend_to_host(buffer, stream), True)
     if not torch.cuda.is_initialized():
         if not torch.cuda.is_available():
             raise BufferError(
@@ -111,7 +110,7 @@ def export(buffer: Buffer, stream: Any) -> Any:
         torch.cuda.init()
     if stream is None:
         stream = torch._C._cuda_getCurrentRawStream(buffer.device_id)
-    return _native.export_tensor(_native.lend(buffer, stream), _exchange_api(), False)
+    return _native.export_tensor(_native.lend(buffer, stream), False)
 
 
 def mem_pool(mr: Any) -> AbstractContextManager[Any]:

@@ -28,9 +28,6 @@ void expect(bool holds, const char* what) {
 
 struct Strict final : Embedder {
     void warn(const std::string& message) noexcept override { expect(false, message.c_str()); }
-    bool seems_shared(void* owner) noexcept override {
-        return reinterpret_cast<uintptr_t>(owner) % 3;
-    }
 } strict;
 
 struct Parcel {

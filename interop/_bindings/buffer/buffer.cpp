@@ -78,18 +78,6 @@ nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
     return nb::steal<nb::tuple>(result.release());
 }
 
-template <const char* library>
-Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream) {
-    static PyObject* const name = PyUnicode_InternFromString(library);
-    static PyObject* exporter = nullptr;
-    self.p->peek();
-    if (!exporter)
-        exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
-    return call(exporter, self.h, stream);
-}
-constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax",
-               numpy[] = "numpy";
-
 nb::str repr(const Buffer& self) {
     if (self.closed) return nb::str("<interop.Buffer, closed>");
     const View& view = self.view;
@@ -167,41 +155,9 @@ void bind_travel(nb::class_<Buffer>& type) {
             "memo"_a.none());
 }
 
-void bind_exports(nb::class_<Buffer>& type) {
+void bind_protocols(nb::class_<Buffer>& type) {
     const auto stream = "stream"_a = nb::none();
-    type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream,
-             "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).")
-        .def("to_torch", export_to<torch>, nb::kw_only(), stream,
-             "A tensor on this memory, ready on `stream` (default: torch's current one).")
-        .def(
-            "to_numba", export_to<numba>, nb::kw_only(), stream,
-            "A Numba device array on this memory, bound to `stream` (default: the default stream).")
-        .def("to_jax", export_to<jax>, nb::kw_only(), stream,
-             "A JAX array on this memory. It also waits for the work queued on `stream`.")
-        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream,
-             "A NumPy array on this memory, once its users and `stream` have finished.")
-        .def(
-            "to_like",
-            [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream) -> Any {
-                self.p->peek();
-                return hook(NAME("export_like"), self.h, array, stream);
-            },
-            "array"_a.none(), nb::kw_only(), stream,
-            "This memory as an array of the same library as `array`.")
-        .def("__jax_array__",
-             [](nb::pointer_and_handle<Buffer> self) { return export_to<jax>(self, nb::none()); })
-        .def(
-            "__array__",
-            [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {
-                return call(attribute(hook(NAME("adapter"), NAME("numpy")), NAME("as_array")),
-                            self.h, dtype, copy);
-            },
-            "dtype"_a = nb::none(), "copy"_a = nb::none())
-        .def_prop_ro("_numba_type_",
-                     [](nb::pointer_and_handle<Buffer> self) -> Any {
-                         return hook(NAME("numba_type"), self.h);
-                     })
-        .def("__dlpack__", export_dlpack, nb::kw_only(), stream, "max_version"_a = nb::none(),
+    type.def("__dlpack__", export_dlpack, nb::kw_only(), stream, "max_version"_a = nb::none(),
              "dl_device"_a = nb::none(), "copy"_a = nb::none(),
              "A DLPack capsule with a share of its own. `stream`, the consumer's, waits for the "
              "data.")
@@ -243,7 +199,7 @@ void bind_buffer(nb::module_& module) {
                             "A typed, strided view that co-owns one allocation.");
     buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     bind_properties(type);
-    bind_exports(type);
+    bind_protocols(type);
     bind_travel(type);
     bind_operations(module, type);
     type.def_static(

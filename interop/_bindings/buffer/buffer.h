@@ -81,15 +81,37 @@ Ref<Stream> stream_for(const View& view, nb::handle stream);
 
 // wrap.cpp
 View wrap(nb::handle object, nb::handle stream);
-// Foreign memory that `producer` may still be writing; None stands for a stream that nobody named.
-// `stream`, unless None, becomes the recorded stream. With `host_described`, the protocol spoke of
-// host memory, whose data is ready even if it proves to be pinned.
-View adopt(void* first, Layout&& layout, Place place, bool readonly, nb::handle producer,
-           nb::handle stream, bool host_described);
 
-// dlpack_import.cpp. The memory's stream is `producer`, or what that returns for the device's id.
+// Wraps the arrays of one type without running Python. An adapter passes it on in a capsule.
+// False leaves the array to the adapter.
+using Importer = bool (*)(nb::handle array, nb::handle stream, View& view);
+inline nb::object importer_capsule(Importer importer) {
+    return nb::capsule(reinterpret_cast<void*>(importer), "interop importer");
+}
+
+// Someone else's array, as a protocol describes it.
+struct Described {
+    void* first;
+    Layout layout;
+    Place place;
+    bool readonly = false;
+    // The stream that may still be writing it, if one was named.
+    Ref<Stream> producer = {};
+    // With no producer: whether the data is ready, as it is if the protocol spoke of host memory.
+    bool ready = false;
+
+    Context& context() const { return Context::on(place.device); }
+    // Takes a `stream=` argument, or None.
+    void name_producer(nb::handle stream) {
+        if (!ready && !stream.is_none()) producer = to_stream(stream, &context());
+    }
+};
+// `stream`, unless None, becomes the recorded stream.
+View adopt(Described&& array, nb::handle stream);
+
+// dlpack_import.cpp. The memory's stream is `producer`.
 View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
-View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle stream);
+Described describe_tensor(const DLTensor& tensor, uint64_t flags);
 const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 
 // dlpack_export.cpp
@@ -99,11 +121,12 @@ Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
 // These two do no ordering.
 nb::object make_capsule(const View& view, DLDevice device, bool versioned, bool copied = false);
 nb::object export_exchange(const View& view, DLDevice device, const DLPackExchangeAPI& api);
-void refuse_negative_strides_for_torch(const View& view);
+inline DLDevice plain_device(const View& view, bool on_host) {
+    return on_host ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, view.block->place.device};
+}
 
-// lending.cpp. Null objects until the library's adapter has exported that dtype once.
-nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
-nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
+// lending.cpp. A share, if a GPU can use the memory.
+View open_for_gpu(const Buffer& buffer);
 
 // cai.cpp
 nb::dict export_cai(Buffer& self);

@@ -2,8 +2,8 @@
 //
 // A Buffer with the only share shows the collector its owner or resource, so that an owner that
 // holds its own Buffer is not immortal. But the collector runs the finalizers and weak-reference
-// callbacks of everything unreachable before it drops a single reference, and those free GPU memory
-// (Numba's do) under consumers that are still running. It spares only what can be reached from an
+// callbacks of everything unreachable before it drops a single reference, and those can free GPU
+// memory under consumers that are still running. It spares only what can be reached from an
 // object with a tp_del slot. So Buffers have one: a Buffer that only a cycle through its owner
 // keeps alive then lands intact in gc.garbage, where we pick it up and release it in due order.
 #include "_bindings/buffer/buffer.h"

@@ -1,94 +1,45 @@
-// interop.wrap(). Each type has an importer, chosen once in interop/adapters. CuPy arrays and plain
-// tensors skip Python altogether.
+// interop.wrap(). Each type has an importer, chosen once in interop/adapters.
 #include <unordered_map>
 
-#include "_core/release/release.h"
 #include "_bindings/buffer/buffer.h"
-#include "_bindings/runtime/getter.h"
+#include "_core/release/release.h"
 
 namespace interop {
 namespace {
 
 struct Route {
     PyObject* importer = nullptr;
-    const DLPackExchangeAPI* exchange = nullptr;  // torch's
-    PyObject* current_stream = nullptr;           // CuPy's
+    Importer native = nullptr;
 };
 
 const Route& route_for(nb::handle object) {
     static auto& routes = *new std::unordered_map<PyTypeObject*, Route>;
     PyTypeObject* type = Py_TYPE(object.ptr());
-    static const std::pair<PyTypeObject* const, Route>* latest = nullptr;
-    if (latest && latest->first == type) return latest->second;
-    if (auto found = routes.find(type); found != routes.end()) return (latest = &*found)->second;
+    if (auto found = routes.find(type); found != routes.end()) return found->second;
     nb::object answer = hook(NAME("route_for"), nb::handle(reinterpret_cast<PyObject*>(type)));
-    nb::object exchange = answer.attr("exchange_api"), current = answer.attr("current_stream");
+    const nb::object native = answer.attr("native");
     const Route route{answer.attr("importer").inc_ref().ptr(),
-                      exchange.is_none() ? nullptr : &exchange_api(exchange),
-                      current.is_none() ? nullptr : current.release().ptr()};
+                      native.is_none()
+                          ? nullptr
+                          : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data())};
     Py_INCREF(type);  // so that its address is never reused
     return routes[type] = route;
 }
 
-View import_tensor(nb::handle tensor, const DLPackExchangeAPI& api, nb::handle stream) {
-    View view = import_exchange(tensor, api, stream);
-    view.block->object = own(tensor);
-    view.block->harmless_owner = view.block->counts_writes = true;
-    return view;
-}
-
-// Takes the usual case, and leaves the rest, errors included, to the importer.
-bool wrap_plain_tensor(nb::handle tensor, const Route& route, nb::handle stream, View& view) {
-    if (truth(GET(tensor, "requires_grad")) || truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
-        return false;
-    }
-    try {
-        view = import_tensor(tensor, *route.exchange, stream);
-    } catch (const std::exception&) {
-        return false;
-    }
-    return view.layout.dtype->dlpack.code != kDLComplex ||
-           !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
-}
-
-// Its attributes are quicker to read than its capsule, and can name every dtype.
-View wrap_cupy_array(nb::handle array, const Route& route, nb::handle stream) {
-    const DType& dtype = to_dtype(GET(array, "dtype"));
-    Dims shape = to_dims(GET(array, "shape"), "shape");
-    Layout layout =
-        truth(GET(array, "_c_contiguous"))
-            ? Layout::contiguous(dtype, std::move(shape))
-            : Layout::strided(dtype, std::move(shape), to_dims(GET(array, "strides"), "strides"));
-    const nb::object data = GET(array, "data");
-    void* first = to_pointer(GET(data, "ptr"), "the data pointer");
-    const Place place = layout.count ? locate_on_gpu(first, -1)
-                                     : locate_on_gpu(nullptr, to_device(GET(data, "device_id")));
-    View view = adopt(first, std::move(layout), place, false, route.current_stream, stream, false);
-    view.block->object = own(array);
-    view.block->harmless_owner = true;
-    return view;
-}
-
 }  // namespace
 
-View adopt(void* first, Layout&& layout, Place place, bool readonly, nb::handle producer,
-           nb::handle stream, bool host_described) {
-    if (place.kind == Kind::host) {
-        require_no_stream(stream);
-        return View::over(first, std::move(layout), place, nullptr, readonly);
-    }
-    Context& context = Context::on(place.device);
-    Ref<Stream> source;
-    if (!host_described && !producer.is_none()) {
-        const bool ask = PyCallable_Check(producer.ptr());
-        source = ask ? current_cupy_stream(producer, context) : to_stream(producer, &context);
-    }
-    if (source && stream.is_none())
-        return View::over(first, std::move(layout), place, source.get(), readonly);
+View adopt(Described&& array, nb::handle stream) {
+    const auto over = [&](Stream* recorded) {
+        return View::over(array.first, std::move(array.layout), array.place, recorded,
+                          array.readonly);
+    };
+    if (array.place.kind == Kind::host) return require_no_stream(stream), over(nullptr);
+    Stream* source = array.producer.get();
+    if (source && stream.is_none()) return over(source);
+    Context& context = array.context();
     Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context) : context.legacy;
-    View view = View::over(first, std::move(layout), place, source ? source.get() : recorded.get(),
-                           readonly);
-    if (!source && stream.is_none() && !host_described)
+    View view = over(source ? source : recorded.get());
+    if (!source && stream.is_none() && !array.ready)
         view.block->add_user(*context.anyone, Access::write);
     if (source && !recorded->same_as(*source)) {
         if (const Capture capture = recorded->capture();
@@ -112,8 +63,7 @@ View wrap(nb::handle object, nb::handle stream) {
     }
     if (PyCapsule_CheckExact(object.ptr())) return import_capsule(object, nb::none(), stream);
     const Route& route = route_for(object);
-    if (route.current_stream) return wrap_cupy_array(object, route, stream);
-    if (View view; route.exchange && wrap_plain_tensor(object, route, stream, view)) return view;
+    if (View view; route.native && route.native(object, stream, view)) return view;
     return as_buffer(call(route.importer, object, stream))->open();
 }
 
@@ -137,12 +87,6 @@ void bind_wrap(nb::module_& module) {
         },
         "capsule"_a.none(), "producer"_a.none(), "stream"_a.none(), "readonly"_a = false);
     module.def(
-        "import_tensor",
-        [](nb::handle tensor, nb::handle api, nb::handle stream) {
-            return make_buffer(import_tensor(tensor, exchange_api(api), stream));
-        },
-        "tensor"_a, "api"_a, "stream"_a.none());
-    module.def(
         "import_pointer",
         [](nb::handle pointer, nb::handle shape, nb::handle strides, nb::handle dtype_spec,
            bool readonly, nb::handle owner, bool on_host, nb::handle producer, nb::handle stream) {
@@ -153,7 +97,9 @@ void bind_wrap(nb::module_& module) {
             void* first = to_pointer(pointer, "the data pointer");
             const void* probe = layout.count ? first : nullptr;
             const Place place = on_host ? locate_on_host(probe) : locate_on_gpu(probe, -1);
-            View view = adopt(first, std::move(layout), place, readonly, producer, stream, on_host);
+            Described array{first, std::move(layout), place, readonly, {}, on_host};
+            array.name_producer(producer);
+            View view = adopt(std::move(array), stream);
             view.block->object = own(owner);
             return make_buffer(std::move(view));
         },

@@ -1,13 +1,16 @@
 // Neither protocol says who the consumer is. But torch ends the process on a negative stride, and
 // torch and JAX refuse capsules for memory that they can use. In those cases we look at the stack.
-#include "_bindings/runtime/python.h"
+#include "_bindings/libraries/consumer.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>
 
 #include <cstring>
 
+#include "_bindings/libraries/libraries.h"
+
 namespace interop {
+namespace {
 
 bool caller_is_in(const char* package) {
     PyObject* globals = PyEval_GetGlobals();
@@ -29,5 +32,31 @@ bool caller_is_torch_native() {
     }
     return false;
 }
+
+}  // namespace
+
+void refuse_negative_strides_for_torch(const Layout& layout) {
+    fail<BufferError>("torch cannot take negative strides, and these are ",
+                      describe(layout.strides), ". Copy the array to a forward layout first");
+}
+
+void check_strides_for_dlpack(const Layout& layout) {
+    if (layout.has_negative_stride() && caller_is_in("torch"))
+        refuse_negative_strides_for_torch(layout);
+}
+
+void check_strides_for_cai(const Layout& layout) {
+    if (layout.has_negative_stride() && caller_is_torch_native())
+        refuse_negative_strides_for_torch(layout);
+}
+
+DLDevice device_for_consumer(const View& view, DLDevice standard) {
+    const DLDevice gpu{kDLCUDA, view.block->place.device};
+    if (caller_is_in("jax")) return gpu;
+    if (caller_is_in("torch")) return view.kind() == Kind::pinned ? DLDevice{kDLCPU, 0} : gpu;
+    return standard;
+}
+
+bool consumer_never_writes() { return caller_is_in("jax"); }
 
 }  // namespace interop

@@ -3,6 +3,7 @@
 
 #include "_core/release/release.h"
 #include "_bindings/buffer/buffer.h"
+#include "_bindings/libraries/consumer.h"
 
 namespace interop {
 namespace {
@@ -27,13 +28,12 @@ nb::dict export_cai(Buffer& self) {
     if (view.kind() == Kind::host)
         raise(PyExc_AttributeError, "host memory has no __cuda_array_interface__");
     view.require_aligned();
-    if (layout.has_negative_stride() && caller_is_torch_native())
-        refuse_negative_strides_for_torch(view);
+    check_strides_for_cai(layout);
     nb::dict interface = nb::cast<nb::dict>(hook(NAME("cai_type"), numpy_dtype(*layout.dtype)));
     block.context->legacy->require_usable();
     poll();
 
-    // torch ignores the stream that we name, and a capturing reader could not wait for it.
+    // Some readers ignore the stream that we name, and a capturing one could not wait for it.
     bool capturing = false;
     for (nb::handle current : hook(NAME("cai_reader_streams"), nb::int_(block.place.device))) {
         const Ref<Stream> stream = to_stream(current[0], block.context);

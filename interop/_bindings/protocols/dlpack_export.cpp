@@ -5,6 +5,7 @@
 
 #include "_core/release/release.h"
 #include "_bindings/buffer/buffer.h"
+#include "_bindings/libraries/consumer.h"
 
 namespace interop {
 namespace {
@@ -44,7 +45,7 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     for (size_t axis = 0; axis < ndim; ++axis) {
         shape[axis] = layout.shape[axis];
         strides[axis] = layout.strides[axis] >> shift;
-        // torch aborts even on a negative stride that is never taken.
+        // Some consumers abort even on a negative stride that is never taken.
         if (strides[axis] < 0 && (shape[axis] == 1 || !layout.count)) strides[axis] = 1;
     }
     // The offset is folded into the pointer, since some consumers ignore byte_offset.
@@ -123,9 +124,7 @@ View duplicate(const View& view, DLDevice target, nb::handle stream_argument) {
     Layout packed = Layout::contiguous(*layout.dtype, layout.shape);
     const bool all_host = view.kind() == Kind::host && target.device_type == kDLCPU;
     const bool compact = all_host || can_copy_without_kernel(packed, layout);
-    if (!compact && layout.has_negative_stride() && caller_is_in("torch")) {
-        refuse_negative_strides_for_torch(view);
-    }
+    if (!compact) check_strides_for_dlpack(layout);
     const int64_t extent = compact ? packed.nbytes() : layout.high - layout.low;
     const int device = target.device_type == kDLCUDA ? target.device_id : view.block->place.device;
     nb::object fresh =
@@ -159,11 +158,6 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
 
 }  // namespace
 
-void refuse_negative_strides_for_torch(const View& view) {
-    fail<BufferError>("torch cannot take negative strides, and these are ",
-                      describe(view.layout.strides), ". Copy the array to a forward layout first");
-}
-
 DLDevice dlpack_device(const View& view) {
     const int device = view.block->place.device;
     switch (view.kind()) {
@@ -172,12 +166,10 @@ DLDevice dlpack_device(const View& view) {
         case Kind::device:
             return {kDLCUDA, device};
         case Kind::pinned:
-            if (caller_is_in("jax")) return {kDLCUDA, device};
-            return {caller_is_in("torch") ? kDLCPU : kDLCUDAHost, 0};
-        // The header asks for id 0, but CuPy takes the id as the array's device.
+            return device_for_consumer(view, {kDLCUDAHost, 0});
+        // The header asks for id 0, but consumers take the id as the array's device.
         default:
-            return {caller_is_in("torch") || caller_is_in("jax") ? kDLCUDA : kDLCUDAManaged,
-                    device};
+            return device_for_consumer(view, {kDLCUDAManaged, device});
     }
 }
 
@@ -224,12 +216,12 @@ Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
     }
     if (copied) {
         view = duplicate(view, target, unordered ? nb::none() : stream);
-    } else if (view.readonly && !versioned && !caller_is_in("jax")) {  // JAX never writes
+    } else if (view.readonly && !versioned && !consumer_never_writes()) {
         fail<BufferError>(
             "a legacy DLPack capsule cannot say that the buffer is read-only. "
             "Pass max_version=(1, 0)");
-    } else if (view.layout.has_negative_stride() && caller_is_in("torch")) {
-        refuse_negative_strides_for_torch(view);
+    } else {
+        check_strides_for_dlpack(view.layout);
     }
     nb::object capsule = make_capsule(view, target, versioned, copied);
     lend(view, target, stream, unordered);

@@ -35,25 +35,9 @@ Layout read_layout(const DLTensor& tensor, uint64_t flags) {
 }
 
 View read_tensor(const DLTensor& tensor, uint64_t flags, nb::handle producer, nb::handle stream) {
-    Layout layout = read_layout(tensor, flags);
-    uintptr_t address;
-    if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
-                               &address)) {
-        fail("the byte_offset of the DLPack tensor overflows the address space");
-    }
-    void* first = tensor.data ? reinterpret_cast<void*>(address) : nullptr;
-    // An empty array may point anywhere.
-    const void* probe = layout.count ? first : nullptr;
-    const DLDeviceType type = tensor.device.device_type;
-    if (type != kDLCPU && type != kDLCUDA && type != kDLCUDAHost && type != kDLCUDAManaged) {
-        fail<BufferError>("DLPack device type ", int(type), " is neither host nor CUDA memory");
-    }
-    Place place =
-        type == kDLCPU ? locate_on_host(probe) : locate_on_gpu(probe, tensor.device.device_id);
-    if (!probe && type == kDLCUDAHost) place.kind = Kind::pinned;
-    if (!probe && type == kDLCUDAManaged) place.kind = Kind::managed;
-    return adopt(first, std::move(layout), place, flags & DLPACK_FLAG_BITMASK_READ_ONLY, producer,
-                 stream, type == kDLCPU);
+    Described array = describe_tensor(tensor, flags);
+    array.name_producer(producer);
+    return adopt(std::move(array), stream);
 }
 
 void require_major(DLPackVersion version) {
@@ -107,19 +91,26 @@ const DLPackExchangeAPI& exchange_api(nb::handle capsule) {
     return *reinterpret_cast<DLPackExchangeAPI*>(header);
 }
 
-View import_exchange(nb::handle object, const DLPackExchangeAPI& api, nb::handle stream) {
-    // Borrowing the description is enough, since the caller holds the object itself.
-    if (!api.dltensor_from_py_object_no_sync)
-        fail<BufferError>(class_of(object),
-                          " cannot describe itself through DLPack's exchange API");
-    DLTensor tensor;
-    if (api.dltensor_from_py_object_no_sync(object.ptr(), &tensor)) throw nb::python_error();
-    void* current = nullptr;
-    if (tensor.device.device_type == kDLCUDA &&
-        api.current_work_stream(kDLCUDA, tensor.device.device_id, &current)) {
-        throw nb::python_error();
+Described describe_tensor(const DLTensor& tensor, uint64_t flags) {
+    Layout layout = read_layout(tensor, flags);
+    uintptr_t address;
+    if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
+                               &address)) {
+        fail("the byte_offset of the DLPack tensor overflows the address space");
     }
-    return read_tensor(tensor, 0, from_pointer(current), stream);
+    void* first = tensor.data ? reinterpret_cast<void*>(address) : nullptr;
+    // An empty array may point anywhere.
+    const void* probe = layout.count ? first : nullptr;
+    const DLDeviceType type = tensor.device.device_type;
+    if (type != kDLCPU && type != kDLCUDA && type != kDLCUDAHost && type != kDLCUDAManaged) {
+        fail<BufferError>("DLPack device type ", int(type), " is neither host nor CUDA memory");
+    }
+    Place place =
+        type == kDLCPU ? locate_on_host(probe) : locate_on_gpu(probe, tensor.device.device_id);
+    if (!probe && type == kDLCUDAHost) place.kind = Kind::pinned;
+    if (!probe && type == kDLCUDAManaged) place.kind = Kind::managed;
+    const bool readonly = flags & DLPACK_FLAG_BITMASK_READ_ONLY;
+    return {first, std::move(layout), place, readonly, {}, type == kDLCPU};
 }
 
 }  // namespace interop

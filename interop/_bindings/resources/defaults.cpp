@@ -8,32 +8,11 @@ uint64_t generation = 0;
 
 Library to_library(nb::handle name) {
     for (size_t i = 0; i < std::size(library_names); ++i) {
-        if (!PyUnicode_CompareWithASCIIString(name.ptr(), library_names[i])) return Library(i);
+        if (library_names[i] && !PyUnicode_CompareWithASCIIString(name.ptr(), library_names[i]))
+            return Library(i);
     }
     fail("unknown library");
 }
-
-// What cupy.cuda.set_allocator() takes. It runs for every array, and so is native.
-struct CupyAllocator {
-    Any operator()(size_t size) const {
-        Context& context = Context::on(-1);
-        const nb::int_ device(context.device);
-        const Ref<Stream> stream = current_cupy_stream(current_stream, context);
-        Ref<Allocation> block;
-        try {
-            block = allocate_for(Library::cupy, default_resource(context.device), size, context,
-                                 stream.get());
-        } catch (const OutOfMemory& error) {
-            return call(out_of_memory, nb::int_(size), nb::str(error.what()));
-        }
-        nb::object pointer = from_pointer(block->pointer);
-        nb::object owner = make_buffer(std::move(block), size);
-        return call(memory_pointer, call(unowned_memory, pointer, nb::int_(size), owner, device),
-                    nb::int_(0));
-    }
-
-    nb::object current_stream, unowned_memory, memory_pointer, out_of_memory;
-};
 
 }  // namespace
 
@@ -80,10 +59,6 @@ void bind_defaults(nb::module_& module) {
         "resource"_a.none(), "size"_a, "device"_a, "library"_a,
         "A block for a library that names no stream: ready on all of them, and freed after a "
         "fence.");
-    nb::class_<CupyAllocator>(module, "CupyAllocator")
-        .def(nb::init<nb::object, nb::object, nb::object, nb::object>(), "current_stream"_a,
-             "unowned_memory"_a, "memory_pointer"_a, "out_of_memory"_a)
-        .def("__call__", &CupyAllocator::operator());
 }
 
 }  // namespace interop

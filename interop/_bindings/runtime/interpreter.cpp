@@ -110,10 +110,6 @@ struct Python final : Embedder {
         return true;
     }
 
-    bool seems_shared(void* held) noexcept override {
-        return __atomic_load_n(&static_cast<PyObject*>(held)->ob_refcnt, __ATOMIC_RELAXED) > 1;
-    }
-
     void* unlock() noexcept override { return entered() ? PyEval_SaveThread() : nullptr; }
 
     void relock(void* state) noexcept override {

@@ -14,5 +14,5 @@ NB_MODULE(_native, module) {
     bind_sharing(module);
     bind_control(module);
     bind_defaults(module);
-    bind_torch_hooks(module);
+    bind_libraries(module);
 }

@@ -124,9 +124,8 @@ nb::object numpy_dtype(const DType& dtype);
 // inspection.cpp
 uint32_t find_call_site();
 
-// consumer.cpp: who is asking, for the few exports where it matters.
-bool caller_is_in(const char* package);
-bool caller_is_torch_native();
+// shortcuts.cpp. Inside a handler: sets Python's error, and returns null.
+PyObject* raise_current_exception() noexcept;
 
 void bind_errors(nb::module_& module);
 void bind_interpreter(nb::module_& module);
@@ -139,7 +138,8 @@ void bind_sharing(nb::module_& module);
 void bind_control(nb::module_& module);
 void install_shortcuts(nb::handle module);
 void bind_defaults(nb::module_& module);
-void bind_torch_hooks(nb::module_& module);
+void bind_libraries(nb::module_& module);
+void install_library_shortcuts(nb::handle module);
 
 inline PyObject* cleanup_warning = nullptr;
 

@@ -42,24 +42,15 @@ struct StreamContext {
     std::optional<ContextScope> scope = {};
 };
 
-// The library gets a Stream of its own, which closing this one leaves open.
-template <const char* library>
-Any convert(const PyStream& self) {
-    nb::object share = stream_object(self.open().get());
-    return call_method(NAME("convert_stream"),
-                       {hook(NAME("adapter"), nb::str(library)).ptr(), share.ptr()});
-}
-constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba";
+}  // namespace
 
-Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source = nb::none()) {
+Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source) {
     if (Ref<Stream> known = Stream::without_keeper(handle, context)) return known;
     Context& where = Stream::context_of(handle);
     nb::object keeper =
         hook(NAME("stream_keeper"), source, from_pointer(handle), nb::int_(where.device));
     return keeper.is_none() ? Stream::borrow(handle, where) : Stream::tie(handle, own(keeper));
 }
-
-}  // namespace
 
 Ref<Stream> PyStream::open() const {
     if (!stream) fail("the Stream is closed. Make a new interop.Stream(), or close this one later");
@@ -74,11 +65,6 @@ Ref<Stream> to_stream(nb::handle value, Context* context) {
     }
     if (PyLong_CheckExact(value.ptr())) return stream_from_handle(to_handle(value), context);
     return stream_from_handle(ask_for_handle(value), context, value);
-}
-
-Ref<Stream> current_cupy_stream(nb::handle getter, Context& context) {
-    const nb::object current = call(getter, nb::int_(context.device));
-    return stream_from_handle(to_handle(attribute(current, NAME("ptr"))), &context, current);
 }
 
 Ref<Stream> stream_for_device(nb::handle value, int device) {
@@ -122,9 +108,6 @@ void bind_stream(nb::module_& module) {
         .def(
             "close", [](PyStream& self) { self.stream = {}; },
             "Drop this object's share of the stream.")
-        .def("to_cupy", convert<cupy>, "The same stream as a `cupy.cuda.Stream`.")
-        .def("to_torch", convert<torch>, "The same stream as a `torch.cuda.Stream`.")
-        .def("to_numba", convert<numba>, "The same stream as a Numba stream.")
         .def("_keep_handle_valid", [](const PyStream& self) { self.open()->keep_handle_valid(); })
         .def(
             "__eq__",

@@ -15,8 +15,8 @@ struct PyStream {
 
 // Default streams are bound to `context`, which may be null for the current one.
 Ref<Stream> to_stream(nb::handle value, Context* context);
-// `getter` is cupy.cuda.get_current_stream.
-Ref<Stream> current_cupy_stream(nb::handle getter, Context& context);
+// `source` is the object that gave the handle, if any did.
+Ref<Stream> stream_from_handle(CUstream handle, Context* context, nb::handle source = nb::none());
 // The stream for a new block on `device` (-1 for any). None is the legacy stream.
 Ref<Stream> stream_for_device(nb::handle value, int device);
 // None for null.

@@ -41,8 +41,6 @@ struct Embedder {
     virtual void relock(void*) noexcept {}
     // Drops a reference to one of its objects, if this thread may and it is not the last.
     virtual bool drop_if_shared(void*) noexcept { return false; }
-    // A guess at whether one of its objects has other references, which any thread may make.
-    virtual bool seems_shared(void*) noexcept { return false; }
     // The rest are called only when entered().
     virtual void run(void (*work)(void*), void* argument) noexcept { work(argument); }
     virtual void collect_garbage() {}

@@ -7,6 +7,13 @@
 
 namespace interop {
 
+Library open_account(const char* name) {
+    const auto vacant = std::find(std::begin(library_names), std::end(library_names), nullptr);
+    if (vacant == std::end(library_names)) fail("there is no account left for ", name);
+    *vacant = name;
+    return Library(vacant - library_names);
+}
+
 std::vector<Usage> measure_usage() {
     using Table = Accounts<size_t>;
     Table held;

@@ -11,9 +11,13 @@
 
 namespace interop {
 
-// Who asked for a block. `wrapped` memory was allocated by someone else.
-enum class Library : uint8_t { interop, cupy, numba, torch, wrapped };
-constexpr const char* library_names[] = {"interop", "cupy", "numba", "torch", "wrapped"};
+// Who asked for a block: the program, a library that allocates through us, or, for `wrapped`
+// memory, someone else altogether. The values in between come from open_account().
+enum class Library : uint8_t { interop = 0, wrapped = 7 };
+inline const char* library_names[size_t(Library::wrapped) + 1] = {"interop", {}, {}, {},
+                                                                  {},        {}, {}, "wrapped"};
+// Before any block exists. `name` is kept.
+Library open_account(const char* name);
 
 // Blocks that this thread allocates within the scope are charged to a library.
 class Serving {

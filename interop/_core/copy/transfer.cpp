@@ -71,7 +71,7 @@ bool overlap(const View& a, const View& b) {
                                const std::string& more = "") {
     fail<BufferError>(what, " shape ", describe(layout.shape), " with strides ",
                       describe(layout.strides), more,
-                      " needs a kernel. Use an array library on to_cupy() or to_torch()");
+                      " needs a kernel. Export it, and use an array library");
 }
 
 // Once the recorded stream waits for a write, later users need not wait for its stream as well.

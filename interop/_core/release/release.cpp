@@ -1,11 +1,9 @@
 #include "_core/release/release.h"
 
-#include "_core/release/burst.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/held.h"
 #include "_core/release/postponed.h"
 #include "_core/resources/resource.h"
-#include "_core/release/survey.h"
 
 namespace interop {
 namespace {
@@ -25,39 +23,11 @@ struct Releaser {
         postpone(block);
     }
 
-    static void begin(Allocation* block) noexcept {
-        if (may_join_burst(*block)) {
-            if (burst::gather(block)) return;
-            if (burst::gathered) return release_gathered(block);
-        }
-        release(block);
-    }
-
-    // While something else has the owner too, our reference keeps no memory from being used.
-    static bool may_join_burst(const Allocation& block) noexcept {
-        return !block.resource && block.context && block.object && !block.tensor && !block.idle_ &&
-               !exiting && !forked && embedder->seems_shared(block.object.get());
-    }
-
-    // The batch is taken first: a survey serves only blocks that were released before it began.
-    static void release_gathered(Allocation* one_more = nullptr) noexcept {
-        const burst::Batch batch = burst::take();
-        Survey survey;
-        if (one_more) release(one_more, survey);
-        for (Allocation* block : batch) release(block, survey);
-    }
-
     static void release(Allocation* block) noexcept {
-        Survey survey;
-        release(block, survey);
-    }
-
-    static void release(Allocation* block, Survey& survey) noexcept {
         if (exiting || (block->context && forked)) return;
         if (deferrals) return postpone(block);
         try {
-            if (!cache_at_once(block) && block->context && !block->idle_ &&
-                !mark_users(block, survey))
+            if (!cache_at_once(block) && block->context && !block->idle_ && !mark_users(block))
                 return;
         } catch (const std::exception& error) {
             return retry_once(block, error.what());
@@ -83,10 +53,9 @@ struct Releaser {
     }
 
     // True if the block is idle already. Otherwise it is now held or postponed.
-    static bool mark_users(Allocation* block, Survey& survey) {
+    static bool mark_users(Allocation* block) {
         Stream& recorded = *block->stream_;
         if (ordering == Ordering::context) block->note_user(*block->context->anyone, Access::keep);
-        if (block->users_.empty() && survey.has_found_idle(recorded)) return true;
         if (!block->stream_ordered) block->note_user(recorded, Access::keep);
         Marks marks;
         for (const User& user : block->users_) {
@@ -100,9 +69,11 @@ struct Releaser {
                 continue;
             }
             if (!stream.tied()) continue;
-            const Survey::Finding& found = survey.of(stream);
-            if (found.capturing) return postpone(block), false;
-            if (found.mark) marks.push_back(found.mark);
+            if (stream.capture()) return postpone(block), false;
+            if (stream.is_idle()) continue;
+            marks.push_back(Ref<Mark>::adopt(new Mark(stream)));
+            stream.record(marks.back()->event);
+            marks.back()->state = Mark::recorded;
         }
         if (marks.empty()) return true;
         hold({block, block->bytes(), std::move(marks)});
@@ -188,8 +159,6 @@ bool over_budget() { return held_bytes > held_budget() || held_blocks > max_held
 void advance(bool thorough) {
     run_tasks();
     if (deferrals || exiting) return;
-    if (thorough) burst::end();
-    if (burst::gathered && !forked && burst::is_over()) Releaser::release_gathered();
     retry_postponed(thorough);
     if (forked || !held_blocks) return;
     if (thorough || over_budget() || fence_is_due()) take_fences();
@@ -217,7 +186,7 @@ void advance_within_budget(bool thorough) noexcept {
 
 }  // namespace
 
-void Allocation::last_share_gone() noexcept { Releaser::begin(this); }
+void Allocation::last_share_gone() noexcept { Releaser::release(this); }
 void Allocation::run() noexcept { Releaser::finish(this); }
 
 void drop_without_cuda(Allocation* block) noexcept {
@@ -230,16 +199,12 @@ size_t held_budget() noexcept {
 }
 
 void for_each_waiting(const std::function<void(const Allocation&)>& visit) {
-    if (!forked) {
-        for_each_held(visit);
-        burst::for_each(visit);
-    }
+    if (!forked) for_each_held(visit);
     for_each_postponed(visit);
 }
 
 void poll() noexcept {
-    if (held_blocks || postponed_count || !tasks.empty() || (burst::gathered && burst::is_over()))
-        advance_within_budget(false);
+    if (held_blocks || postponed_count || !tasks.empty()) advance_within_budget(false);
 }
 
 void poll_all() noexcept { advance_within_budget(true); }
@@ -263,7 +228,6 @@ void drain() {
             Releaser::settle(*held);
             progress = true;
         }
-        progress |= burst::gathered > 0;
     }
     finish_tasks();
 }

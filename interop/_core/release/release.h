@@ -1,7 +1,6 @@
 // What happens to a block after its last share has gone.
 //
-//   released -> gathered (wrapped memory, in a tight loop)         -> released with the others
-//            -> postponed (a capture or defer_cleanup() is open) -> released again
+//   released -> postponed (a capture or defer_cleanup() is open) -> released again
 //            -> held (a user may still be running)               -> idle
 //            -> idle -> given back, in a task if that needs the interpreter
 //

@@ -8,7 +8,7 @@ namespace {
 class HostResource final : public Resource {
     Ref<Allocation> allocate(size_t size, Stream*) override {
         void* pointer = nullptr;
-        // The alignment that DLPack asks for. JAX copies host memory that has less than 64.
+        // The alignment that DLPack asks for. Some consumers copy memory that has less.
         if (size && posix_memalign(&pointer, 256, size)) throw OutOfMemory("the host has no room");
         return hand_out(pointer, size, {}, nullptr);
     }

@@ -1,4 +1,4 @@
-// Blocks for a library whose allocator hooks deal in bare pointers, as torch's do.
+// Blocks for a library whose allocator hooks deal in bare pointers.
 #pragma once
 
 #include <map>

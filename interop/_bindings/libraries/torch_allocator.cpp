@@ -4,6 +4,7 @@
 
 #include "_core/resources/raw_allocator.h"
 #include "_core/release/release.h"
+#include "_bindings/libraries/libraries.h"
 #include "_bindings/resources/defaults.h"
 
 namespace interop {
@@ -52,7 +53,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
     if (void* pointer = allocator.reuse_in_capture(size, *stream)) return pointer;
     Resource& face = face_of(resource);
     if (!face.needs_interpreter) {
-        const Serving serving(Library::torch);
+        const Serving serving(torch_account);
         return allocator.lend(allocate(face, size, stream.get()), *stream);
     }
     // The work may run on another thread, for which the per-thread stream is a different one.
@@ -61,7 +62,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
     auto block = std::make_shared<Ref<Allocation>>();
     in_python([=] {
         ContextScope scope(stream->context);
-        *block = allocate_for(Library::torch, resource, size, stream->context, stream.get());
+        *block = allocate_for(torch_account, resource, size, stream->context, stream.get());
     });
     return allocator.lend(std::move(*block), *stream);
 }
@@ -125,7 +126,7 @@ uintptr_t address_of(Function* function) {
 
 }  // namespace
 
-void bind_torch_hooks(nb::module_& module) {
+void bind_torch_allocator(nb::module_& module) {
     module.def("torch_hooks", []() -> Any {
         nb::dict addresses;
         addresses["allocate_installed"] = address_of(allocate_installed);

@@ -1,0 +1,98 @@
+// What Buffer and Stream have for each array library. Most of the work is in interop/adapters.
+#include "_bindings/libraries/libraries.h"
+#include "_bindings/runtime/shortcut.h"
+
+namespace interop {
+namespace {
+
+template <const char* library>
+Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream) {
+    static PyObject* const name = PyUnicode_InternFromString(library);
+    static PyObject* exporter = nullptr;
+    self.p->peek();
+    if (!exporter)
+        exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
+    return call(exporter, self.h, stream);
+}
+constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax",
+               numpy[] = "numpy";
+
+// The library gets a Stream of its own, which closing this one leaves open.
+template <const char* library>
+Any convert(const PyStream& self) {
+    nb::object share = stream_object(self.open().get());
+    return call_method(NAME("convert_stream"),
+                       {hook(NAME("adapter"), nb::str(library)).ptr(), share.ptr()});
+}
+
+void bind_buffer_methods(nb::class_<Buffer> type) {
+    const auto stream = "stream"_a = nb::none();
+    type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream,
+             "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).")
+        .def("to_torch", export_to<torch>, nb::kw_only(), stream,
+             "A tensor on this memory, ready on `stream` (default: torch's current one).")
+        .def(
+            "to_numba", export_to<numba>, nb::kw_only(), stream,
+            "A Numba device array on this memory, bound to `stream` (default: the default stream).")
+        .def("to_jax", export_to<jax>, nb::kw_only(), stream,
+             "A JAX array on this memory. It also waits for the work queued on `stream`.")
+        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream,
+             "A NumPy array on this memory, once its users and `stream` have finished.")
+        .def(
+            "to_like",
+            [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream) -> Any {
+                self.p->peek();
+                return hook(NAME("export_like"), self.h, array, stream);
+            },
+            "array"_a.none(), nb::kw_only(), stream,
+            "This memory as an array of the same library as `array`.")
+        .def("__jax_array__",
+             [](nb::pointer_and_handle<Buffer> self) { return export_to<jax>(self, nb::none()); })
+        .def(
+            "__array__",
+            [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {
+                return call(attribute(hook(NAME("adapter"), NAME("numpy")), NAME("as_array")),
+                            self.h, dtype, copy);
+            },
+            "dtype"_a = nb::none(), "copy"_a = nb::none())
+        .def_prop_ro("_numba_type_", [](nb::pointer_and_handle<Buffer> self) -> Any {
+            return hook(NAME("numba_type"), self.h);
+        });
+}
+
+void bind_stream_methods(nb::class_<PyStream> type) {
+    type.def("to_cupy", convert<cupy>, "The same stream as a `cupy.cuda.Stream`.")
+        .def("to_torch", convert<torch>, "The same stream as a `torch.cuda.Stream`.")
+        .def("to_numba", convert<numba>, "The same stream as a Numba stream.");
+}
+
+template <nb::object (*attempt)(const Buffer&, nb::handle)>
+struct Export {
+    static constexpr const char* names[] = {"stream"};
+    static constexpr size_t required = 0, positional = 0;
+    static nb::object run(PyObject* self, const Arguments<1>& a) {
+        const Buffer* buffer = as_buffer(self);
+        return buffer ? attempt(*buffer, a[0]) : nb::object();
+    }
+};
+
+}  // namespace
+
+void bind_libraries(nb::module_& module) {
+    cupy_account = open_account(cupy);
+    open_account(numba);
+    torch_account = open_account(torch);
+    bind_buffer_methods(nb::borrow<nb::class_<Buffer>>(module.attr("Buffer")));
+    bind_stream_methods(nb::borrow<nb::class_<PyStream>>(module.attr("Stream")));
+    bind_cupy_arrays(module);
+    bind_cupy_allocator(module);
+    bind_torch_arrays(module);
+    bind_torch_allocator(module);
+}
+
+void install_library_shortcuts(nb::handle module) {
+    Shortcut<Export<try_to_torch>>::cover(module.attr("Buffer"), "to_torch");
+    Shortcut<Export<try_to_cupy>>::cover(module.attr("Buffer"), "to_cupy");
+}
+
+}  // namespace interop

@@ -1,0 +1,92 @@
+// torch's tensors, both ways, through DLPack's C exchange API.
+#include "_bindings/libraries/libraries.h"
+
+namespace interop {
+namespace {
+
+// What the adapter has shown us, with the dtypes that it has let through.
+struct {
+    const DLPackExchangeAPI* api = nullptr;
+    std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
+} torch;
+
+CUstream current_stream(int device) {
+    void* current = nullptr;
+    if (torch.api->current_work_stream(kDLCUDA, device, &current)) throw nb::python_error();
+    return static_cast<CUstream>(current);
+}
+
+View import_tensor(nb::handle tensor, nb::handle stream) {
+    // Borrowing the description is enough, since we hold the tensor itself.
+    DLTensor borrowed;
+    if (torch.api->dltensor_from_py_object_no_sync(tensor.ptr(), &borrowed))
+        throw nb::python_error();
+    Described seen = describe_tensor(borrowed, 0);
+    if (!seen.ready)
+        seen.producer =
+            stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());
+    View view = adopt(std::move(seen), stream);
+    view.block->object = own(tensor);
+    view.block->harmless_owner = view.block->counts_writes = true;
+    return view;
+}
+
+// Takes the usual case, and leaves the rest, errors included, to the adapter.
+bool import_plain_tensor(nb::handle tensor, nb::handle stream, View& view) {
+    if (truth(attribute(tensor, NAME("requires_grad"))) ||
+        truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
+        return false;
+    }
+    try {
+        view = import_tensor(tensor, stream);
+    } catch (const std::exception&) {
+        return false;
+    }
+    return view.layout.dtype->dlpack.code != kDLComplex ||
+           !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
+}
+
+}  // namespace
+
+nb::object try_to_torch(const Buffer& buffer, nb::handle stream) {
+    const View& seen = buffer.peek();
+    if (seen.kind() != Kind::device || seen.layout.has_negative_stride() ||
+        !torch.dtypes.count(seen.layout.dtype))
+        return {};
+    const View view = open_for_gpu(buffer);
+    const DLDevice device = plain_device(view, false);
+    const nb::object named =
+        stream.is_none() ? from_pointer(current_stream(device.device_id)) : nb::borrow(stream);
+    view.lend(*stream_in(*view.block, named));
+    return export_exchange(view, device, *torch.api);
+}
+
+void bind_torch_arrays(nb::module_& module) {
+    module.def(
+        "meet_torch",
+        [](nb::handle package) -> Any {
+            const DLPackExchangeAPI& api =
+                exchange_api(package.attr("Tensor").attr("__dlpack_c_exchange_api__"));
+            if (!api.dltensor_from_py_object_no_sync)
+                fail<BufferError>(
+                    "this torch cannot describe a tensor through DLPack's exchange API");
+            torch.api = &api;
+            return importer_capsule(import_plain_tensor);
+        },
+        "Returns the importer of plain tensors. It must precede the two calls below.");
+    module.def(
+        "import_tensor",
+        [](nb::handle tensor, nb::handle stream) {
+            return make_buffer(import_tensor(tensor, stream));
+        },
+        "tensor"_a, "stream"_a.none());
+    module.def("export_tensor", [](const Buffer& lent, bool on_host) -> Any {
+        const View view = lent.open();
+        if (view.layout.has_negative_stride()) refuse_negative_strides_for_torch(view.layout);
+        nb::object tensor = export_exchange(view, plain_device(view, on_host), *torch.api);
+        if (!on_host) torch.dtypes.insert(view.layout.dtype);
+        return tensor;
+    });
+}
+
+}  // namespace interop
