@@ -9,7 +9,7 @@
 #include "_core/cuda/fence.h"
 #include "_core/resources/pool.h"
 #include "_core/block/published.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_core/block/view.h"
 #include "_core/resources/virtual_resource.h"
 
@@ -44,8 +44,8 @@ View wrapped(const View& view, Stream& stream) {
     view.begin_use(stream, false);
     View outer = View::over(view.data, Layout(view.layout), view.block->place, &stream, true);
     ++owners;
-    outer.block->object = {new View(view),
-                           [](void* held) { delete static_cast<View*>(held), --owners; }};
+    outer.block->owner = Owner::opaque(
+        {new View(view), [](void* held) { delete static_cast<View*>(held), --owners; }});
     return outer;
 }
 
@@ -102,16 +102,17 @@ void work(int seed, const std::vector<Ref<Resource>>& resources,
                 taken.view = wrapped(taken.view, *any_stream());
                 break;
             case 3:
-                drop_without_cuda(made.view.block.detach());
+                if (Allocation* block = made.view.block.detach(); block->give_up())
+                    releases.release_later(*block);
                 break;
             case 4:
-                drain();
+                releases.drain();
                 break;
             case 5:
                 resource.trim();
                 break;
             case 6:
-                max_held_bytes = random() % 8000;
+                releases.max_held_bytes = random() % 8000;
                 break;
             case 7:
                 grow_and_publish(taken.view, random());
@@ -144,7 +145,7 @@ int main() {
         threads.emplace_back([&, seed] { work(seed, resources, streams); });
     for (std::thread& thread : threads) thread.join();
     mailbox.clear();
-    drain();
+    releases.drain();
     for (const Ref<Resource>& resource : resources) resource->trim();
     cuMemPoolDestroy(handle);
 

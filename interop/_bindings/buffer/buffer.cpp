@@ -3,7 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_core/resources/resource.h"
 
 namespace interop {
@@ -43,13 +43,13 @@ void close(Buffer& self, nb::handle stream) {
     if (self.closed) return;
     if (!stream.is_none()) set_deallocation_stream(self, stream);
     self.close();
-    poll();
+    releases.poll();
 }
 
 nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
     const auto require_sole_owner = [&] {
         const Allocation& block = *self.peek().block;
-        if (!block.resource) {
+        if (!block.owner.resource()) {
             fail<BufferError>(
                 "this Buffer does not own its memory: it was wrapped, not made by a resource");
         }
@@ -123,9 +123,8 @@ void bind_properties(nb::class_<Buffer>& type) {
         .def_prop_ro(
             "memory_resource",
             [](Self self) -> Any {
-                const Allocation& block = *self.peek().block;
-                return block.resource && block.object ? nb::borrow(held_by(block.object))
-                                                      : nb::none();
+                const Owner& owner = self.peek().block->owner;
+                return owner.resource() && owner.object() ? nb::borrow(held_by(owner)) : nb::none();
             },
             "The resource that gets the memory back, or None if it is wrapped.")
         .def_prop_ro(

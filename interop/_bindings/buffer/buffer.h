@@ -107,7 +107,7 @@ struct Described {
     }
 };
 // `stream`, unless None, becomes the recorded stream.
-View adopt(Described&& array, nb::handle stream);
+View adopt(Described&& array, nb::handle stream, Owner owner = {});
 
 // dlpack_import.cpp. The memory's stream is `producer`.
 View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);

@@ -14,7 +14,7 @@ namespace {
 PyObject* visible_owner(PyObject* self) {
     Buffer* buffer = as_buffer(self);
     Allocation* block = buffer && !exiting ? buffer->view.block.get() : nullptr;
-    return block && !block->tensor && block->unique() ? held_by(block->object).ptr() : nullptr;
+    return block && block->unique() ? held_by(block->owner).ptr() : nullptr;
 }
 
 int traverse(PyObject* self, visitproc visit, void* arg) {

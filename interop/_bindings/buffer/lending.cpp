@@ -1,7 +1,7 @@
 // The steps from which the adapters build Buffer.to_*().
 #include <nanobind/stl/pair.h>
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
 namespace interop {
@@ -20,7 +20,7 @@ BufferObject lend_to_host(const Buffer& buffer, nb::handle stream) {
         fail<BufferError>(
             "the host cannot read device memory. Copy it with copy_to(), or numpy.array(buffer)");
     }
-    poll();
+    releases.poll();
     if (!stream.is_none()) {
         const Ref<Stream> named = stream_for(view, stream);
         view.block->add_user(*named, view.lent_access());
@@ -44,7 +44,7 @@ View open_for_gpu(const Buffer& buffer) {
             "or allocate it from PinnedMemoryResource");
     }
     view.require_aligned();
-    poll();
+    releases.poll();
     return view;
 }
 

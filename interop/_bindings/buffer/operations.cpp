@@ -1,12 +1,13 @@
 // A Buffer's own work: use(), copies, fill() and sync().
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
 namespace interop {
 namespace {
 
 void note_write(const View& view) {
-    if (view.block->counts_writes) hook(NAME("note_write"), held_by(view.block->object));
+    const Owner& owner = view.block->owner;
+    if (owner.lender()) owner.lender()->note_write(owner);
 }
 
 struct Use {
@@ -14,7 +15,7 @@ struct Use {
         const View opened = as_buffer(buffer)->open();
         if (view.block) fail<std::runtime_error>("this use() block is already open");
         if (write) opened.require_writable();
-        poll();
+        releases.poll();
         Ref<Stream> chosen = stream_for(opened, stream_argument);
         if (chosen) {
             opened.begin_use(*chosen, write);
@@ -41,7 +42,7 @@ struct Use {
 
 void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, bool inward) {
     const View mine = self.open();
-    poll();
+    releases.poll();
     const Buffer* buffer = as_buffer(other);
     const View theirs = buffer ? buffer->open() : wrap(other, nb::none());
     const Ref<Stream> stream =
@@ -56,7 +57,7 @@ void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, 
 
 void fill_with(const Buffer& self, nb::handle value, nb::handle stream) {
     const View view = self.open();
-    poll();
+    releases.poll();
     nb::object element = hook(NAME("element_bytes"), value, numpy_dtype(*view.layout.dtype));
     fill(view, PyBytes_AS_STRING(element.ptr()), stream_for(view, stream).get());
     note_write(view);
@@ -98,7 +99,7 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
             "sync",
             [](const Buffer& self) {
                 self.open().block->wait_on_host(Access::keep);
-                poll_all();
+                releases.poll_all();
             },
             "Block until the work queued on every stream that uses this memory has finished.");
 }

@@ -3,7 +3,7 @@
 
 #include "_core/block/handover.h"
 #include "_core/block/published.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
 namespace interop {
@@ -30,7 +30,7 @@ void bind_sharing(nb::module_& module) {
     module.def("board_descriptor", board_descriptor);
     module.def("signal_after_writers", [](const Buffer& buffer) {
         const View view = buffer.open();
-        poll();
+        releases.poll();
         const Signal signal = signal_after_writers(*view.block);
         return std::pair(signal.slot, signal.value);
     });

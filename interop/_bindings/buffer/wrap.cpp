@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "_bindings/buffer/buffer.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -28,10 +28,10 @@ const Route& route_for(nb::handle object) {
 
 }  // namespace
 
-View adopt(Described&& array, nb::handle stream) {
+View adopt(Described&& array, nb::handle stream, Owner owner) {
     const auto over = [&](Stream* recorded) {
         return View::over(array.first, std::move(array.layout), array.place, recorded,
-                          array.readonly);
+                          array.readonly, std::move(owner));
     };
     if (array.place.kind == Kind::host) return require_no_stream(stream), over(nullptr);
     Stream* source = array.producer.get();
@@ -52,7 +52,7 @@ View adopt(Described&& array, nb::handle stream) {
 }
 
 View wrap(nb::handle object, nb::handle stream) {
-    poll();
+    releases.poll();
     if (const Buffer* buffer = as_buffer(object)) {
         View view = buffer->open();
         if (stream.is_none()) return view;
@@ -99,9 +99,7 @@ void bind_wrap(nb::module_& module) {
             const Place place = on_host ? locate_on_host(probe) : locate_on_gpu(probe, -1);
             Described array{first, std::move(layout), place, readonly, {}, on_host};
             array.name_producer(producer);
-            View view = adopt(std::move(array), stream);
-            view.block->object = own(owner);
-            return make_buffer(std::move(view));
+            return make_buffer(adopt(std::move(array), stream, Owner::object(own(owner))));
         },
         "pointer"_a.none(), "shape"_a.none(), "strides"_a.none(), "dtype"_a, nb::kw_only(),
         "readonly"_a, "owner"_a, "on_host"_a, "producer"_a.none(), "stream"_a.none());

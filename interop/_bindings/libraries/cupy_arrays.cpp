@@ -10,6 +10,9 @@ struct {
     std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
 } cupy;
 
+struct CupyLender final : Lender {
+} const lender;
+
 // Its attributes are quicker to read than its capsule, and can name every dtype.
 bool import_array(nb::handle array, nb::handle stream, View& view) {
     const DType& dtype = to_dtype(attribute(array, NAME("dtype")));
@@ -25,9 +28,7 @@ bool import_array(nb::handle array, nb::handle stream, View& view) {
                      ? locate_on_gpu(seen.first, -1)
                      : locate_on_gpu(nullptr, to_device(attribute(data, NAME("device_id"))));
     seen.producer = current_cupy_stream(seen.context());
-    view = adopt(std::move(seen), stream);
-    view.block->object = own(array);
-    view.block->harmless_owner = true;
+    view = adopt(std::move(seen), stream, Owner::array(lender, own(array)));
     return true;
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "_core/resources/raw_allocator.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/libraries/libraries.h"
 #include "_bindings/resources/defaults.h"
 
@@ -52,7 +52,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
     const Ref<Stream> stream = resolve(handle, device);
     if (void* pointer = allocator.reuse_in_capture(size, *stream)) return pointer;
     Resource& face = face_of(resource);
-    if (!face.needs_interpreter) {
+    if (!face.needs_interpreter()) {
         const Serving serving(torch_account);
         return allocator.lend(allocate(face, size, stream.get()), *stream);
     }
@@ -111,11 +111,11 @@ void empty_cache() {
     if (exiting || forked) return;
     const InForeignHook hook;
     allocator.forget_ended_captures();
-    drain();
+    releases.drain();
     for (PyObject* resource : installed) {
         if (!resource) continue;
         Resource& face = face_of(resource);
-        face.needs_interpreter ? in_python([&face] { face.trim(); }) : face.trim();
+        face.needs_interpreter() ? in_python([&face] { face.trim(); }) : face.trim();
     }
 }
 

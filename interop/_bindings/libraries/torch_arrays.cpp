@@ -16,6 +16,10 @@ CUstream current_stream(int device) {
     return static_cast<CUstream>(current);
 }
 
+struct TorchLender final : Lender {
+    void note_write(const Owner& owner) const override { hook(NAME("note_write"), held_by(owner)); }
+} const lender;
+
 View import_tensor(nb::handle tensor, nb::handle stream) {
     // Borrowing the description is enough, since we hold the tensor itself.
     DLTensor borrowed;
@@ -25,10 +29,7 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
     if (!seen.ready)
         seen.producer =
             stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());
-    View view = adopt(std::move(seen), stream);
-    view.block->object = own(tensor);
-    view.block->harmless_owner = view.block->counts_writes = true;
-    return view;
+    return adopt(std::move(seen), stream, Owner::array(lender, own(tensor)));
 }
 
 // Takes the usual case, and leaves the rest, errors included, to the adapter.

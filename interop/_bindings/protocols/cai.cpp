@@ -1,7 +1,7 @@
 // Export through the CUDA Array Interface. Import is in interop/_arrays/importers.py.
 #include <algorithm>
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 #include "_bindings/libraries/consumer.h"
 
@@ -31,7 +31,7 @@ nb::dict export_cai(Buffer& self) {
     check_strides_for_cai(layout);
     nb::dict interface = nb::cast<nb::dict>(hook(NAME("cai_type"), numpy_dtype(*layout.dtype)));
     block.context->legacy->require_usable();
-    poll();
+    releases.poll();
 
     // Some readers ignore the stream that we name, and a capturing one could not wait for it.
     bool capturing = false;

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 #include "_bindings/libraries/consumer.h"
 
@@ -149,7 +149,7 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
     Allocation& block = *view.block;
     if (target.device_type != kDLCPU) view.require_aligned();
     if (unordered) return block.add_user(*block.context->anyone, view.lent_access());
-    poll();
+    releases.poll();
     if (!stream.is_none()) return view.lend(*stream_in(block, stream));
     // NumPy names no stream for pinned and managed memory, and reads it on the host.
     if (target.device_type != kDLCUDA) view.lend_to_host();

@@ -8,7 +8,7 @@ namespace interop {
 namespace {
 
 template <class Managed>
-Owner own_tensor(Managed* managed) {
+Foreign own_tensor(Managed* managed) {
     return {managed, [](void* held) {
                 auto* tensor = static_cast<Managed*>(held);
                 if (tensor->deleter) parked_at_shutdown([&] { tensor->deleter(tensor); });
@@ -67,13 +67,13 @@ View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream) 
         if (!versioned) {
             auto* managed = static_cast<DLManagedTensor*>(pointer);
             View view = read_tensor(managed->dl_tensor, 0, producer, stream);
-            view.block->tensor = own_tensor(managed);
+            view.block->owner = Owner::opaque(own_tensor(managed));
             return view;
         }
         auto* managed = static_cast<DLManagedTensorVersioned*>(pointer);
         require_major(managed->version);
         View view = read_tensor(managed->dl_tensor, managed->flags, producer, stream);
-        view.block->tensor = own_tensor(managed);
+        view.block->owner = Owner::opaque(own_tensor(managed));
         return view;
     } catch (...) {
         PyCapsule_SetName(capsule.ptr(), name);

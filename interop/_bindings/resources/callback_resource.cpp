@@ -10,18 +10,13 @@ namespace {
 class CallbackResource final : public Resource {
 public:
     CallbackResource(int device, nb::handle take, nb::handle give_back, nb::handle trim)
-        : Resource(true),
+        : Resource(Code::harmless),
           device_(device),
           take_(own(take)),
           give_back_(own(give_back)),
           trim_(own(trim)) {}
 
 private:
-    struct Late {
-        Ref<CallbackResource> resource;
-        void* pointer;
-    };
-
     Ref<Allocation> allocate(size_t size, Stream* stream) override {
         require_same_gpu(*stream, device_);
         void* pointer = nullptr;
@@ -36,26 +31,16 @@ private:
             }
             homes_[pointer] = stream;
         }
-        Ref<Allocation> block = hand_out(pointer, size, {Kind::device, device_}, stream);
-        block->stream_ordered = true;
-        return block;
+        return hand_out(pointer, size, {Kind::device, device_}, stream, true);
     }
 
     void deallocate(void* pointer, size_t size, Stream* stream) override {
         if (!size) return;
-        if (homes_.at(pointer).get() == stream) return free(pointer);
+        if (homes_.at(pointer).get() == stream || late_.erase(pointer)) return free(pointer);
         // The pool returns a block to the stream that it came from, so this one must finish first.
-        Ref<Allocation> held =
-            Allocation::make(pointer, size, {Kind::device, device_}, stream, Library::wrapped);
-        held->harmless_owner = true;
-        held->tensor = {new Late{this, pointer}, [](void* owner) {
-                            const std::unique_ptr<Late> late(static_cast<Late*>(owner));
-                            try {
-                                late->resource->free(late->pointer);
-                            } catch (const std::exception& error) {
-                                report_failure(error.what());
-                            }
-                        }};
+        late_.insert(pointer);
+        Allocation::make(pointer, size, {Kind::device, device_}, stream, Library::interop,
+                         Owner::resource(*this, false));
     }
 
     void free(void* pointer) {
@@ -77,10 +62,11 @@ private:
     }
 
     const int device_;
-    const Owner take_, give_back_, trim_;
+    const Foreign take_, give_back_, trim_;
     // The GIL guards both. The pool keeps the handles of its cached blocks, and may wait on them.
     std::unordered_map<void*, Ref<Stream>> homes_;
     std::unordered_map<const Stream*, Ref<Stream>> named_;
+    std::unordered_set<void*> late_;
 };
 
 }  // namespace

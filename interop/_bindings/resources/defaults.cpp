@@ -34,7 +34,7 @@ Ref<Allocation> allocate_for(Library library, nb::handle resource, size_t size, 
     ResourceBase& base = *nb::inst_ptr<ResourceBase>(resource);
     Ref<Allocation> block =
         stream ? allocate(*base.face, size, stream) : allocate_settled(*base.face, size, context);
-    if (!base.is_bridged()) block->object = own(resource);
+    if (!base.is_bridged()) block->owner.keep_alive(own(resource));
     if (!block->context) fail(class_of(resource), " returned memory that a GPU cannot use");
     return block;
 }

@@ -5,7 +5,7 @@
 
 #include "_core/resources/adaptor.h"
 #include "_core/resources/pool.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/resources/resource.h"
 
 namespace interop {
@@ -24,7 +24,7 @@ bool is_library_code(PyCodeObject* code) {
 const Adaptor& adaptor_of(const ResourceBase& self) {
     auto* adaptor = dynamic_cast<const Adaptor*>(self.native.get());
     if (!adaptor) fail<std::runtime_error>("the resource's __init__() has not run");
-    poll_all();
+    releases.poll_all();
     return *adaptor;
 }
 
@@ -35,7 +35,7 @@ nb::object describe(const Adaptor::Block& block) {
 }
 
 Any usage() {
-    poll_all();
+    releases.poll_all();
     const std::vector<Usage> all = measure_usage();
     nb::list places;
     for (const Usage& place : all) {

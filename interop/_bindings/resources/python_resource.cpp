@@ -12,7 +12,7 @@ PyObject* stream_keyword() {
 }
 
 bool owns_its_block(const View& view) {
-    return view.block->resource && view.data == view.block->pointer;
+    return view.block->owner.resource() && view.data == view.block->pointer;
 }
 
 // Gives a profiler time to drop a frame that has another Buffer on the block.
@@ -41,7 +41,7 @@ View call_allocate(nb::handle object, size_t size, nb::handle stream) {
 
 class Bridge final : public Resource {
 public:
-    explicit Bridge(nb::handle object) : Resource(true), object_(object.ptr()) {}
+    explicit Bridge(nb::handle object) : Resource(Code::unknown), object_(object.ptr()) {}
 
 private:
     Ref<Allocation> allocate(size_t size, Stream* stream) override {

@@ -4,7 +4,7 @@
 
 #include "_core/resources/adaptor.h"
 #include "_core/resources/pool.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_core/resources/virtual_resource.h"
 #include "_bindings/resources/defaults.h"
 
@@ -25,13 +25,13 @@ bool says(nb::handle object, PyObject* property) { return truth(attribute(object
 Ref<Allocation> allocate_native(Self self, size_t size, nb::handle stream) {
     Resource& native = native_of(self, "allocate");
     Ref<Allocation> block = allocate(native, size, allocation_stream(self.h, stream).get());
-    block->object = own(self.h);
     if (self.p->is_bridged()) {
-        self.p->loans.emplace(std::pair(block->pointer, block->size), block->stream_ordered);
-        block->resource = self.p->face;
-        block->harmless_owner = false;
-        block->stream_ordered = block->stream_ordered && says(self.h, NAME("is_stream_ordered"));
+        const bool ordered = block->owner.stream_ordered();
+        const bool stays_ordered = ordered && says(self.h, NAME("is_stream_ordered"));
+        self.p->loans.emplace(std::pair(block->pointer, block->size), ordered);
+        block->owner = Owner::resource(*self.p->face, stays_ordered);
     }
+    block->owner.keep_alive(own(self.h));
     return block;
 }
 
@@ -52,12 +52,9 @@ void deallocate(Self self, nb::handle pointer_argument, nb::handle size_argument
     const size_t size = to_size(size_argument, "size");
     const Ref<Stream> stream = allocation_stream(self.h, stream_argument);
     const auto loan = find_loan(self, pointer, size);
-    Ref<Allocation> block = Allocation::make(pointer, size, {stream ? Kind::device : Kind::host},
-                                             stream.get(), Serving::now);
-    block->resource = &native;
-    block->object = own(self.h);
-    block->stream_ordered = loan->second;
-    block->harmless_owner = !native.needs_interpreter;
+    Ref<Allocation> block =
+        Allocation::make(pointer, size, {stream ? Kind::device : Kind::host}, stream.get(),
+                         Serving::now, Owner::resource(native, loan->second, own(self.h)));
     self.p->loans.erase(loan);
 }
 
@@ -198,24 +195,22 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
     place.kind == Kind::host ? require_no_stream(stream_argument)
                              : void(stream = stream_for_device(stream_argument, place.device));
     const bool stream_ordered = base && stream && says(resource, NAME("is_stream_ordered"));
-    const bool harmless = base && !base->face->needs_interpreter;
     View view = View::over(pointer, byte_layout(size), place, stream.get(), false);
     BufferObject buffer = make_buffer(view);
     if (base) {
         if (!base->is_bridged()) base->loans.erase(find_loan({base, resource}, pointer, size));
-        view.block->resource = base->face;
-        view.block->stream_ordered = stream_ordered;
-        view.block->harmless_owner = harmless;
+        view.block->owner = Owner::resource(*base->face, stream_ordered, own(resource));
         view.block->charge(Serving::now);
+    } else if (!owner.is_none()) {
+        view.block->owner = Owner::object(own(owner));
     }
-    if (base || !owner.is_none()) view.block->object = own(base ? resource : owner);
     return buffer;
 }
 
 void hand_over(Allocation& block) {
-    ResourceBase& base = to_resource(held_by(block.object));
+    ResourceBase& base = to_resource(held_by(block.owner));
     if (!base.is_bridged())
-        base.loans.emplace(std::pair(block.pointer, block.size), block.stream_ordered);
+        base.loans.emplace(std::pair(block.pointer, block.size), block.owner.stream_ordered());
     block.disown();
 }
 
@@ -234,7 +229,7 @@ void bind_resources(nb::module_& module) {
         .def(
             "trim",
             [](ResourceBase& self) {
-                poll_all();
+                releases.poll_all();
                 if (self.native) self.native->trim();
             },
             "Return unused memory to the system. May block.");

@@ -1,6 +1,6 @@
 // Process-wide settings and calls.
 #include "_core/cuda/fence.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 #include "_bindings/runtime/python.h"
 
 namespace interop {
@@ -15,18 +15,19 @@ Ordering to_ordering(nb::handle name) {
 
 void configure(nb::handle order, nb::handle bytes) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
-    if (!bytes.is_none()) max_held_bytes = to_bytes(bytes, "max_held_bytes");
-    if (chosen != ordering) poll_all();  // what has been released goes by the old rule
+    if (!bytes.is_none()) releases.max_held_bytes = to_bytes(bytes, "max_held_bytes");
+    if (chosen != ordering) releases.poll_all();  // what has been released goes by the old rule
     ordering = chosen;
-    poll();
+    releases.poll();
 }
 
 }  // namespace
 
 void bind_control(nb::module_& module) {
-    module.def("drain", drain,
-               "Finish every held release. May block.\n\n"
-               "What an open graph capture or defer_cleanup() keeps back stays held.");
+    module.def(
+        "drain", [] { releases.drain(); },
+        "Finish every held release. May block.\n\n"
+        "What an open graph capture or defer_cleanup() keeps back stays held.");
     module.def(
         "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
         "max_held_bytes"_a = nb::none(),

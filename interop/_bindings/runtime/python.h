@@ -7,7 +7,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "_core/base/process.h"
+#include "_core/base/foreign.h"
 #include "_core/block/view.h"
 
 namespace interop {
@@ -85,13 +85,14 @@ nb::object hook(PyObject* name, const Arguments&... arguments) {
     return call(attribute(hooks, name), arguments...);
 }
 
-inline Owner own(nb::handle object) {
+inline Foreign own(nb::handle object) {
     return {object.inc_ref().ptr(), [](void* held) {
                 parked_at_shutdown([&] { Py_DECREF(static_cast<PyObject*>(held)); });
             }};
 }
 
-inline nb::handle held_by(const Owner& owner) { return static_cast<PyObject*>(owner.get()); }
+inline nb::handle held_by(const Foreign& foreign) { return static_cast<PyObject*>(foreign.get()); }
+inline nb::handle held_by(const Owner& owner) { return static_cast<PyObject*>(owner.object()); }
 
 template <class... Parts>
 [[noreturn, gnu::cold]] void raise(PyObject* type, const Parts&... parts) {

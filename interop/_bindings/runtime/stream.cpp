@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -102,7 +102,7 @@ void bind_stream(nb::module_& module) {
                 Ref<Stream> stream = self.open();
                 stream->require_usable();
                 stream->sync();
-                poll_all();
+                releases.poll_all();
             },
             "Block until the work queued here has finished.")
         .def(

@@ -4,10 +4,11 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 
 namespace interop {
@@ -75,81 +76,16 @@ auto blocking(Call call) {
     return result;
 }
 
-// Work that needs the interpreter. run() disposes of the task.
-struct Task {
-    virtual void run() noexcept = 0;
-    Task* next_task = nullptr;
-
-protected:
-    ~Task() = default;
-};
-
-// A stack that any thread may push to without a lock. It is only ever emptied whole.
-class Inbox {
-public:
-    void push(Task* task) noexcept {
-        task->next_task = top_.load(std::memory_order_relaxed);
-        while (!top_.compare_exchange_weak(task->next_task, task)) {
-        }
+// Sleeps, without the interpreter's lock, until `done()` or for that long. Returns `done()`.
+template <class Done>
+bool wait_until(Done done, std::chrono::milliseconds patience) {
+    using namespace std::chrono;
+    const auto deadline = steady_clock::now() + patience;
+    for (microseconds pause(20); !done(); pause = std::min(2 * pause, microseconds(500))) {
+        if (steady_clock::now() >= deadline) return false;
+        blocking([pause] { return std::this_thread::sleep_for(pause), 0; });
     }
-    bool empty() const noexcept { return !top_.load(std::memory_order_relaxed); }
-    Task* take_oldest_first() noexcept;
-
-private:
-    std::atomic<Task*> top_{nullptr};
-};
-
-inline Inbox tasks;
-
-// Runs the task now if this thread may call the interpreter, and queues it otherwise.
-void submit(Task* task) noexcept;
-// Queues the task in any case, for callers that may hold a lock.
-void submit_later(Task* task) noexcept;
-void run_tasks() noexcept;
-// Also gives other threads a moment to finish the tasks they have taken.
-void finish_tasks() noexcept;
-
-// While a thread has paused tasks, it only queues them. Calls nest.
-void pause_tasks() noexcept;
-void resume_tasks() noexcept;
-
-// For a hook that cannot do without the interpreter. Unless this thread has its lock, another runs
-// the work, and this one gives up after a while rather than deadlock. The work may still run then.
-void run_in_interpreter(std::function<void()> work);
-
-// Reports a failure that has no caller to raise it to.
-void report_failure(std::string message) noexcept;
-
-// A reference to something foreign, which only the interpreter may drop.
-class Owner {
-public:
-    using Drop = void (*)(void*);
-
-    Owner() = default;
-    Owner(void* object, Drop drop) noexcept : object_(object), drop_(drop) {}
-    Owner(Owner&& other) noexcept : object_(other.forget()), drop_(other.drop_) {}
-    Owner& operator=(Owner other) noexcept {
-        std::swap(object_, other.object_);
-        std::swap(drop_, other.drop_);
-        return *this;
-    }
-    ~Owner() {
-        if (object_) drop_later();
-    }
-
-    void* get() const noexcept { return object_; }
-    explicit operator bool() const noexcept { return object_ != nullptr; }
-    void* forget() noexcept { return std::exchange(object_, nullptr); }
-    // Only from inside a task.
-    void drop_now() {
-        if (object_) drop_(forget());
-    }
-
-private:
-    void drop_later() noexcept;
-
-    void* object_ = nullptr;
-    Drop drop_ = nullptr;
-};
+    return true;
+}
 
 }  // namespace interop

@@ -2,8 +2,7 @@
 
 #include "_core/cuda/fence.h"
 #include "_core/block/published.h"
-#include "_core/release/release.h"
-#include "_core/resources/resource.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -17,8 +16,10 @@ std::atomic<size_t> empty_blocks{0};
 
 size_t unreturned() {
     size_t total = empty_blocks;
-    for (const auto& place : outstanding.bytes) {
-        for (const auto& bytes : place) total += bytes;
+    for (const auto& accounts : outstanding) {
+        for (const auto& place : accounts.bytes) {
+            for (const auto& bytes : place) total += bytes;
+        }
     }
     return total;
 }
@@ -35,33 +36,46 @@ bool needs_fence(const Users& users, const Context& context, const Stream* excep
 
 Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library)
     : pointer(pointer), size(size), place(place), context(context), library_(library) {
-    outstanding.of(place, library) += size;
-    if (!size) ++empty_blocks;
+    book(1);
 }
 
 Allocation::~Allocation() {
     if (published) forget_published(*this);
-    outstanding.of(place, library_) -= bytes();
-    if (!size) --empty_blocks;
+    book(-1);
+}
+
+void Allocation::book(int sign) {
+    const Standing standing = this->standing();
+    if (standing == Standing::given_back) return;
+    outstanding[int(standing)].of(place, library_) += sign * bytes();
+    if (!size) empty_blocks += sign;
+}
+
+void Allocation::count_as(Standing standing) {
+    book(-1);
+    standing_.store(standing, std::memory_order_relaxed);
+    book(1);
 }
 
 void Allocation::note_growth(size_t more) {
     growth_ += more;
-    outstanding.of(place, library_) += more;
+    outstanding[int(Standing::live)].of(place, library_) += more;
 }
 
 void Allocation::charge(Library library) {
-    outstanding.of(place, std::exchange(library_, library)) -= bytes();
-    outstanding.of(place, library) += bytes();
+    book(-1);
+    library_ = library;
+    book(1);
 }
 
 Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream,
-                                 Library library) {
+                                 Library library, Owner owner) {
     if (stream && (place.device < 0 || place.kind != Kind::device)) {
         place.device = stream->context.device;
     }
     Context* context = stream ? &stream->context : nullptr;
     auto made = Ref<Allocation>::adopt(new Allocation(pointer, size, place, context, library));
+    made->owner = std::move(owner);
     if (stream) {
         made->stream_ = stream->tied() ? stream : context->legacy;
         if (!stream->tied()) made->users_.push_back({stream, Access::write});
@@ -110,7 +124,10 @@ void Allocation::outlive_capture(Stream& stream) {
     if (capture.state != Capture::active || retained_by_capture_ == capture.id) return;
     ContextScope scope(stream.context);
     CUuserObject share;
-    CUhostFn drop = [](void* self) { drop_without_cuda(static_cast<Allocation*>(self)); };
+    CUhostFn drop = [](void* share) {
+        auto* self = static_cast<Allocation*>(share);
+        if (self->give_up()) releases.release_later(*self);
+    };
     CU(cuUserObjectCreate, &share, this, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     retain();
     CUresult status =
@@ -191,9 +208,12 @@ void Allocation::wait_on_host(Access at_least) {
 }
 
 void Allocation::disown() {
-    resource = {};
-    idle_ = harmless_owner = true;
+    owner = {};
+    releases.skip_users(*this);
 }
+
+void Allocation::last_share_gone() noexcept { releases.release(*this); }
+void Allocation::run() noexcept { releases.resume_queued(*this); }
 
 bool Allocation::publish(Stream& writer) {
     const Ref<Stream> recorded = stream();

@@ -7,11 +7,11 @@
 #include "_core/base/small_vector.h"
 #include "_core/base/spin_lock.h"
 #include "_core/cuda/stream.h"
+#include "_core/block/owner.h"
+#include "_core/block/stage.h"
 #include "_core/block/usage.h"
 
 namespace interop {
-
-class Resource;
 
 // What a user may do, and so what must wait for it.
 enum class Access : uint8_t {
@@ -42,7 +42,7 @@ class Allocation final : public Counted, public Task {
 public:
     // `stream` is null for host memory, and only for that.
     static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
-                                Library library);
+                                Library library, Owner owner = {});
 
     // The recorded stream, which is always tied.
     Ref<Stream> stream() const;
@@ -76,6 +76,7 @@ public:
     // `size`, and what it has grown by.
     size_t bytes() const { return size + growth_.load(std::memory_order_relaxed); }
     Library library() const { return library_; }
+    Standing standing() const { return standing_.load(std::memory_order_relaxed); }
     // The last capture whose graph took a share, or 0.
     cuuint64_t retained_by_capture() const { return retained_by_capture_; }
 
@@ -86,39 +87,39 @@ public:
     Context* const context;
 
     // Who gets the block back. Set before the allocation is shared.
-    Ref<Resource> resource;
-    Owner object;  // the resource's or the owner's object in the interpreter
-    Owner tensor;  // an imported DLPack tensor
-    bool stream_ordered = false;
-    // Letting go of the owner makes no call that could harm an open capture.
-    bool harmless_owner = false;
-    // The owner wants to hear of writes.
-    bool counts_writes = false;
+    Owner owner;
     // It has a name in published.h.
     bool published = false;
     // For memory that another process was still writing when it was opened: whether that died.
     std::shared_ptr<std::atomic<bool>> abandoned;
 
 private:
-    friend struct Releaser;
+    friend class ReleaseQueue;
 
     Allocation(void* pointer, size_t size, Place place, Context* context, Library library);
     ~Allocation() override;
     void last_share_gone() noexcept override;
     void run() noexcept override;
 
+    // Adds its bytes to its account, or takes them out.
+    void book(int sign);
+    void count_as(Standing standing);
     Users users_with(Access at_least) const;
     void note_user(Stream& stream, Access access);
 
     std::atomic<size_t> growth_{0};
     Library library_;
+    std::atomic<Standing> standing_{Standing::live};
     mutable SpinLock mutex_;
     Ref<Stream> stream_;
     Users users_;
     std::atomic<cuuint64_t> retained_by_capture_{0};
-    // After the last release: every user has been waited for, and only the free remains.
-    bool idle_ = false;
+
+    // The rest belongs to the ReleaseQueue.
+    std::atomic<Stage> stage_{Stage::live};
     bool has_failed_ = false;
+    // Counts from 1, in the order in which blocks first had to wait. 0 until then.
+    uint64_t ticket_ = 0;
 };
 
 }  // namespace interop

@@ -3,7 +3,6 @@
 #include <iomanip>
 
 #include "_core/resources/pool.h"
-#include "_core/release/release.h"
 
 namespace interop {
 
@@ -16,9 +15,6 @@ Library open_account(const char* name) {
 
 std::vector<Usage> measure_usage() {
     using Table = Accounts<size_t>;
-    Table held;
-    for_each_waiting(
-        [&](const Allocation& block) { held.of(block.place, block.library()) += block.bytes(); });
     std::vector<Usage> found;
     for (int row = 0; row < Table::rows; ++row) {
         const int device = row - Table::first_gpu;
@@ -28,9 +24,9 @@ std::vector<Usage> measure_usage() {
         if (row == 1 || row == 2)
             usage.cached = cached_page_bytes(row == 1 ? Kind::pinned : Kind::managed);
         for (size_t library = 0; library < std::size(library_names); ++library) {
-            const size_t all = outstanding.bytes[row][library];
-            const size_t waiting = std::min(all, held.bytes[row][library]);
-            if (all) usage.shares.push_back({library_names[library], all - waiting, waiting});
+            const size_t live = outstanding[int(Standing::live)].bytes[row][library];
+            const size_t held = outstanding[int(Standing::waiting)].bytes[row][library];
+            if (live || held) usage.shares.push_back({library_names[library], live, held});
         }
         if (!usage.cached && usage.shares.empty()) continue;
         usage.place = device < 0 ? kinds[row] : text("GPU ", device);

@@ -47,8 +47,11 @@ struct Accounts {
     Bytes bytes[rows][std::size(library_names)] = {};
 };
 
-// Bytes that have not been given back, whether in use or held.
-inline Accounts<std::atomic<size_t>> outstanding;
+// How a block counts.
+enum class Standing : uint8_t { live, waiting, given_back };
+
+// Bytes that have not been given back, by their standing.
+inline Accounts<std::atomic<size_t>> outstanding[2];
 
 struct Usage {
     struct Share {

@@ -42,7 +42,8 @@ View View::of(Ref<Allocation> block, Layout layout) {
     return {std::move(block), data, std::move(layout)};
 }
 
-View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly) {
+View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly,
+                Owner owner) {
     const auto address = reinterpret_cast<uintptr_t>(first);
     uintptr_t start, end;
     if (!first && layout.count) fail("the data pointer is null, but the array is not empty");
@@ -51,7 +52,7 @@ View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool 
         fail("the extent of the array at ", first, " overflows the address space");
     }
     auto block = Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream,
-                                  Library::wrapped);
+                                  Library::wrapped, std::move(owner));
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
 }

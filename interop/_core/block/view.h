@@ -11,8 +11,9 @@ namespace interop {
 struct View {
     // The start of `block`.
     static View of(Ref<Allocation> block, Layout layout);
-    // Foreign memory, in an allocation that as yet has no owner.
-    static View over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly);
+    // Someone else's memory.
+    static View over(void* first, Layout&& layout, Place place, Stream* stream, bool readonly,
+                     Owner owner = {});
 
     // The same bytes seen differently. The result may not reach outside this view.
     View reinterpret(const DType& dtype, std::optional<Dims> shape, std::optional<Dims> strides,

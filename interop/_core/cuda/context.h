@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "_core/cuda/driver.h"
-#include "_core/base/process.h"
+#include "_core/base/foreign.h"
 
 namespace interop {
 

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "_core/base/process.h"
+#include "_core/base/tasks.h"
 
 namespace interop {
 namespace {

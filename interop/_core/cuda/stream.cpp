@@ -29,7 +29,7 @@ Stream* retain_tied(CUstream handle) {
 
 }  // namespace
 
-Ref<Stream> Stream::enrol(Context& context, CUstream handle, Tie tie, Owner keeper) {
+Ref<Stream> Stream::enrol(Context& context, CUstream handle, Tie tie, Foreign keeper) {
     Lock lock(tied_mutex);
     Stream* stream = retain_tied(handle);
     if (!stream) {
@@ -72,7 +72,7 @@ Ref<Stream> Stream::without_keeper(CUstream handle, Context* context) {
     return Ref<Stream>::adopt(retain_tied(handle));
 }
 
-Ref<Stream> Stream::tie(CUstream handle, Owner keeper) {
+Ref<Stream> Stream::tie(CUstream handle, Foreign keeper) {
     return enrol(context_of(handle), handle, Tie::held, std::move(keeper));
 }
 

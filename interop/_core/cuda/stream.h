@@ -28,7 +28,7 @@ public:
     // already. Null for any other handle.
     static Ref<Stream> without_keeper(CUstream handle, Context* context);
     // `keeper` keeps the handle alive; it is empty for a stream that nothing ever destroys.
-    static Ref<Stream> tie(CUstream handle, Owner keeper);
+    static Ref<Stream> tie(CUstream handle, Foreign keeper);
     static Ref<Stream> borrow(CUstream handle, Context& context);
     // Rejects what cannot be a handle at all.
     static Context& context_of(CUstream handle);
@@ -62,7 +62,7 @@ private:
 
     Stream(Context& context, CUstream handle, Tie tie)
         : context(context), handle(handle), tie_(tie) {}
-    static Ref<Stream> enrol(Context& context, CUstream handle, Tie tie, Owner keeper);
+    static Ref<Stream> enrol(Context& context, CUstream handle, Tie tie, Foreign keeper);
     void last_share_gone() noexcept override;
     // Only the default streams' handles depend on the current context.
     ContextScope scope_for_handle() const {
@@ -75,7 +75,7 @@ private:
     std::atomic<bool> recycle_{false};
     // Tells untied streams apart, since handles are reissued. 0 if unknown.
     unsigned long long id_ = 0;
-    Owner keeper_;
+    Foreign keeper_;
 };
 
 }  // namespace interop

@@ -1,160 +1,65 @@
 #include "_core/release/held.h"
 
 #include <algorithm>
-#include <chrono>
-#include <deque>
-#include <unordered_map>
-
-#include "_core/cuda/fence.h"
 
 namespace interop {
-namespace {
 
-// A block queues in the lane of the last of its marks, so a stream that is stuck delays only the
-// blocks that it used.
-using Lane = std::deque<Held>;
-
-std::mutex mutex;
-auto& lanes = *new std::unordered_map<const Stream*, Lane>;
-// The keys of `lanes`, in polling order.
-auto& rota = *new std::deque<const Stream*>;
-auto& open_fences = *new std::vector<Ref<Mark>>;
-std::atomic<bool> fences_wanted{false};
-uint64_t holds = 0;
-using Clock = std::chrono::steady_clock;
-std::atomic<Clock::time_point> last_fence{Clock::time_point()};
-
-void enqueue(Held held) {
-    const Stream* key = held.marks.back()->lane;
-    auto [lane, is_new] = lanes.try_emplace(key);
-    if (is_new) rota.push_back(key);
-    lane->second.push_back(std::move(held));
+bool Held::all_recorded() const {
+    return std::none_of(marks.begin(), marks.end(),
+                        [](const Ref<Mark>& mark) { return mark->state == Mark::unrecorded; });
 }
 
-Held dequeue(const Stream* key) {
-    auto lane = lanes.find(key);
-    Held held = std::move(lane->second.front());
-    lane->second.pop_front();
-    if (lane->second.empty()) {
-        lanes.erase(lane);
-        rota.erase(std::find(rota.begin(), rota.end(), key));
-    }
+HeldBlocks::Key HeldBlocks::add(Held held) {
+    const Key key = ++latest_;
+    ++count_;
+    bytes_ += held.bytes;
+    lanes_[held.marks.back()->lane].insert(key);
+    by_age_.emplace_hint(by_age_.end(), key, std::move(held));
+    return key;
+}
+
+const Held* HeldBlocks::find(Key key) const {
+    const auto found = by_age_.find(key);
+    return found == by_age_.end() ? nullptr : &found->second;
+}
+
+void HeldBlocks::leave_lane(Key key, const Held& held) {
+    const auto lane = lanes_.find(held.marks[held.marks.size() - 1]->lane);
+    lane->second.erase(key);
+    if (lane->second.empty()) lanes_.erase(lane);
+}
+
+Held HeldBlocks::take(Key key) {
+    Held held = std::move(by_age_.extract(key).mapped());
+    leave_lane(key, held);
+    --count_;
+    bytes_ -= held.bytes;
     return held;
 }
 
-Held discharge(Held held) {
-    --held_blocks;
-    held_bytes -= held.bytes;
-    return held;
-}
-
-void take_fence(Mark& mark) {
-    Context& context = mark.event.context;
-    const bool alive = context.alive();
-    if (alive && !may_fence(context)) return;
-    Lock lock(mutex);
-    if (mark.state != Mark::unrecorded) return;
-    try {
-        if (alive) record_fence(mark.event);
-        mark.state = Mark::recorded;
-    } catch (const CudaError& error) {
-        if (error.code == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
-            return report_failure(
-                "a context fence invalidated a graph capture that interop could not see. "
-                "Put that capture inside `with interop.defer_cleanup():`");
-        }
-        report_failure(error.what());
-        mark.state = Mark::failed;
-    }
-    open_fences.erase(std::find_if(open_fences.begin(), open_fences.end(),
-                                   [&](const Ref<Mark>& open) { return open.get() == &mark; }));
-    fences_wanted = !open_fences.empty();
-}
-
-}  // namespace
-
-bool Mark::passed() {
-    if (state == failed) fail<std::runtime_error>("its context fence failed");
-    if (state == recorded && (!event.context.alive() || event.done())) state = complete;
-    return state == complete;
-}
-
-Ref<Mark> next_fence(Context& context) {
-    Lock lock(mutex);
-    for (const Ref<Mark>& mark : open_fences) {
-        if (&mark->event.context == &context) return mark;
-    }
-    open_fences.push_back(Ref<Mark>::adopt(new Mark(*context.anyone)));
-    fences_wanted = true;
-    return open_fences.back();
-}
-
-bool fence_is_due() {
-    return fences_wanted && Clock::now() - last_fence.load() > std::chrono::microseconds(200);
-}
-
-void take_fences() {
-    if (!fences_wanted) return;
-    last_fence = Clock::now();
-    Marks wanted;
-    {
-        Lock lock(mutex);
-        wanted = Marks(open_fences.data(), open_fences.size());
-    }
-    for (const Ref<Mark>& mark : wanted) take_fence(*mark);
-}
-
-void hold(Held held) {
-    Lock lock(mutex);
-    held.age = ++holds;
-    ++held_blocks;
-    held_bytes += held.bytes;
-    enqueue(std::move(held));
-}
-
-void for_each_held(const std::function<void(const Allocation&)>& visit) {
-    Lock lock(mutex);
-    for (auto& [key, lane] : lanes) {
-        for (const Held& held : lane) visit(*held.block);
-    }
-}
-
-std::optional<Held> take_finished(size_t patience) {
-    Lock lock(mutex);
-    for (size_t busy = 0; busy < std::min(patience, rota.size());) {
-        const Stream* key = rota.front();
-        Held& first = lanes[key].front();
+HeldBlocks::Key HeldBlocks::next_finished(size_t patience) {
+    for (size_t busy = 0; busy < std::min(patience, lanes_.size());) {
+        auto lane = lanes_.lower_bound(next_lane_);
+        if (lane == lanes_.end()) lane = lanes_.begin();
+        const Key key = *lane->second.begin();
+        Held& first = by_age_.at(key);
         try {
             if (!first.marks.back()->passed()) {
-                rota.pop_front();
-                rota.push_back(key);
+                next_lane_ = lane->first + 1;
                 ++busy;
                 continue;
             }
         } catch (const std::exception& error) {
             first.failure = error.what();
-            return discharge(dequeue(key));
+            return key;
         }
-        Held held = dequeue(key);
-        held.marks.pop_back();
-        if (held.marks.empty()) return discharge(std::move(held));
-        enqueue(std::move(held));
+        if (first.marks.size() == 1) return key;
+        leave_lane(key, first);
+        first.marks.pop_back();
+        lanes_[first.marks.back()->lane].insert(key);
         busy = 0;
     }
-    return {};
-}
-
-std::optional<Held> take_oldest() {
-    const auto unrecorded = [](const Ref<Mark>& mark) { return mark->state == Mark::unrecorded; };
-    Lock lock(mutex);
-    const Held* oldest = nullptr;
-    for (auto& [key, lane] : lanes) {
-        const Held& first = lane.front();
-        if (std::any_of(first.marks.begin(), first.marks.end(), unrecorded)) continue;
-        if (!oldest || first.age < oldest->age) oldest = &first;
-    }
-    if (!oldest) return {};
-    return discharge(dequeue(oldest->marks[oldest->marks.size() - 1]->lane));
+    return 0;
 }
 
 }  // namespace interop

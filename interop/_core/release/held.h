@@ -1,54 +1,62 @@
-// Released blocks whose users have not finished yet.
+// Released blocks whose users have not finished yet. The ReleaseQueue has the lock.
 #pragma once
 
-#include <functional>
+#include <map>
 #include <optional>
-#include <vector>
+#include <set>
 
 #include "_core/block/allocation.h"
+#include "_core/cuda/mark.h"
 
 namespace interop {
 
-// An event that a released block waits for. Blocks that need a fence share one mark for each
-// context, which is recorded later, for all of them at once.
-struct Mark final : Counted {
-    explicit Mark(Stream& lane) : lane(&lane), event(lane.context) {}
-
-    // Throws if the driver cannot tell.
-    bool passed();
-
-    // Marks of one stream complete in order, so only the oldest of each needs polling.
-    const Stream* const lane;
-    const Event event;
-    enum State { unrecorded, recorded, complete, failed };
-    std::atomic<State> state{unrecorded};
-};
-using Marks = SmallVector<Ref<Mark>, 2>;
-
-// The mark that the next fence in this context will record.
-Ref<Mark> next_fence(Context& context);
-// Records the fences that blocks are waiting for, where that is allowed.
-void take_fences();
-// Looking for captures takes microseconds, so in a tight loop one fence serves many releases.
-bool fence_is_due();
-
 struct Held {
+    bool all_recorded() const;
+
     Allocation* block;
-    size_t bytes;
     Marks marks;
-    uint64_t age = 0;
+    // What it counts for against the budget.
+    size_t bytes;
     // Why the block can never be shown to be idle, if so.
     std::string failure = {};
 };
 
-inline std::atomic<size_t> held_blocks{0}, held_bytes{0};
+class HeldBlocks {
+public:
+    // Rises with each block.
+    using Key = uint64_t;
 
-void hold(Held held);
-void for_each_held(const std::function<void(const Allocation&)>& visit);
-// A block whose marks have all passed, or have failed. Gives up after `patience` busy streams,
-// and carries on from there next time.
-std::optional<Held> take_finished(size_t patience);
-// The oldest block whose marks have all been recorded.
-std::optional<Held> take_oldest();
+    Key add(Held held);
+    // Null if it has gone.
+    const Held* find(Key key) const;
+    Held take(Key key);
+
+    // A block whose marks have all passed, or have failed; 0 if there is none. Gives up after
+    // `patience` busy streams, and carries on from there next time.
+    Key next_finished(size_t patience);
+    // The oldest block that is `wanted`; 0 if there is none.
+    template <class Wanted>
+    Key oldest(Wanted wanted) const {
+        for (const auto& [key, held] : by_age_) {
+            if (wanted(held)) return key;
+        }
+        return 0;
+    }
+
+    // These two may be read without the lock.
+    size_t count() const { return count_.load(std::memory_order_relaxed); }
+    size_t bytes() const { return bytes_.load(std::memory_order_relaxed); }
+
+private:
+    void leave_lane(Key key, const Held& held);
+
+    std::map<Key, Held> by_age_;
+    // A block queues in the lane of the last of its marks, so a stream that is stuck delays only
+    // the blocks that it used.
+    std::map<uint64_t, std::set<Key>> lanes_;
+    uint64_t next_lane_ = 0;
+    Key latest_ = 0;
+    std::atomic<size_t> count_{0}, bytes_{0};
+};
 
 }  // namespace interop

@@ -15,7 +15,7 @@ double now() {
 }  // namespace
 
 Adaptor::Adaptor(Resource& upstream, size_t limit, bool tracing)
-    : Resource(upstream.needs_interpreter),
+    : Resource(upstream.code),
       upstream_(&upstream),
       limit_(limit),
       tracing_(tracing),
@@ -50,13 +50,13 @@ Ref<Allocation> Adaptor::allocate(size_t size, Stream* stream) {
         throw;
     }
     reserved_ += block->size - size;
-    Owner object = std::move(block->object);
+    Owner source =
+        std::exchange(block->owner, Owner::resource(*this, block->owner.stream_ordered()));
     // Whoever keeps this adaptor alive keeps its upstream alive.
-    if (block->resource.get() == upstream_.get()) object = {};
+    if (source.resource() == upstream_.get()) source.keep_alive({});
     const Block facts{block->pointer, block->size, block->library(), site};
     Lock lock(ledger_mutex);
-    entries_.emplace(facts.pointer, Entry{facts, ++serial_, std::exchange(block->resource, this),
-                                          std::move(object)});
+    entries_.emplace(facts.pointer, Entry{facts, ++serial_, std::move(source)});
     book(facts, false);
     return block;
 }
@@ -69,7 +69,7 @@ void Adaptor::deallocate(void* pointer, size_t size, Stream* stream) {
     }
     if (!node) fail(pointer, " is not a live block of this resource");
     try {
-        node.mapped().source->deallocate(pointer, size, stream);
+        node.mapped().source.resource()->deallocate(pointer, size, stream);
     } catch (...) {
         // A block that could not be freed stays on the books.
         Lock lock(ledger_mutex);
@@ -92,7 +92,7 @@ void Adaptor::book_growth(void* pointer, size_t more, const std::function<void()
     }
     reserve(more);
     try {
-        entry->source->book_growth(pointer, more, grow);
+        entry->source.resource()->book_growth(pointer, more, grow);
     } catch (...) {
         reserved_ -= more;
         throw;

@@ -44,9 +44,8 @@ private:
     struct Entry {
         Block block;
         uint64_t serial;
-        // The upstream may have passed the request on, to a resource that `object` keeps alive.
-        Ref<Resource> source;
-        Owner object;
+        // The upstream, or a resource to which it passed the request on.
+        Owner source;
     };
 
     void reserve(size_t size);

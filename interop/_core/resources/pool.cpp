@@ -57,9 +57,7 @@ bool Pool::put_on(Shelf& shelf, void* pointer, size_t size) {
 }
 
 Ref<Allocation> Pool::hand_out_on(Stream& stream, void* pointer, size_t size) {
-    Ref<Allocation> block = hand_out(pointer, size, {Kind::device, device_}, &stream);
-    block->stream_ordered = true;
-    return block;
+    return hand_out(pointer, size, {Kind::device, device_}, &stream, true);
 }
 
 Ref<Allocation> Pool::try_allocate(size_t size, Stream& stream) {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "_core/resources/pool.h"
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -33,10 +33,10 @@ void require_same_gpu(const Stream& stream, int device) {
 void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt) {
     if (succeeds(attempt)) return;
     // The cheap remedy first: under memory pressure it is needed again and again.
-    drain();
+    releases.drain();
     if (succeeds(attempt)) return;
     if (embedder->entered()) embedder->collect_garbage();
-    drain();
+    releases.drain();
     resource.trim();
     for (Pool* pool : Pool::on(device)) pool->trim();
     try {
@@ -51,15 +51,8 @@ void recovering(Resource& resource, size_t size, int device, const std::function
     }
 }
 
-Ref<Allocation> Resource::hand_out(void* pointer, size_t size, Place place, Stream* stream) {
-    Ref<Allocation> block = Allocation::make(pointer, size, place, stream, Serving::now);
-    block->resource = this;
-    block->harmless_owner = true;
-    return block;
-}
-
 Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
-    poll();
+    releases.poll();
     // The legacy stream cannot be captured.
     if (stream && stream->handle == CU_STREAM_LEGACY) {
         if (Ref<Allocation> cached = resource.try_allocate(size, *stream)) return cached;
@@ -73,7 +66,7 @@ Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
 }
 
 Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context) {
-    poll();
+    releases.poll();
     RelaxedCapture relaxed;
     Stream& quiet = context.quiet();
     Ref<Allocation> block = allocate_or_recover(resource, size, &quiet);

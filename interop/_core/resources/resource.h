@@ -23,11 +23,19 @@ public:
     // Does not call the interpreter.
     virtual void book_growth(void*, size_t /*more*/, const std::function<void()>& grow) { grow(); }
 
-    const bool needs_interpreter;
+    // What deallocate() runs: our own code, a call into the interpreter that is harmless to an open
+    // graph capture, or whatever a user wrote.
+    enum class Code { native, harmless, unknown };
+    const Code code;
+    bool needs_interpreter() const { return code != Code::native; }
 
 protected:
-    explicit Resource(bool needs_interpreter = false) : needs_interpreter(needs_interpreter) {}
-    Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream);
+    explicit Resource(Code code = Code::native) : code(code) {}
+    Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream,
+                             bool stream_ordered = false) {
+        return Allocation::make(pointer, size, place, stream, Serving::now,
+                                Owner::resource(*this, stream_ordered));
+    }
 };
 
 void require_same_gpu(const Stream& stream, int device);

@@ -1,6 +1,6 @@
 #include "_core/resources/virtual_resource.h"
 
-#include "_core/release/release.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -139,7 +139,7 @@ std::shared_ptr<VirtualResource::Region> VirtualResource::region_at(void* pointe
 }
 
 bool VirtualResource::made(const Allocation& block) const {
-    return block.resource && region_at(block.pointer);
+    return block.owner.resource() && region_at(block.pointer);
 }
 
 bool VirtualResource::starts(const Allocation& block, const void* address) const {
@@ -176,7 +176,7 @@ Ref<Allocation> VirtualResource::allocate(size_t size, Stream* stream) {
 }
 
 void* VirtualResource::grow(Allocation& block, size_t size) {
-    poll();
+    releases.poll();
     block.context->legacy->require_usable();
     const std::shared_ptr<Region> region = region_at(block.pointer);
     void* address = nullptr;
@@ -184,10 +184,10 @@ void* VirtualResource::grow(Allocation& block, size_t size) {
         Lock lock(region->mutex);
         const size_t more = size - std::min(size, block.bytes());
         const auto map = [&] { address = extend(*region, size, *block.context); };
-        more ? block.resource->book_growth(block.pointer, more, map) : map();
+        more ? block.owner.resource()->book_growth(block.pointer, more, map) : map();
         block.note_growth(more);
     };
-    recovering(*block.resource, size, device_, [&] { unlocked(attempt); });
+    recovering(*block.owner.resource(), size, device_, [&] { unlocked(attempt); });
     return address;
 }
 

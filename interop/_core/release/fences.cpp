@@ -1,0 +1,57 @@
+// The fences that held blocks wait for.
+#include "_core/cuda/fence.h"
+#include "_core/release/queue.h"
+
+namespace interop {
+
+Ref<Mark> ReleaseQueue::next_fence(Context& context) {
+    Lock lock(mutex_);
+    for (const Ref<Mark>& mark : open_fences_) {
+        if (&mark->event.context == &context) return mark;
+    }
+    open_fences_.push_back(Ref<Mark>::adopt(new Mark(*context.anyone)));
+    fences_wanted_ = true;
+    return open_fences_.back();
+}
+
+// Looking for captures takes microseconds, so in a tight loop one fence serves many releases.
+bool ReleaseQueue::fence_is_due() const {
+    return fences_wanted_ && Clock::now() - last_fence_.load() > std::chrono::microseconds(200);
+}
+
+void ReleaseQueue::take_fence(Mark& mark) {
+    Context& context = mark.event.context;
+    const bool alive = context.alive();
+    if (alive && !may_fence(context)) return;
+    Lock lock(mutex_);
+    if (mark.state != Mark::unrecorded) return;
+    try {
+        if (alive) record_fence(mark.event);
+        mark.state = Mark::recorded;
+    } catch (const CudaError& error) {
+        if (error.code == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+            return report_failure(
+                "a context fence invalidated a graph capture that interop could not see. "
+                "Put that capture inside `with interop.defer_cleanup():`");
+        }
+        report_failure(error.what());
+        mark.state = Mark::failed;
+    }
+    open_fences_.erase(std::find_if(open_fences_.begin(), open_fences_.end(),
+                                    [&](const Ref<Mark>& open) { return open.get() == &mark; }));
+    fences_wanted_ = !open_fences_.empty();
+}
+
+// Where that is allowed.
+void ReleaseQueue::take_fences() {
+    if (!fences_wanted_) return;
+    last_fence_ = Clock::now();
+    Marks wanted;
+    {
+        Lock lock(mutex_);
+        wanted = Marks(open_fences_.data(), open_fences_.size());
+    }
+    for (const Ref<Mark>& mark : wanted) take_fence(*mark);
+}
+
+}  // namespace interop

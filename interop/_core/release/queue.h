@@ -1,0 +1,124 @@
+// What happens to a block after its last share has gone. stage.h has the stages.
+//
+// A step that fails is reported and tried once more, and then the block is leaked.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "_core/release/held.h"
+
+namespace interop {
+
+class ReleaseQueue {
+public:
+    static constexpr size_t unset = ~size_t(0), max_held_blocks = 16384;
+
+    ReleaseQueue();
+
+    // The block's last share has gone. Never blocks.
+    void release(Allocation& block) noexcept;
+    // The same for a thread that may neither call CUDA nor take a lock.
+    void release_later(Allocation& block) noexcept;
+    // The last release will not look at the block's users. It must have one share.
+    void skip_users(Allocation& block) noexcept { move(block, Stage::idle); }
+    // For the block's task.
+    void resume_queued(Allocation& block) noexcept;
+
+    // Moves waiting blocks along. Every explicit call does this; it blocks only past the budget.
+    void poll() noexcept {
+        if (held_.count() || postponed_count_ || !tasks.empty()) advance_within_budget(false);
+    }
+    // The same, but looks at every stream.
+    void poll_all() noexcept { advance_within_budget(true); }
+    // Waits for every block released before the call, and for those that only they kept alive.
+    // What an open capture or defer_cleanup() keeps back stays.
+    void drain();
+
+    // Rises whenever a block has to wait.
+    uint64_t tickets() const { return tickets_; }
+
+    // `unset` stands for a quarter of the device's memory.
+    std::atomic<size_t> max_held_bytes{unset};
+
+private:
+    using Clock = std::chrono::steady_clock;
+    using Key = HeldBlocks::Key;
+
+    // stages.cpp. The form with a lock is for a caller that has `mutex_`.
+    void move(Allocation& block, Stage to) noexcept;
+    void move(Allocation& block, Stage to, const Lock&) noexcept;
+    void give_ticket(Allocation& block) noexcept;
+    void postpone(Allocation& block) noexcept;
+    Allocation* take_postponed();
+    void hold(Allocation& block, Marks marks);
+    Held take_held(Key key, const Lock&);
+    void admit_arrivals(const Lock&);
+
+    // While a thread gives one block back, the blocks that this releases get the same ticket.
+    class Succession;
+
+    // steps.cpp
+    void proceed(Allocation& block) noexcept;
+    bool cache_at_once(Allocation& block);
+    bool look_at_users(Allocation& block);
+    bool give_to_resource(Allocation& block) noexcept;
+    void settle(const Held& held) noexcept;
+    void retry_once(Allocation& block, const char* why) noexcept;
+    void leak(Allocation& block) noexcept;
+    void finish(Allocation& block) noexcept;
+
+    // fences.cpp. Blocks that need a fence share one mark for each context, which is recorded
+    // later, for all of them at once.
+    Ref<Mark> next_fence(Context& context);
+    void take_fence(Mark& mark);
+    void take_fences();
+    bool fence_is_due() const;
+
+    // progress.cpp
+    void advance(bool thorough);
+    void advance_within_budget(bool thorough) noexcept;
+    void retry_postponed(bool all);
+    void settle_finished(size_t patience);
+    bool over_budget() const;
+    Key oldest_recorded(uint64_t last_ticket);
+    bool wait_for_other_threads(uint64_t last_ticket);
+    bool end_wait_on_stream(Key key);
+    void end_wait_on_host(Key key);
+
+    // Held across fork(). Never held while calling the interpreter or waiting for the device.
+    std::mutex mutex_;
+
+    HeldBlocks held_;                    // mutex_
+    std::deque<Allocation*> postponed_;  // mutex_
+    // The tickets of blocks that have waited and are now in some thread's hands.
+    std::multiset<uint64_t> in_hand_;     // mutex_
+    std::vector<Ref<Mark>> open_fences_;  // mutex_
+
+    Inbox arrivals_;                          // no lock: on their way to postponed_
+    std::atomic<size_t> postponed_count_{0};  // no lock: with the arrivals
+    std::atomic<uint64_t> tickets_{0};        // no lock
+    std::atomic<bool> fences_wanted_{false};  // written under mutex_
+    std::atomic<Clock::time_point> last_fence_{Clock::time_point()};  // no lock
+};
+
+class ReleaseQueue::Succession {
+public:
+    explicit Succession(const Allocation& block) noexcept : outer_(ticket) {
+        if (block.ticket_) ticket = block.ticket_;
+    }
+    ~Succession() { ticket = outer_; }
+    Succession(const Succession&) = delete;
+
+    static inline thread_local uint64_t ticket = 0;
+
+private:
+    const uint64_t outer_;
+};
+
+inline ReleaseQueue& releases = *new ReleaseQueue;
+
+void begin_deferral() noexcept;
+void end_deferral() noexcept;
+
+}  // namespace interop

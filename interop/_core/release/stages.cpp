@@ -1,0 +1,100 @@
+// Changes of stage, and the places where a block rests between them.
+#include <pthread.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "_core/release/queue.h"
+
+namespace interop {
+namespace {
+
+// Going on could free memory twice.
+[[noreturn, gnu::cold]] void impossible(Stage from, Stage to) {
+    std::fprintf(stderr, "interop: a block went from stage %d to stage %d. Please report this\n",
+                 int(from), int(to));
+    std::abort();
+}
+
+constexpr bool is_rest(Stage stage) {
+    return stage == Stage::postponed || stage == Stage::held || stage == Stage::idle_postponed ||
+           stage == Stage::idle_queued;
+}
+
+}  // namespace
+
+ReleaseQueue::ReleaseQueue() {
+    pthread_atfork([] { releases.mutex_.lock(); }, [] { releases.mutex_.unlock(); },
+                   [] {
+                       releases.in_hand_.clear();  // those threads are not in the child
+                       releases.mutex_.unlock();
+                   });
+}
+
+void ReleaseQueue::move(Allocation& block, Stage to) noexcept {
+    const Stage from = block.stage_.load(std::memory_order_relaxed);
+    if (!may_follow(from, to)) impossible(from, to);
+    block.stage_.store(to, std::memory_order_relaxed);
+}
+
+void ReleaseQueue::give_ticket(Allocation& block) noexcept {
+    if (block.ticket_) return;
+    block.ticket_ = Succession::ticket ? Succession::ticket : ++tickets_;
+    block.count_as(Standing::waiting);
+}
+
+// A block that has a ticket, or is about to get one, moves under the lock, so that drain() finds
+// it either at rest or in hand.
+void ReleaseQueue::move(Allocation& block, Stage to, const Lock&) noexcept {
+    if (block.ticket_ && is_in_hand(block.stage_)) {
+        if (auto entry = in_hand_.find(block.ticket_); entry != in_hand_.end())
+            in_hand_.erase(entry);
+    }
+    move(block, to);
+    if (is_rest(to)) give_ticket(block);
+    if (block.ticket_ && is_in_hand(to)) in_hand_.insert(block.ticket_);
+}
+
+void ReleaseQueue::postpone(Allocation& block) noexcept {
+    Lock lock(mutex_);
+    move(block, block.stage_ == Stage::idle ? Stage::idle_postponed : Stage::postponed, lock);
+    postponed_.push_back(&block);
+    ++postponed_count_;
+}
+
+void ReleaseQueue::release_later(Allocation& block) noexcept {
+    move(block, Stage::postponed);
+    give_ticket(block);
+    ++postponed_count_;
+    arrivals_.push(&block);
+}
+
+void ReleaseQueue::admit_arrivals(const Lock&) {
+    for (Task* task = arrivals_.take_oldest_first(); task; task = task->next_task)
+        postponed_.push_back(static_cast<Allocation*>(task));
+}
+
+Allocation* ReleaseQueue::take_postponed() {
+    Lock lock(mutex_);
+    admit_arrivals(lock);
+    if (postponed_.empty()) return nullptr;
+    Allocation* block = postponed_.front();
+    postponed_.pop_front();
+    --postponed_count_;
+    move(*block, block->stage_ == Stage::postponed ? Stage::released : Stage::idle, lock);
+    return block;
+}
+
+void ReleaseQueue::hold(Allocation& block, Marks marks) {
+    Lock lock(mutex_);
+    move(block, Stage::held, lock);
+    held_.add({&block, std::move(marks), block.bytes()});
+}
+
+Held ReleaseQueue::take_held(Key key, const Lock& lock) {
+    Held held = held_.take(key);
+    move(*held.block, Stage::released, lock);
+    return held;
+}
+
+}  // namespace interop
