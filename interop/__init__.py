@@ -31,6 +31,7 @@ from interop._pools.install import as_resource, install, uninstall
 from interop._pools.report import report
 from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop.adapters import meet_dask
+from interop.adapters.captures import hear_of_captures
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -71,5 +72,6 @@ __all__ = [
 ]
 
 stop_freeing_at_exit()
+hear_of_captures()
 meet_dask()
-del stop_freeing_at_exit, meet_dask
+del stop_freeing_at_exit, hear_of_captures, meet_dask

@@ -7,18 +7,16 @@ set CUDA_VISIBLE_DEVICES, or fork.
 import atexit
 import contextlib
 import functools
-import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 import interop
 from interop import _native, adapters
 from interop._pools import install
+from interop._runtime.imports import when_imported
 from interop.resources import default
 
 _SETTINGS = "INTEROP_RUN"
@@ -39,33 +37,6 @@ def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
     os.execve(sys.executable, [sys.executable, *command], env)
-
-
-class _AfterImport:
-    """An import hook that calls back once a package has been imported."""
-
-    def __init__(self, package: str, callback: Callable[[], None]) -> None:
-        self._package, self._callback = package, callback
-        self._searching = False
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name != self._package or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec and spec.loader:
-            loader: Any = spec.loader
-
-            def execute(module: ModuleType) -> None:
-                del loader.exec_module
-                loader.exec_module(module)
-                self._callback()
-
-            loader.exec_module = execute
-        return spec
 
 
 class _Run:
@@ -110,9 +81,8 @@ def start_in_this_process() -> None:
     settings = Settings(*json.loads(os.environ[_SETTINGS]))
     interop.configure(ordering=settings.ordering)
     this = _Run(settings)
-    hooks: list[Any] = [_AfterImport("torch", this.torch_imported)]
+    when_imported("torch", lambda _: this.torch_imported())
     if "cupy" in settings.libraries:
-        hooks.append(_AfterImport("cupy", functools.partial(this.hook_into, "cupy")))
-    sys.meta_path[:0] = hooks
+        when_imported("cupy", lambda _: this.hook_into("cupy"))
     if settings.track:
         atexit.register(this.print_report, os.getpid())

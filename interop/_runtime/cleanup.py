@@ -2,23 +2,39 @@
 
 import atexit
 import contextlib
+import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
 
 from interop import _native
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 @contextlib.contextmanager
 def defer_cleanup() -> Iterator[None]:
     """No thread frees memory or takes a context fence until the outermost such block ends.
 
-    Put it around a graph capture on a stream that interop has never been shown.
+    Put it around a graph capture on a stream that interop has never been shown, unless torch's
+    CUDAGraph or CuPy's Stream.begin_capture() makes it.
     """
-    _native.begin_deferral()
+    deferral = _native.Deferral()
     try:
         yield
     finally:
-        _native.end_deferral()
+        deferral.end()
+
+
+def pausing_releases(method: Callable[_P, _R]) -> Callable[_P, _R]:
+    """A collection inside a method must not call back into an object that holds its lock."""
+
+    @functools.wraps(method)
+    def paused(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return _native.call_paused(method, args, kwargs)
+
+    return paused
 
 
 def stop_freeing_at_exit() -> None:

@@ -11,8 +11,6 @@ from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route, allocator
 
-_native.watch_for_captures(torch.cuda.CUDAGraph.capture_begin.__code__)
-
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
 

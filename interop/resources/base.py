@@ -6,22 +6,9 @@ from types import FunctionType
 from typing import Any, Self
 
 from interop import _native
+from interop._runtime.cleanup import pausing_releases
 
 _METHODS = {"allocate", "deallocate", "trim"}
-
-
-def _pausing_releases(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A collection inside a method must not call back into a resource that holds its lock."""
-
-    @functools.wraps(method)
-    def paused(*args: Any, **kwargs: Any) -> Any:
-        _native.pause_tasks()
-        try:
-            return method(*args, **kwargs)
-        finally:
-            _native.resume_tasks()
-
-    return paused
 
 
 def _recording_stream(allocate: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,9 +57,9 @@ class MemoryResource(_native.ResourceBase):
             cls._has_python_methods |= name in _METHODS
             if isinstance(member, FunctionType) and not name.startswith("__"):
                 method = _recording_stream(member) if name == "allocate" else member
-                setattr(cls, name, _pausing_releases(method))
+                setattr(cls, name, pausing_releases(method))
             elif type(member) is property and member.fget:
-                setattr(cls, name, member.getter(_pausing_releases(member.fget)))
+                setattr(cls, name, member.getter(pausing_releases(member.fget)))
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
         # Here, so that a subclass need not call super().__init__().

@@ -13,6 +13,7 @@ from typing import Any
 from interop import _native
 from interop._arrays.layouts import Layout
 from interop._native import Buffer, CleanupWarning, CUDAError, Stream
+from interop._runtime.cleanup import pausing_releases
 from interop._runtime.cuda import call, driver, export_data, relaxed_capture
 from interop.sharing import server
 from interop.sharing.client import RELEASED, Client
@@ -30,15 +31,11 @@ class _Exporter:
 
     @contextlib.contextmanager
     def _locked(self, stream: Stream) -> Iterator[None]:
-        _native.pause_tasks()  # or a release on this thread would want the lock again
-        try:
-            with self._lock, _native.StreamContext(stream), relaxed_capture():
-                try:
-                    yield
-                finally:
-                    self._part_if_done()
-        finally:
-            _native.resume_tasks()
+        with self._lock, _native.StreamContext(stream), relaxed_capture():
+            try:
+                yield
+            finally:
+                self._part_if_done()
 
     def _part_if_done(self) -> None:
         if self._mapped:
@@ -58,6 +55,7 @@ class _Exporter:
         self._mapped[base] += 1
         return base
 
+    @pausing_releases  # or a release on this thread would want the lock again
     def open(self, ticket: dict[str, Any], size: int, stream: Stream) -> Buffer:
         loans: list[_Loan] = []
         with contextlib.ExitStack() as closing:
@@ -79,6 +77,7 @@ class _Exporter:
             _native.await_signal(span, stream, descriptors[1], ticket["signal"], peer)
         return span
 
+    @pausing_releases
     def close(self, name: bytes, base: int, stream: Stream) -> None:
         with self._locked(stream):
             if self._mapped[base] == 1:

@@ -83,6 +83,12 @@ def test_the_core_knows_no_python():
         ], path
 
 
+def test_only_the_bindings_libraries_folder_names_a_library():
+    for path in [*PACKAGE.glob("_core/*/*"), *PACKAGE.glob("_bindings/*/*")]:
+        named = re.findall(r"(?i)torch|cupy|numba|jax|rmm", path.read_text())
+        assert path.parent.name == "libraries" or not named, path
+
+
 def test_the_bindings_reach_the_package_through_its_hooks_alone():
     source = "".join(path.read_text() for path in PACKAGE.glob("_bindings/*/*"))
     assert not re.search(r'import_\("interop|PyImport_', source)

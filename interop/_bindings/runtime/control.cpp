@@ -1,10 +1,15 @@
 // Process-wide settings and calls.
+#include "_core/cuda/capture_notice.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
 #include "_bindings/runtime/python.h"
 
 namespace interop {
 namespace {
+
+struct Deferral {
+    std::optional<Exclusion> exclusion{Exclusion::deferral};
+};
 
 Ordering to_ordering(nb::handle name) {
     if (name.equal(nb::str("auto"))) return Ordering::automatic;
@@ -35,8 +40,16 @@ void bind_control(nb::module_& module) {
         "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
         "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.");
-    module.def("begin_deferral", begin_deferral);
-    module.def("end_deferral", end_deferral);
+    nb::class_<Deferral>(module, "Deferral", "Defers cleanup until it is ended or dropped.")
+        .def(nb::init<>())
+        .def("end", [](Deferral& self) {
+            self.exclusion.reset();
+            if (!deferring()) releases.poll_all();
+        });
+    nb::class_<CaptureNotice>(module, "CaptureNotice", "Made just before a graph capture begins.")
+        .def(nb::init<>())
+        .def("begun", &CaptureNotice::begun)
+        .def("end", &CaptureNotice::end);
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);

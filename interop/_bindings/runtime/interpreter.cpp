@@ -65,21 +65,6 @@ private:
     std::atomic<bool> started_{false}, wanted_{false}, busy_{false};
 } helper;
 
-// The code of torch's capture_begin(), which drops the GIL while it opens the capture. A thread
-// inside it could do so between our look at the streams and our fence. No thread can get there
-// later, as we keep the GIL from this check, which runs no bytecode, until the fence.
-PyObject* capture_starter = nullptr;
-
-bool capture_is_starting() {
-    PyThreadState* self = PyThreadState_Get();
-    if (!capture_starter || (!self->prev && !self->next)) return false;
-    nb::dict frames = nb::cast<nb::dict>(call(PySys_GetObject("_current_frames")));
-    for (auto [thread, frame] : frames) {
-        if (attribute(frame, NAME("f_code")).is(capture_starter)) return true;
-    }
-    return false;
-}
-
 pthread_t main_thread;
 std::atomic<bool> call_pending{false};
 
@@ -133,7 +118,7 @@ struct Python final : Embedder {
     }
 
     bool library_is_capturing(int device) override {
-        return truth(hook(NAME("library_is_capturing"), nb::int_(device))) || capture_is_starting();
+        return truth(hook(NAME("library_is_capturing"), nb::int_(device)));
     }
 } python;
 
@@ -159,10 +144,14 @@ void bind_interpreter(nb::module_& module) {
         exiting = true;
         helper.wait_until_idle();
     });
-    module.def("watch_for_captures",
-               [](nb::handle code) { capture_starter = code.inc_ref().ptr(); });
-    module.def("pause_tasks", pause_tasks);
-    module.def("resume_tasks", resume_tasks);
+    module.def(
+        "call_paused",
+        [](nb::handle function, nb::tuple arguments, nb::dict keywords) -> Any {
+            const Paused paused;
+            return checked(parked_at_shutdown(
+                [&] { return PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()); }));
+        },
+        "Calls it, while this thread's releases only queue their Python work.");
 }
 
 }  // namespace interop

@@ -92,9 +92,9 @@ void run_tasks() noexcept {
         embedder->run(run_from, tasks.take_oldest_first());
 }
 
-void pause_tasks() noexcept { ++own.pauses; }
+Paused::Paused() noexcept { ++own.pauses; }
 
-void resume_tasks() noexcept {
+Paused::~Paused() {
     if (--own.pauses || exiting) return;
     run_tasks();
     if (!tasks.empty()) embedder->wake();

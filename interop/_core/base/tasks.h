@@ -40,9 +40,13 @@ void submit_later(Task* task) noexcept;
 bool may_run_tasks() noexcept;
 void run_tasks() noexcept;
 
-// While a thread has paused tasks, it only queues them. Calls nest.
-void pause_tasks() noexcept;
-void resume_tasks() noexcept;
+// While one exists, its thread only queues tasks.
+class Paused {
+public:
+    Paused() noexcept;
+    ~Paused();
+    Paused(const Paused&) = delete;
+};
 
 // For a hook that cannot do without the interpreter. Unless this thread has its lock, another runs
 // the work, and this one gives up after a while rather than deadlock. The work may still run then.

@@ -174,8 +174,9 @@ void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
             record_fence_when_possible(fence);
             consumer.wait(fence);
             fenced = &where;
-        } else if (source.tied() && source.capture() == capture) {
-            consumer.wait(source);
+        } else if (source.tied()) {
+            const NoNewCapture pass(NoNewCapture::or_wait);
+            if (source.capture() == capture) consumer.wait(source);
         }
     }
 }
@@ -197,7 +198,8 @@ void Allocation::wait_on_host(Access at_least) {
         Stream& source = *user.stream;
         if (!source.context.alive()) continue;
         if (source.tied()) {
-            source.sync();
+            if (!source.sync_unless_capturing())
+                fail<std::runtime_error>("cannot wait for a stream during a graph capture");
         } else {
             Event fence(source.context);
             record_fence_when_possible(fence);
@@ -219,6 +221,7 @@ bool Allocation::publish(Stream& writer) {
     const Ref<Stream> recorded = stream();
     if (recorded.get() == &writer) return true;
     if (!recorded->context.alive()) return false;
+    const NoNewCapture pass(NoNewCapture::or_wait);
     const Capture capture = writer.capture();
     if (capture.state == Capture::blocked || !(capture == recorded->capture())) return false;
     recorded->wait(writer);

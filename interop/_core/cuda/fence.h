@@ -1,30 +1,35 @@
 // The context fence: one event behind all work in a context, even that of destroyed streams.
 //
-// Recording it invalidates every graph capture open in the context, so only explicit calls take
-// it, and only while no capture is in sight.
+// Recording it invalidates every graph capture open in the context, so it takes a NoCapture, and a
+// deleter never does it.
 #pragma once
 
+#include <optional>
+
 #include "_core/cuda/context.h"
+#include "_core/cuda/exclusion.h"
 
 namespace interop {
 
 enum class Ordering { automatic, context, declared };
 
 inline std::atomic<Ordering> ordering{Ordering::automatic};
-// Open defer_cleanup() blocks, in the process and on this thread.
-inline std::atomic<int> deferrals{0};
-inline thread_local int own_deferrals = 0;
 
-// May call the interpreter.
-bool capture_in_sight(Context& context);
+// While this is true, no capture is in sight or can begin, and cleanup is not deferred. Making one
+// may call the interpreter.
+class NoCapture {
+public:
+    explicit NoCapture(Context& context);
+    explicit operator bool() const noexcept { return pass_.has_value(); }
 
-inline bool may_fence(Context& context) {
-    // Deferrals are read last, since looking for captures can let other threads run.
-    return !capture_in_sight(context) && !deferrals;
-}
+private:
+    std::optional<NoNewCapture> pass_;
+};
 
-// Only straight after may_fence() has said yes.
-void record_fence(const Event& event);
+// A guess, which may be out of date at once.
+inline bool may_fence(Context& context) { return bool(NoCapture(context)); }
+
+void record_fence(const Event& event, const NoCapture& granted);
 
 // For an export, which cannot be put off: waits for another thread's capture or deferral to end,
 // and throws if it does not.

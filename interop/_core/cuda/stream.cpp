@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <unordered_map>
 
+#include "_core/cuda/exclusion.h"
+
 namespace interop {
 namespace {
 
@@ -44,9 +46,10 @@ Ref<Stream> Stream::create(Context& context) {
     RelaxedCapture relaxed;
     CUstream handle = nullptr;
     {
+        const NoNewCapture pass;
         Lock lock(context.spares_mutex_);
         auto& spares = context.spare_streams_;
-        if (!spares.empty() && !is_capturing(spares[0]) &&
+        if (pass && !spares.empty() && !is_capturing(spares[0]) &&
             driver.cuStreamQuery(spares[0]) == CUDA_SUCCESS) {
             handle = spares[0];
             spares.erase(spares.begin());
@@ -162,6 +165,17 @@ void Stream::sync() const {
     ContextScope scope(context);
     RelaxedCapture relaxed;
     CU_BLOCKING(cuStreamSynchronize, handle);
+}
+
+bool Stream::sync_unless_capturing() const {
+    const Event event(context);
+    {
+        const NoNewCapture pass(NoNewCapture::or_wait);
+        if (capture()) return false;
+        record(event);
+    }
+    event.wait_on_host();
+    return true;
 }
 
 void Stream::last_share_gone() noexcept {

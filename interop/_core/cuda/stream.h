@@ -48,6 +48,8 @@ public:
     // Not while it is capturing.
     bool is_idle() const;
     void sync() const;
+    // The same for a stream on which another thread may begin a capture. False if it has.
+    bool sync_unless_capturing() const;
 
     // For a library that remembers bare handles: ours is then reused, but never destroyed.
     void keep_handle_valid() noexcept { recycle_ = true; }

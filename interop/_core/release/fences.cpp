@@ -22,11 +22,12 @@ bool ReleaseQueue::fence_is_due() const {
 void ReleaseQueue::take_fence(Mark& mark) {
     Context& context = mark.event.context;
     const bool alive = context.alive();
-    if (alive && !may_fence(context)) return;
+    std::optional<NoCapture> granted;
+    if (alive && !granted.emplace(context)) return;
     Lock lock(mutex_);
     if (mark.state != Mark::unrecorded) return;
     try {
-        if (alive) record_fence(mark.event);
+        if (alive) record_fence(mark.event, *granted);
         mark.state = Mark::recorded;
     } catch (const CudaError& error) {
         if (error.code == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {

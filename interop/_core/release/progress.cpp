@@ -40,12 +40,13 @@ bool ReleaseQueue::over_budget() const {
 bool ReleaseQueue::end_wait_on_stream(Key key) {
     std::optional<Held> held;
     {
+        const NoNewCapture pass;
         Lock lock(mutex_);
         const Held* found = held_.find(key);
         if (!found) return true;
         const Stream& stream = *found->block->stream_;
         if (!found->block->owner.stream_ordered() || !found->all_recorded()) return false;
-        if (!stream.context.alive() || stream.capture()) return false;
+        if (!pass || !stream.context.alive() || stream.capture()) return false;
         for (const Ref<Mark>& mark : found->marks) {
             if (!mark->passed()) stream.wait(mark->event);
         }
@@ -82,7 +83,7 @@ void ReleaseQueue::end_wait_on_host(Key key) {
 
 void ReleaseQueue::advance(bool thorough) {
     run_tasks();
-    if (deferrals || exiting) return;
+    if (deferring() || exiting) return;
     retry_postponed(thorough);
     if (forked || !held_.count()) return;
     if (thorough || over_budget() || fence_is_due()) take_fences();
@@ -92,7 +93,7 @@ void ReleaseQueue::advance(bool thorough) {
 void ReleaseQueue::advance_within_budget(bool thorough) noexcept {
     try {
         advance(thorough);
-        while (!deferrals && !exiting && !forked && over_budget()) {
+        while (!deferring() && !exiting && !forked && over_budget()) {
             const Key key = oldest_recorded(tickets_);
             if (!key) break;
             if (!end_wait_on_stream(key)) end_wait_on_host(key);
@@ -127,7 +128,7 @@ void ReleaseQueue::drain() {
     for (bool progress = true; progress;) {
         progress = wait_for_other_threads(last_ticket);
         advance(true);
-        if (deferrals || exiting || forked) break;
+        if (deferring() || exiting || forked) break;
         // Giving blocks back can release others, which may need a retry or a fence of their own.
         retry_postponed(true);
         take_fences();
@@ -138,16 +139,6 @@ void ReleaseQueue::drain() {
         progress |= wait_for_other_threads(last_ticket);
     }
     run_tasks();
-}
-
-void begin_deferral() noexcept {
-    ++own_deferrals;
-    ++deferrals;
-}
-
-void end_deferral() noexcept {
-    if (own_deferrals) --own_deferrals;
-    if (!--deferrals) releases.poll_all();
 }
 
 }  // namespace interop

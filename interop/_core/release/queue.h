@@ -118,7 +118,4 @@ private:
 
 inline ReleaseQueue& releases = *new ReleaseQueue;
 
-void begin_deferral() noexcept;
-void end_deferral() noexcept;
-
 }  // namespace interop

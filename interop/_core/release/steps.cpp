@@ -21,7 +21,7 @@ void ReleaseQueue::release(Allocation& block) noexcept {
 
 void ReleaseQueue::proceed(Allocation& block) noexcept {
     if (is_past_freeing(block)) return leak(block);
-    if (deferrals) return postpone(block);
+    if (deferring()) return postpone(block);
     if (block.stage_.load(std::memory_order_relaxed) == Stage::released) {
         try {
             if (block.context && !cache_at_once(block) && !look_at_users(block)) return;
@@ -60,6 +60,8 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
     Users users = block.users_;
     if (!follows) users.push_back({&recorded, Access::keep});
     Marks marks;
+    std::optional<NoNewCapture> pass(std::in_place);
+    if (!*pass || deferring()) return postpone(block), false;
     for (const User& user : users) {
         Stream& stream = *user.stream;
         if (&stream == &recorded && (follows || &user != &users.back())) continue;
@@ -72,6 +74,7 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
             if (!stream.is_idle()) marks.push_back(Mark::behind(stream));
         }
     }
+    pass.reset();
     if (marks.empty()) return true;
     hold(block, std::move(marks));
     return false;
@@ -81,10 +84,11 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
 bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
     Stream* stream = block.stream_.get();
     std::optional<ContextScope> scope;
+    std::optional<NoNewCapture> pass;
     try {
         if (stream && stream->context.alive()) {
             scope.emplace(stream->context);
-            if (stream->capture()) return postpone(block), false;
+            if (!pass.emplace() || deferring() || stream->capture()) return postpone(block), false;
         }
     } catch (const std::exception& error) {
         return retry_once(block, error.what()), false;
@@ -106,18 +110,21 @@ void ReleaseQueue::resume_queued(Allocation& block) noexcept {
     if (is_past_freeing(block)) return leak(block);
     const Succession succession(block);
     Owner& owner = block.owner;
+    std::optional<NoCapture> granted;
+    std::optional<ContextScope> scope;
     std::optional<RelaxedCapture> relaxed;
     try {
         if ((owner.resource() || owner.runs_unknown_code()) && block.context &&
             block.context->alive()) {
-            if (owner.runs_unknown_code() && capture_in_sight(*block.context))
+            if (owner.runs_unknown_code() && !granted.emplace(*block.context))
                 return postpone(block);
+            scope.emplace(*block.context);
             relaxed.emplace();
         }
     } catch (const std::exception& error) {
         return retry_once(block, error.what());
     }
-    if (deferrals) return postpone(block);
+    if (deferring()) return postpone(block);
     if (owner.resource() && !give_to_resource(block)) return;
     owner.drop_now();
     finish(block);

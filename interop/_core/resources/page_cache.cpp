@@ -87,7 +87,8 @@ private:
 
     bool return_to_driver(Context& context, void* pointer) {
         if (!context.alive()) return true;
-        if (!may_fence(context)) return false;
+        const NoCapture granted(context);
+        if (!granted) return false;
         ContextScope scope(context);
         RelaxedCapture relaxed;
         if (kind_ == Kind::pinned) {

@@ -124,6 +124,8 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
 // Blocks whose own stream is lost are freed on `spare`.
 std::vector<Ref<Stream>> Pool::flush(Stream& spare) {
     std::vector<Ref<Stream>> flushed;
+    const NoNewCapture pass;
+    if (!pass) return flushed;
     latest_ = nullptr;
     RelaxedCapture relaxed;
     for (auto shelf = shelves_.begin(); shelf != shelves_.end();) {
@@ -148,7 +150,7 @@ std::vector<Ref<Stream>> Pool::flush(Stream& spare) {
 }
 
 void Pool::trim() {
-    if (deferrals) return;
+    if (deferring()) return;
     Context& context = Context::on(device_);
     ContextScope scope(context);
     Stream& spare = context.quiet();
@@ -158,7 +160,7 @@ void Pool::trim() {
         flushed = flush(spare);
     }
     // The driver keeps memory until the host has seen its free complete.
-    for (const Ref<Stream>& stream : flushed) stream->sync();
+    for (const Ref<Stream>& stream : flushed) stream->sync_unless_capturing();
     RelaxedCapture relaxed;
     CU_BLOCKING(cuMemPoolTrimTo, pool_, 0);
 }

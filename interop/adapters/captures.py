@@ -1,0 +1,54 @@
+"""Has torch and CuPy tell us of their graph captures, so that no cleanup can meet one."""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from interop import _native
+from interop._runtime.imports import when_imported
+
+_NOTICE = "_interop_capture_notice"
+
+
+def _announce(cls: type, begin_name: str, end_name: str) -> None:
+    """The notice stays on the object that captures, so it also ends if that is dropped."""
+    begin, end = getattr(cls, begin_name), getattr(cls, end_name)
+
+    @functools.wraps(begin)
+    def announced_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
+        notice = _native.CaptureNotice()
+        try:
+            result = begin(self, *args, **kwargs)
+            notice.begun()
+        except BaseException:
+            notice.end()
+            raise
+        setattr(self, _NOTICE, notice)
+        return result
+
+    @functools.wraps(end)
+    def announced_end(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return end(self, *args, **kwargs)
+        finally:
+            if notice := vars(self).pop(_NOTICE, None):
+                notice.end()
+
+    setattr(cls, begin_name, announced_begin)
+    setattr(cls, end_name, announced_end)
+
+
+def _meet_torch(graphs: ModuleType) -> None:
+    if hasattr(graphs, "CUDAGraph"):
+        _announce(graphs.CUDAGraph, "capture_begin", "capture_end")
+
+
+def _meet_cupy(streams: ModuleType) -> None:
+    for name in ("Stream", "ExternalStream"):
+        if hasattr(streams, name):
+            _announce(getattr(streams, name), "begin_capture", "end_capture")
+
+
+def hear_of_captures() -> None:
+    when_imported("torch.cuda.graphs", _meet_torch)
+    when_imported("cupy.cuda.stream", _meet_cupy)
