@@ -119,6 +119,11 @@ def library_is_capturing(device: int) -> bool:
     return False
 
 
+def library_hides_captures() -> bool:
+    """JAX captures graphs inside its compiled calls, on streams that it does not show."""
+    return bool((jax := in_use("jax")) and jax.has_started_on_gpu())
+
+
 def cai_reader_streams(device: int) -> list[tuple[Any, bool]]:
     """The streams that a reader may be on, and whether it ignores the one that we name."""
     return [
@@ -140,10 +145,6 @@ def own_pools() -> list[tuple[str, int, int]]:
     if "numba.cuda" in sys.modules and "numba_cuda" in sys.modules:
         pools += allocator("numba").own_pools()
     return pools + (jax.own_pools() if (jax := in_use("jax")) else [])
-
-
-def note_write(tensor: object) -> None:
-    adapter("torch").note_write(tensor)
 
 
 def numba_type(buffer: Buffer) -> Any:

@@ -15,6 +15,8 @@ _MEMORY_ALLOCATION_FAILED = 2  # cudaErrorMemoryAllocation
 
 
 class CupyOutOfMemoryError(memory.OutOfMemoryError, OutOfMemoryError):
+    _has_summary = True
+
     def __init__(self, size: int, message: str) -> None:
         super().__init__(size, 0)
         self.args = (size, message)
@@ -30,7 +32,7 @@ def _out_of_memory(size: int, message: str) -> None:
     raise CupyOutOfMemoryError(size, message)
 
 
-_allocate = _native.CupyAllocator(memory.UnownedMemory, memory.MemoryPointer, _out_of_memory)
+_allocate = memory.CFunctionAllocator(*_native.cupy_hooks(_out_of_memory), None).malloc
 
 
 class _PinnedMemory:

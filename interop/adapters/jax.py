@@ -12,7 +12,9 @@ from interop.adapters import Route
 
 
 def _import(array: Any, stream: Any) -> Buffer:
-    return importers.from_dlpack(array, stream, readonly=True)  # JAX arrays are immutable
+    buffer = importers.from_dlpack(array, stream, readonly=True)  # JAX arrays are immutable
+    _native.set_witness(buffer, array)
+    return buffer
 
 
 def route_for(cls: type) -> Route | None:
@@ -34,6 +36,13 @@ class _Producer:
             return _native.legacy_capsule(self._buffer, True)
         # JAX computes on a stream that it does not show us.
         return _native.legacy_capsule(_native.lend(self._buffer, stream, roaming=True), False)
+
+
+def has_started_on_gpu() -> bool:
+    try:
+        return any(name != "cpu" for name in list(jax._src.xla_bridge._backends))
+    except AttributeError:  # there is no public way to ask without starting it
+        return True
 
 
 def own_pools() -> list[tuple[str, int, int]]:

@@ -12,19 +12,14 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from interop import _native
-from interop._native import Buffer, CUDAError, OutOfMemoryError
+from interop._native import Buffer, OutOfMemoryError
 from interop._runtime.cuda import call
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
-from interop.resources.callback import CallbackResource
 from interop.resources.default import default_resource
-from interop.resources.foreign import ForeignResource
 from interop.resources.limit import LimitResource
 from interop.resources.managed import ManagedMemoryResource
 from interop.resources.pinned import PinnedMemoryResource
-
-_MAX_STRANDED = 256 << 20
-_FOREIGN = ForeignResource, CallbackResource
 
 
 class NumbaOutOfMemoryError(driver.CudaAPIError, OutOfMemoryError):
@@ -47,7 +42,6 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         self._deferred: list[Any] = []
         self._deferrals = 0  # read at every free, where Numba's is_disabled would cost a call
         self._keys = itertools.count()
-        self._stranded = 0  # bytes released since the last allocation
 
     def initialize(self) -> None:
         if self.deallocations.memory_capacity == driver._SizeNotSet:
@@ -67,7 +61,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         except OutOfMemoryError as error:
             code = bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
             raise NumbaOutOfMemoryError(code, str(error)) from None
-        self._stranded, key = 0, next(self._keys)
+        key = next(self._keys)
         self._blocks[key] = [block]
         return block, key, functools.partial(self._give_back, key)
 
@@ -76,22 +70,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         if self._deferrals:
             self._deferred.append(entry)
         elif entry:
-            self._stranded += entry[0].nbytes
-            if self._stranded > _MAX_STRANDED:
-                self._return_to_shared_pool(entry[0])
-
-    def _return_to_shared_pool(self, block: Buffer) -> None:
-        """Another library's pool cannot ask us for held blocks when that library runs out.
-
-        So the fence is taken now instead of at our next call, and the block goes back behind it.
-        """
-        mr = block.memory_resource
-        if mr.is_stream_ordered and any(isinstance(one, _FOREIGN) for one in layers(mr)):
-            # Failing that, the block is released in the usual way.
-            with contextlib.suppress(BufferError, CUDAError):
-                if _native.may_fence(self._device):
-                    ptr, size, stream = block.release()
-                    mr.deallocate(ptr, size, stream=stream)
+            _native.release_settled(entry[0])
 
     def _take_shared(self, mr: MemoryResource, size: int, kind: Any, pointer_type: Any) -> Any:
         block, key, finalizer = self._take(mr, size)

@@ -54,12 +54,6 @@ def route_for(cls: type) -> Route | None:
     return Route(_import, native if cls is torch.Tensor else None)
 
 
-def note_write(tensor: Any) -> None:
-    """Lets autograd notice that a saved tensor has changed."""
-    if not tensor.is_inference():
-        torch.autograd.graph.increment_version(tensor)
-
-
 def current_stream(device: int) -> int:
     return torch._C._cuda_getCurrentRawStream(device) if torch.cuda.is_initialized() else 0
 

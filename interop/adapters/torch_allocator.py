@@ -24,17 +24,20 @@ class TorchResource(CallbackResource):
     """Draws on torch's caching allocator, whose statistics and limit then cover these blocks."""
 
     def __init__(self, device_id: int) -> None:
+        # The public functions spend microseconds on switching to the device and back.
+        raw_take = torch._C._cuda_cudaCachingAllocator_raw_alloc
+
         def take(size: int, stream: int) -> int:
-            try:
-                # The public function spends microseconds on switching to the device and back.
-                if torch._C._cuda_getDevice() == device_id:
-                    return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
-                return torch.cuda.caching_allocator_alloc(size, device_id, stream)
-            except torch.OutOfMemoryError as error:
-                raise MemoryError(str(error)) from None
+            if torch._C._cuda_getDevice() == device_id:
+                return raw_take(size, stream)
+            return torch.cuda.caching_allocator_alloc(size, device_id, stream)
 
         super().__init__(
-            device_id, take, torch.cuda.caching_allocator_delete, torch.cuda.empty_cache
+            device_id,
+            raw_take if _native.device_count() == 1 else take,
+            torch._C._cuda_cudaCachingAllocator_raw_delete,
+            torch.cuda.empty_cache,
+            torch.OutOfMemoryError,
         )
 
 
@@ -48,6 +51,10 @@ def resource(device: int) -> MemoryResource:
 
 def is_cuda_build() -> bool:
     return torch.version.cuda is not None
+
+
+def is_ours() -> bool:
+    return _provider is not None
 
 
 def can_serve() -> bool:

@@ -11,6 +11,7 @@ from interop.resources.base import MemoryResource
 class ForeignResource(MemoryResource):
     is_device_accessible = True
     is_stream_ordered = True
+    _is_shared_pool = True
 
     def __init__(self, device_id: int | None) -> None:
         self.device_id = _native.current_device(device_id)

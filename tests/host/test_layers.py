@@ -94,6 +94,7 @@ def test_the_bindings_reach_the_package_through_its_hooks_alone():
     assert not re.search(r'import_\("interop|PyImport_', source)
     called = set(re.findall(r'hook\(\s*NAME\("(\w+)"\)', source))
     assert called == {name for names in _hooks._HOMES.values() for name in names}
+    pytest.importorskip("torch")
     assert all(callable(getattr(_hooks, name)) for name in called)
 
 

@@ -106,12 +106,22 @@ struct Described {
         if (!ready && !stream.is_none()) producer = to_stream(stream, &context());
     }
 };
+// As locate_on_gpu(), but without asking the driver if the array has a dormant block. `identity` is
+// its Lender's, or null.
+Place locate_array(const void* identity, const void* first, const Layout& layout, int device);
 // `stream`, unless None, becomes the recorded stream.
 View adopt(Described&& array, nb::handle stream, Owner owner = {});
 
+// watch.cpp, for Lender::watch(). With `takes_memory`, the memory goes to its pool when `object`
+// ends.
+Foreign watch_object(nb::handle object, Allocation& block, bool takes_memory);
+// Whether anything has a weak reference to it, and so may act on its end.
+bool is_watched(nb::handle object);
+
 // dlpack_import.cpp. The memory's stream is `producer`.
 View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
-Described describe_tensor(const DLTensor& tensor, uint64_t flags);
+// `identity` is as for locate_array().
+Described describe_tensor(const DLTensor& tensor, uint64_t flags, const void* identity = nullptr);
 const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 
 // dlpack_export.cpp

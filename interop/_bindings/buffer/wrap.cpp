@@ -8,39 +8,62 @@ namespace interop {
 namespace {
 
 struct Route {
-    PyObject* importer = nullptr;
-    Importer native = nullptr;
+    nb::object importer;
+    Importer native;
+    nb::object watch;  // a weak reference to the type, which takes the route out at its end
 };
 
+auto& routes = *new std::unordered_map<PyTypeObject*, Route>;
+
+PyObject* forget_route(PyObject* type, PyObject* reference) {
+    const nb::object kept = nb::borrow(reference);
+    const auto route = routes.extract(static_cast<PyTypeObject*>(PyLong_AsVoidPtr(type)));
+    Py_RETURN_NONE;
+}
+
+// Valid for as long as `object` has its type.
 const Route& route_for(nb::handle object) {
-    static auto& routes = *new std::unordered_map<PyTypeObject*, Route>;
     PyTypeObject* type = Py_TYPE(object.ptr());
     if (auto found = routes.find(type); found != routes.end()) return found->second;
-    nb::object answer = hook(NAME("route_for"), nb::handle(reinterpret_cast<PyObject*>(type)));
+    const nb::object answer = hook(NAME("route_for"), object.type());
     const nb::object native = answer.attr("native");
-    const Route route{answer.attr("importer").inc_ref().ptr(),
-                      native.is_none()
-                          ? nullptr
-                          : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data())};
-    Py_INCREF(type);  // so that its address is never reused
-    return routes[type] = route;
+    static PyMethodDef forget{"interop_forget_route", forget_route, METH_O, nullptr};
+    const nb::object callback = checked(PyCFunction_New(&forget, from_pointer(type).ptr()));
+    Route route{answer.attr("importer"),
+                native.is_none()
+                    ? nullptr
+                    : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data()),
+                checked(PyWeakref_NewRef(object.type().ptr(), callback.ptr()))};
+    return routes.try_emplace(type, std::move(route)).first->second;
 }
 
 }  // namespace
 
+Place locate_array(const void* identity, const void* first, const Layout& layout, int device) {
+    if (!layout.count) return locate_on_gpu(nullptr, device);
+    const Allocation* dormant =
+        identity ? releases.find_dormant(identity, static_cast<const char*>(first) + layout.low,
+                                         layout.high - layout.low)
+                 : nullptr;
+    return dormant && !forked ? dormant->place : locate_on_gpu(first, device);
+}
+
 View adopt(Described&& array, nb::handle stream, Owner owner) {
-    const auto over = [&](Stream* recorded) {
-        return View::over(array.first, std::move(array.layout), array.place, recorded,
-                          array.readonly, std::move(owner));
+    const auto over = [&](Stream* first) {
+        return View::over(array.first, std::move(array.layout), array.place, first, array.readonly,
+                          std::move(owner));
     };
     if (array.place.kind == Kind::host) return require_no_stream(stream), over(nullptr);
     Stream* source = array.producer.get();
-    if (source && stream.is_none()) return over(source);
-    Context& context = array.context();
-    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &context) : context.legacy;
+    Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &array.context())
+                           : source          ? source
+                                             : array.context().legacy;
+    const bool on_loan = array.place.kind != Kind::pinned;
+    if (on_loan) releases.make_room(recorded->tied() ? *recorded : *recorded->context.legacy);
     View view = over(source ? source : recorded.get());
+    view.block->on_loan.store(on_loan, std::memory_order_relaxed);
     if (!source && stream.is_none() && !array.ready)
-        view.block->add_user(*context.anyone, Access::write);
+        view.block->add_user(*recorded->context.anyone, Access::write);
     if (source && !recorded->same_as(*source)) {
         if (const Capture capture = recorded->capture();
             capture == source->capture() && capture.state != Capture::blocked) {
@@ -64,7 +87,7 @@ View wrap(nb::handle object, nb::handle stream) {
     if (PyCapsule_CheckExact(object.ptr())) return import_capsule(object, nb::none(), stream);
     const Route& route = route_for(object);
     if (View view; route.native && route.native(object, stream, view)) return view;
-    return as_buffer(call(route.importer, object, stream))->open();
+    return as_buffer(call(nb::object(route.importer), object, stream))->open();
 }
 
 void bind_wrap(nb::module_& module) {
@@ -86,6 +109,13 @@ void bind_wrap(nb::module_& module) {
             return make_buffer(std::move(view));
         },
         "capsule"_a.none(), "producer"_a.none(), "stream"_a.none(), "readonly"_a = false);
+    module.def(
+        "set_witness",
+        [](const Buffer& imported, nb::handle array) {
+            imported.peek().block->owner.set_witness(own(array));
+        },
+        "For a Buffer just made from the capsule of `array`: tells us when the program drops "
+        "that.");
     module.def(
         "import_pointer",
         [](nb::handle pointer, nb::handle shape, nb::handle strides, nb::handle dtype_spec,

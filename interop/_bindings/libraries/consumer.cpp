@@ -20,20 +20,19 @@ bool caller_is_in(const char* package) {
     return module && !std::strncmp(module, package, length) && module[length] == '.';
 }
 
-// torch.as_tensor() has no Python frame. Its native one lies between us and the interpreter loop.
-bool caller_is_torch_native() {
+}  // namespace
+
+bool native_caller_is(const char* path) {
     void* frames[24];
     const int count = backtrace(frames, 24);
     for (int i = 0; i < count; ++i) {
         Dl_info where;
         if (!dladdr(frames[i], &where)) continue;
         if (where.dli_sname && std::strstr(where.dli_sname, "PyEval_EvalFrame")) return false;
-        if (std::strstr(where.dli_fname, "libtorch_python")) return true;
+        if (std::strstr(where.dli_fname, path)) return true;
     }
     return false;
 }
-
-}  // namespace
 
 void refuse_negative_strides_for_torch(const Layout& layout) {
     fail<BufferError>("torch cannot take negative strides, and these are ",
@@ -46,7 +45,8 @@ void check_strides_for_dlpack(const Layout& layout) {
 }
 
 void check_strides_for_cai(const Layout& layout) {
-    if (layout.has_negative_stride() && caller_is_torch_native())
+    // torch.as_tensor() has no Python frame.
+    if (layout.has_negative_stride() && native_caller_is("libtorch_python"))
         refuse_negative_strides_for_torch(layout);
 }
 

@@ -1,39 +1,50 @@
-// CuPy allocating from us.
+// The C functions of CuPy's CFunctionAllocator. CuPy calls both with the GIL.
 #include "_bindings/libraries/libraries.h"
 #include "_bindings/resources/defaults.h"
 
 namespace interop {
 namespace {
 
-// What cupy.cuda.set_allocator() takes. It runs for every array, and so is native.
-struct CupyAllocator {
-    Any operator()(size_t size) const {
-        Context& context = Context::on(-1);
-        const nb::int_ device(context.device);
+// `raise_exhausted(size, message)` raises CuPy's own error. CuPy looks for an error after each
+// call.
+void* allocate_array(void* raise_exhausted, size_t size, int device) noexcept {
+    try {
+        Context& context = Context::on(device);
         const Ref<Stream> stream = current_cupy_stream(context);
-        Ref<Allocation> block;
+        if (void* pointer = cupy_blocks.reuse_in_capture(size, *stream)) return pointer;
         try {
-            block = allocate_for(cupy_account, default_resource(context.device), size, context,
-                                 stream.get());
+            return cupy_blocks.lend(
+                allocate_for(cupy_account, default_resource(device), size, context, stream.get()),
+                *stream);
         } catch (const OutOfMemory& error) {
-            return call(out_of_memory, nb::int_(size), nb::str(error.what()));
+            call(static_cast<PyObject*>(raise_exhausted), nb::int_(size), nb::str(error.what()));
+            throw;
         }
-        nb::object pointer = from_pointer(block->pointer);
-        nb::object owner = make_buffer(std::move(block), size);
-        return call(memory_pointer, call(unowned_memory, pointer, nb::int_(size), owner, device),
-                    nb::int_(0));
+    } catch (...) {
+        return raise_current_exception();
     }
+}
 
-    nb::object unowned_memory, memory_pointer, out_of_memory;
-};
+void deallocate_array(void*, void* pointer, int) noexcept {
+    if (exiting || forked) return;
+    try {
+        cupy_blocks.take_back(pointer);
+    } catch (const std::exception& error) {
+        report_failure(error.what());
+    }
+}
 
 }  // namespace
 
 void bind_cupy_allocator(nb::module_& module) {
-    nb::class_<CupyAllocator>(module, "CupyAllocator")
-        .def(nb::init<nb::object, nb::object, nb::object>(), "unowned_memory"_a, "memory_pointer"_a,
-             "out_of_memory"_a)
-        .def("__call__", &CupyAllocator::operator());
+    module.def(
+        "cupy_hooks",
+        [](nb::handle raise_exhausted) -> Any {
+            return nb::make_tuple(from_pointer(raise_exhausted.inc_ref().ptr()),
+                                  reinterpret_cast<uintptr_t>(allocate_array),
+                                  reinterpret_cast<uintptr_t>(deallocate_array));
+        },
+        "The first three arguments of a CFunctionAllocator.");
 }
 
 }  // namespace interop

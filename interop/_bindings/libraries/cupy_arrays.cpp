@@ -1,17 +1,84 @@
 // CuPy's arrays, both ways.
 #include "_bindings/libraries/libraries.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
 
 // What the adapter has shown us, with the dtypes that it has let through.
 struct {
-    nb::handle current_stream, unowned_memory, memory_pointer, ndarray;
+    nb::handle current_stream, unowned_memory, memory_pointer, ndarray, pooled_memory,
+        allocated_memory;
     std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
 } cupy;
 
-struct CupyLender final : Lender {
+bool is_exactly(nb::handle object, nb::handle type) { return object.type().is(type); }
+
+// CuPy's own pool does not show which stream a block goes back to, and takes no word of others. But
+// an array may be on a block of ours, through install() or to_cupy().
+class CupyLender final : public Lender {
+public:
+    bool hand_back(const Owner& owner, Stream& stream) const override {
+        const Ref<Allocation> ours = is_plain(owner) ? block_under(owner) : nullptr;
+        if (ours) ours->take_over_user(stream);
+        return bool(ours);
+    }
+
+    const void* identity(const Owner& owner) const override { return owner.object(); }
+
+    Foreign watch(const Owner& owner, Allocation& block, bool handed_back) const override {
+        if (Py_REFCNT(held_by(owner).ptr()) == 1 || !(handed_back || extent(owner))) return {};
+        return watch_object(held_by(owner), block, false);
+    }
+
+    size_t extent(const Owner& owner) const override {
+        if (!is_exactly(memory_of(owner), cupy.pooled_memory) || !is_plain(owner)) return 0;
+        return to_size(attribute(memory_of(owner), NAME("size")), "size");
+    }
+
+    bool graph_keeps(const Owner& owner, Stream& stream, const Capture& capture) const override {
+        return is_exactly(memory_of(owner), cupy.allocated_memory) &&
+               cupy_blocks.is_temporary(start_of(owner), stream, capture);
+    }
+
+private:
+    static nb::handle memory_of(const Owner& owner) {
+        return static_cast<PyObject*>(owner.memory());
+    }
+    static void* start_of(const Owner& owner) {
+        return to_pointer(attribute(memory_of(owner), NAME("ptr")), "ptr");
+    }
+
+    // Nothing but its memory can depend on the array's own end.
+    static bool is_plain(const Owner& owner) {
+        return is_exactly(held_by(owner), cupy.ndarray) && !is_watched(held_by(owner));
+    }
+
+    static Ref<Allocation> block_under(const Owner& owner) {
+        if (is_exactly(memory_of(owner), cupy.allocated_memory))
+            return cupy_blocks.block_at(start_of(owner));
+        if (!is_exactly(memory_of(owner), cupy.unowned_memory)) return {};
+        const nb::object keeper = nb::getattr(memory_of(owner), "_owner", nb::none());
+        const Buffer* share = as_buffer(keeper);
+        return share && share->view.block && share->view.block->context ? share->view.block
+                                                                        : nullptr;
+    }
 } const lender;
+
+// CuPy's pool collects garbage before it gives up, which is our chance to give its blocks back.
+PyObject* answer_collection(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+    try {
+        if (count == 2 && releases.is_waiting() &&
+            !PyUnicode_CompareWithASCIIString(arguments[0], "stop") &&
+            to_integer(nb::handle(arguments[1])["generation"], "generation") == 2 &&
+            native_caller_is("cupy/cuda/memory.")) {
+            releases.drain();
+        }
+    } catch (const std::exception& error) {
+        if (!embedder->keep_interrupt()) report_failure(error.what());
+    }
+    Py_RETURN_NONE;
+}
 
 // Its attributes are quicker to read than its capsule, and can name every dtype.
 bool import_array(nb::handle array, nb::handle stream, View& view) {
@@ -24,11 +91,11 @@ bool import_array(nb::handle array, nb::handle stream, View& view) {
                        : Layout::strided(dtype, std::move(shape),
                                          to_dims(attribute(array, NAME("strides")), "strides")),
                    {}};
-    seen.place = seen.layout.count
-                     ? locate_on_gpu(seen.first, -1)
-                     : locate_on_gpu(nullptr, to_device(attribute(data, NAME("device_id"))));
+    const int device = seen.layout.count ? -1 : to_device(attribute(data, NAME("device_id")));
+    seen.place = locate_array(array.ptr(), seen.first, seen.layout, device);
     seen.producer = current_cupy_stream(seen.context());
-    view = adopt(std::move(seen), stream, Owner::array(lender, own(array)));
+    view = adopt(std::move(seen), stream,
+                 Owner::array(lender, own(array), own(attribute(data, NAME("mem")))));
     return true;
 }
 
@@ -69,6 +136,15 @@ void bind_cupy_arrays(nb::module_& module) {
             cupy.current_stream = keep(cuda.attr("get_current_stream"));
             cupy.unowned_memory = keep(cuda.attr("UnownedMemory"));
             cupy.memory_pointer = keep(cuda.attr("MemoryPointer"));
+            cupy.pooled_memory = keep(cuda.attr("memory").attr("PooledMemory"));
+            cupy.allocated_memory = keep(cuda.attr("memory").attr("CFunctionAllocatorMemory"));
+            static PyMethodDef callback{
+                "interop_answer_cupy",
+                reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(answer_collection)),
+                METH_FASTCALL, nullptr};
+            nb::module_::import_("gc")
+                .attr("callbacks")
+                .attr("append")(checked(PyCFunction_New(&callback, nullptr)));
             return importer_capsule(import_array);
         },
         "Returns the importer of its arrays.");

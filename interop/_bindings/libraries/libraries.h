@@ -2,16 +2,27 @@
 #pragma once
 
 #include "_bindings/buffer/buffer.h"
+#include "_core/resources/raw_allocator.h"
 
 namespace interop {
 
 inline Library cupy_account, torch_account;
+// The blocks that each has from us.
+inline RawAllocator& cupy_blocks = *new RawAllocator;
+inline RawAllocator& torch_blocks = *new RawAllocator;
 
 // Null objects until the library's adapter has exported that dtype once.
 nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
 nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 
+// torch_lender.cpp
+void meet_torch_lender(nb::handle package);
+const Lender& torch_lender();
+nb::object storage_of(nb::handle tensor);
+
 Ref<Stream> current_cupy_stream(Context& context);
+// Whether a shared library with this in its path called us, with no Python code in between.
+bool native_caller_is(const char* path);
 [[noreturn]] void refuse_negative_strides_for_torch(const Layout& layout);
 
 void bind_cupy_arrays(nb::module_& module);

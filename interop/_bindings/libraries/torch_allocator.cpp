@@ -6,11 +6,10 @@
 #include "_core/release/queue.h"
 #include "_bindings/libraries/libraries.h"
 #include "_bindings/resources/defaults.h"
+#include "_bindings/runtime/interrupts.h"
 
 namespace interop {
 namespace {
-
-RawAllocator& allocator = *new RawAllocator;
 
 // For each GPU, its resource object. Never dropped: a tensor may need it at any time.
 std::atomic<PyObject*> installed[Accounts<int>::max_gpus];
@@ -33,6 +32,7 @@ void in_python(Work work) {
         try {
             work();
         } catch (const nb::python_error& error) {
+            interrupts::keep(error);
             throw std::runtime_error(nb::repr(error.value()).c_str());
         }
     });
@@ -40,21 +40,22 @@ void in_python(Work work) {
 
 PyObject* resource_on(int device) {
     if (device >= int(std::size(installed))) fail("there is no GPU ", device);
-    if (!installed[device]) {
+    // Another install() may forget it again at any moment.
+    for (;;) {
+        if (PyObject* resource = installed[device]) return resource;
         in_python([device] {
             installed[device] = hook(NAME("resource_for_torch"), nb::int_(device)).release().ptr();
         });
     }
-    return installed[device];
 }
 
 void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle) {
     const Ref<Stream> stream = resolve(handle, device);
-    if (void* pointer = allocator.reuse_in_capture(size, *stream)) return pointer;
+    if (void* pointer = torch_blocks.reuse_in_capture(size, *stream)) return pointer;
     Resource& face = face_of(resource);
     if (!face.needs_interpreter()) {
         const Serving serving(torch_account);
-        return allocator.lend(allocate(face, size, stream.get()), *stream);
+        return torch_blocks.lend(allocate(face, size, stream.get()), *stream);
     }
     // The work may run on another thread, for which the per-thread stream is a different one.
     if (handle == CU_STREAM_PER_THREAD)
@@ -64,7 +65,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
         ContextScope scope(stream->context);
         *block = allocate_for(torch_account, resource, size, stream->context, stream.get());
     });
-    return allocator.lend(std::move(*block), *stream);
+    return torch_blocks.lend(std::move(*block), *stream);
 }
 
 // torch does not check for null, so this one throws. It becomes a RuntimeError.
@@ -96,7 +97,7 @@ void deallocate(void* pointer, size_t, int, CUstream) noexcept {
     if (exiting || forked) return;
     const InForeignHook hook;
     try {
-        allocator.take_back(pointer);
+        torch_blocks.take_back(pointer);
     } catch (const std::exception& error) {
         report_failure(error.what());
     }
@@ -104,14 +105,14 @@ void deallocate(void* pointer, size_t, int, CUstream) noexcept {
 
 void record_stream(void* pointer, CUstream stream) {
     const InForeignHook hook;
-    allocator.record_stream(pointer, *resolve(stream, -1));
+    torch_blocks.record_stream(pointer, *resolve(stream, -1));
 }
 
 void empty_cache() {
     if (exiting || forked) return;
     const InForeignHook hook;
-    allocator.forget_ended_captures();
     releases.drain();
+    if (releases.catch_up()) releases.drain();
     for (PyObject* resource : installed) {
         if (!resource) continue;
         Resource& face = face_of(resource);

@@ -16,20 +16,18 @@ CUstream current_stream(int device) {
     return static_cast<CUstream>(current);
 }
 
-struct TorchLender final : Lender {
-    void note_write(const Owner& owner) const override { hook(NAME("note_write"), held_by(owner)); }
-} const lender;
-
 View import_tensor(nb::handle tensor, nb::handle stream) {
-    // Borrowing the description is enough, since we hold the tensor itself.
+    // Borrowing the description is enough, since we hold the memory ourselves.
     DLTensor borrowed;
     if (torch.api->dltensor_from_py_object_no_sync(tensor.ptr(), &borrowed))
         throw nb::python_error();
-    Described seen = describe_tensor(borrowed, 0);
+    // The tensor alone would not do: `tensor.data = other` gives it another storage.
+    const nb::object storage = storage_of(tensor);
+    Described seen = describe_tensor(borrowed, 0, storage.ptr());
     if (!seen.ready)
         seen.producer =
             stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());
-    return adopt(std::move(seen), stream, Owner::array(lender, own(tensor)));
+    return adopt(std::move(seen), stream, Owner::array(torch_lender(), own(tensor), own(storage)));
 }
 
 // Takes the usual case, and leaves the rest, errors included, to the adapter.
@@ -40,6 +38,9 @@ bool import_plain_tensor(nb::handle tensor, nb::handle stream, View& view) {
     }
     try {
         view = import_tensor(tensor, stream);
+    } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_Exception)) throw;
+        return false;
     } catch (const std::exception&) {
         return false;
     }
@@ -72,6 +73,7 @@ void bind_torch_arrays(nb::module_& module) {
                 fail<BufferError>(
                     "this torch cannot describe a tensor through DLPack's exchange API");
             torch.api = &api;
+            meet_torch_lender(package);
             return importer_capsule(import_plain_tensor);
         },
         "Returns the importer of plain tensors. It must precede the two calls below.");

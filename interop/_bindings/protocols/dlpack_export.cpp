@@ -60,7 +60,7 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     managed->deleter = [](Managed* self) {
         auto* block = static_cast<Allocation*>(self->manager_ctx);
         std::free(self);
-        block->drop();
+        if (block->give_up()) releases.release_in_deleter(*block);
     };
     if constexpr (is_versioned<Managed>) {
         managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};

@@ -1,44 +1,148 @@
 // Another library's stream-ordered pool, reached through two plain Python calls. A resource written
 // in Python could do the same, at several times the cost.
+//
+// Such a pool keeps the blocks of each stream handle apart, and may wait on a handle long after its
+// last block came back. So each handle that it is given, a *name*, stays alive until a trim. When
+// the program has finished with a stream, its name and the cached blocks go to the next new one.
 #include <unordered_map>
 
 #include "_bindings/resources/resource.h"
+#include "_bindings/runtime/interrupts.h"
+#include "_core/cuda/exclusion.h"
 
 namespace interop {
 namespace {
 
+// Such memory is unmapped only by cuMemFree, which waits for every stream.
+bool is_from_plain_malloc(void* pointer) {
+    unsigned capable = 0;
+    CU(cuPointerGetAttribute, &capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+       device_address(pointer));
+    return capable;
+}
+
 class CallbackResource final : public Resource {
 public:
-    CallbackResource(int device, nb::handle take, nb::handle give_back, nb::handle trim)
+    CallbackResource(int device, nb::handle take, nb::handle give_back, nb::handle trim,
+                     nb::handle exhausted)
         : Resource(Code::harmless),
           device_(device),
           take_(own(take)),
           give_back_(own(give_back)),
-          trim_(own(trim)) {}
+          trim_(own(trim)),
+          exhausted_(own(exhausted)) {}
 
 private:
+    struct Lease {
+        Ref<Stream> user, name;
+    };
+    struct Home {
+        Ref<Stream> name;
+        // The pool really works on the name, which must then follow the user, and the user it.
+        bool needs_waits;
+        // It has been released a second time, and nothing uses it any more.
+        bool is_idle = false;
+    };
+
     Ref<Allocation> allocate(size_t size, Stream* stream) override {
         require_same_gpu(*stream, device_);
-        void* pointer = nullptr;
-        if (size) {
-            if (stream->tied()) named_.try_emplace(stream, stream);
-            const CUstream handle = stream->handle == CU_STREAM_LEGACY ? nullptr : stream->handle;
-            try {
-                pointer =
-                    to_pointer(call(held_by(take_), nb::int_(size), from_pointer(handle)), "ptr");
-            } catch (const nb::python_error& error) {
-                rethrow_exhaustion(error);
-            }
-            homes_[pointer] = stream;
-        }
+        void* pointer = size ? take(size, *stream) : nullptr;
         return hand_out(pointer, size, {Kind::device, device_}, stream, true);
+    }
+
+    Ref<Allocation> try_allocate(size_t size, Stream& stream) override {
+        if (!embedder->entered() || Exclusion::any(Exclusion::capture)) return {};
+        try {
+            return allocate(size, &stream);
+        } catch (const OutOfMemory&) {
+            return {};
+        }
+    }
+
+    void* take(size_t size, Stream& stream) {
+        const Ref<Stream> name = name_for(stream);
+        const CUstream handle = name->handle == CU_STREAM_LEGACY ? nullptr : name->handle;
+        void* pointer;
+        try {
+            pointer = to_pointer(call(held_by(take_), nb::int_(size), from_pointer(handle)), "ptr");
+        } catch (const nb::python_error& error) {
+            if (error.matches(held_by(exhausted_)))
+                throw OutOfMemory(nb::str(error.value()).c_str());
+            rethrow_exhaustion(error);
+        }
+        Home& home = homes_[pointer] = {name, false};
+        if (name.get() == &stream) return pointer;
+        try {
+            home.needs_waits = !stream.tied() || !is_from_plain_malloc(pointer);
+            if (home.needs_waits) stream.wait(*name);
+        } catch (...) {
+            free(pointer);
+            throw;
+        }
+        return pointer;
+    }
+
+    Ref<Stream> name_for(Stream& stream) {
+        if (auto lease = leases_.find(&stream); lease != leases_.end()) return lease->second.name;
+        if (stream.lasting()) return &stream;
+        // Its blocks come back idle, after a fence.
+        if (!stream.tied()) return &stream.context.quiet();
+        Ref<Stream> name = take_abandoned_name(stream.context);
+        if (!name) name = is_name(stream) ? Stream::create(stream.context) : Ref<Stream>(&stream);
+        return leases_.try_emplace(&stream, Lease{&stream, name}).first->second.name;
+    }
+
+    bool is_name(const Stream& stream) const {
+        return std::any_of(leases_.begin(), leases_.end(),
+                           [&](const auto& lease) { return lease.second.name.get() == &stream; });
+    }
+
+    Ref<Stream> take_abandoned_name(const Context& context) {
+        const NoNewCapture pass;
+        for (auto lease = leases_.begin(); pass && lease != leases_.end(); ++lease) {
+            const auto& [user, name] = lease->second;
+            if (&user->context != &context || !user->abandoned(user.get() == name.get() ? 2 : 1))
+                continue;
+            if (!user->capture() && user->is_idle())
+                return std::move(leases_.extract(lease).mapped().name);
+        }
+        return {};
+    }
+
+    bool goes_by(const Stream& stream, const Stream& name) const {
+        const auto lease = leases_.find(&stream);
+        return lease != leases_.end() ? lease->second.name.get() == &name
+                                      : stream.lasting() && &stream == &name;
+    }
+
+    bool try_deallocate(void* pointer, size_t size, Stream& stream) override {
+        if (!size || !stream.lasting() || !may_run_tasks() || Exclusion::any(Exclusion::capture))
+            return false;
+        const Home& home = homes_.at(pointer);
+        if (home.needs_waits || !goes_by(stream, *home.name)) return false;
+        std::pair<CallbackResource*, void*> block(this, pointer);
+        const auto work = [](void* argument) {
+            const auto [self, pointer] = *static_cast<decltype(block)*>(argument);
+            try {
+                self->free(pointer);
+            } catch (const std::exception& error) {
+                report_failure(error.what());
+            }
+        };
+        embedder->run(work, &block);
+        return true;
     }
 
     void deallocate(void* pointer, size_t size, Stream* stream) override {
         if (!size) return;
-        if (homes_.at(pointer).get() == stream || late_.erase(pointer)) return free(pointer);
-        // The pool returns a block to the stream that it came from, so this one must finish first.
-        late_.insert(pointer);
+        Home& home = homes_.at(pointer);
+        if (home.is_idle) return free(pointer);
+        if (goes_by(*stream, *home.name)) {
+            if (home.needs_waits) home.name->wait(*stream);
+            return free(pointer);
+        }
+        // The pool returns a block to the name that it came from, so this stream must finish first.
+        home.is_idle = true;
         Allocation::make(pointer, size, {Kind::device, device_}, stream, Library::interop,
                          Owner::resource(*this, false));
     }
@@ -48,32 +152,34 @@ private:
         try {
             call(held_by(give_back_), from_pointer(pointer));
         } catch (const nb::python_error& error) {
+            if (interrupts::keep(error)) return;
             fail<std::runtime_error>("the pool's free raised ", nb::repr(error.value()).c_str());
         }
     }
 
     void trim() override {
         call(held_by(trim_));
-        decltype(named_) still_named;
-        for (const auto& [pointer, home] : homes_) {
-            if (home->tied()) still_named.try_emplace(home.get(), home);
-        }
-        named_.swap(still_named);
+        std::unordered_set<const Stream*> in_use;
+        for (const auto& [pointer, home] : homes_) in_use.insert(home.name.get());
+        for (auto lease = leases_.begin(); lease != leases_.end();)
+            lease =
+                in_use.count(lease->second.name.get()) ? std::next(lease) : leases_.erase(lease);
     }
 
+    bool is_shared_pool() const override { return true; }
+
     const int device_;
-    const Foreign take_, give_back_, trim_;
-    // The GIL guards both. The pool keeps the handles of its cached blocks, and may wait on them.
-    std::unordered_map<void*, Ref<Stream>> homes_;
-    std::unordered_map<const Stream*, Ref<Stream>> named_;
-    std::unordered_set<void*> late_;
+    const Foreign take_, give_back_, trim_, exhausted_;
+    // The GIL guards both.
+    std::unordered_map<void*, Home> homes_;
+    std::unordered_map<const Stream*, Lease> leases_;
 };
 
 }  // namespace
 
-Ref<Resource> callback_resource(int device, nb::handle take, nb::handle give_back,
-                                nb::handle trim) {
-    return Ref<Resource>::adopt(new CallbackResource(device, take, give_back, trim));
+Ref<Resource> callback_resource(int device, nb::handle take, nb::handle give_back, nb::handle trim,
+                                nb::handle exhausted) {
+    return Ref<Resource>::adopt(new CallbackResource(device, take, give_back, trim, exhausted));
 }
 
 }  // namespace interop

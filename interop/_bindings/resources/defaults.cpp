@@ -59,6 +59,11 @@ void bind_defaults(nb::module_& module) {
         "resource"_a.none(), "size"_a, "device"_a, "library"_a,
         "A block for a library that names no stream: ready on all of them, and freed after a "
         "fence.");
+    module.def("release_settled", [](Buffer& buffer) {
+        Ref<Allocation> block = buffer.peek().block;
+        buffer.close();
+        release_settled(std::move(block));
+    });
 }
 
 }  // namespace interop

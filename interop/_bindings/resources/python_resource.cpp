@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "_bindings/resources/resource.h"
+#include "_bindings/runtime/interrupts.h"
 
 namespace interop {
 namespace {
@@ -67,6 +68,7 @@ private:
                          stream_object(stream).ptr()},
                         stream_keyword());
         } catch (const nb::python_error& error) {
+            if (interrupts::keep(error)) return;
             fail<std::runtime_error>(class_of(object_), ".deallocate() raised ",
                                      nb::repr(error.value()).c_str());
         }
@@ -74,13 +76,17 @@ private:
 
     void trim() override { call_method(NAME("trim"), {object_}); }
 
+    bool is_shared_pool() const override { return nb::hasattr(object_, "_is_shared_pool"); }
+
     PyObject* const object_;
 };
 
 }  // namespace
 
 void rethrow_exhaustion(const nb::python_error& error) {
-    if (error.matches(PyExc_MemoryError)) throw OutOfMemory(nb::str(error.value()).c_str());
+    if (error.matches(PyExc_MemoryError))
+        throw OutOfMemory(nb::str(error.value()).c_str(),
+                          nb::hasattr(error.value(), "_has_summary"));
     throw;
 }
 

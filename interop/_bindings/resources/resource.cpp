@@ -105,8 +105,10 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
                         device);
              })
         .def("_attach_callbacks",
-             [](Self self, int device, nb::handle take, nb::handle give_back, nb::handle trim) {
-                 attach(self, callback_resource(device, take, give_back, trim), true, device);
+             [](Self self, int device, nb::handle take, nb::handle give_back, nb::handle trim,
+                nb::handle exhausted) {
+                 attach(self, callback_resource(device, take, give_back, trim, exhausted), true,
+                        device);
              })
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
         .def("_attach_managed",

@@ -41,6 +41,7 @@ Ref<Resource> bridge_to(nb::handle object);
 [[noreturn]] void rethrow_exhaustion(const nb::python_error& error);
 
 // callback_resource.cpp
-Ref<Resource> callback_resource(int device, nb::handle take, nb::handle give_back, nb::handle trim);
+Ref<Resource> callback_resource(int device, nb::handle take, nb::handle give_back, nb::handle trim,
+                                nb::handle exhausted);
 
 }  // namespace interop

@@ -18,9 +18,14 @@ Ordering to_ordering(nb::handle name) {
     fail("ordering must be 'auto', 'context' or 'declared', not ", nb::repr(name).c_str());
 }
 
-void configure(nb::handle order, nb::handle bytes) {
+void configure(nb::handle order, nb::handle bytes, nb::handle arrays) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
+    const size_t count =
+        arrays.is_none() ? releases.max_held_arrays.load() : to_size(arrays, "max_held_arrays");
+    if (!count)
+        fail("max_held_arrays must be at least 1: the array in use is held for its consumer");
     if (!bytes.is_none()) releases.max_held_bytes = to_bytes(bytes, "max_held_bytes");
+    releases.max_held_arrays = count;
     if (chosen != ordering) releases.poll_all();  // what has been released goes by the old rule
     ordering = chosen;
     releases.poll();
@@ -35,11 +40,14 @@ void bind_control(nb::module_& module) {
         "What an open graph capture or defer_cleanup() keeps back stays held.");
     module.def(
         "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
-        "max_held_bytes"_a = nb::none(),
+        "max_held_bytes"_a = nb::none(), "max_held_arrays"_a = nb::none(),
         "Change the settings that are not None.\n\n"
         "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
-        "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.");
+        "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.\n"
+        "`max_held_arrays` bounds, for each stream, the wrapped arrays that the program has "
+        "dropped\n"
+        "and that still wait, once they come to 32 MiB; it starts at 2.");
     nb::class_<Deferral>(module, "Deferral", "Defers cleanup until it is ended or dropped.")
         .def(nb::init<>())
         .def("end", [](Deferral& self) {
@@ -53,9 +61,6 @@ void bind_control(nb::module_& module) {
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);
-    module.def("may_fence", [](int device) {
-        return ordering != Ordering::declared && may_fence(Context::on(device));
-    });
     module.def("cuda_is_running", cuda_is_running);
     module.def("has_context", [] {
         CUcontext current = nullptr;

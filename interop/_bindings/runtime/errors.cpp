@@ -22,7 +22,9 @@ void translate(const std::exception_ptr& thrown, void*) {
         raised.attr("code") = error.code;
         PyErr_SetObject(cuda_error, raised.ptr());
     } catch (const OutOfMemory& error) {
-        PyErr_SetString(out_of_memory, error.what());
+        nb::object raised = call(out_of_memory, nb::str(error.what()));
+        if (error.has_summary) raised.attr("_has_summary") = true;
+        PyErr_SetObject(out_of_memory, raised.ptr());
     } catch (const BufferError& error) {
         PyErr_SetString(PyExc_BufferError, error.what());
     }

@@ -2,9 +2,10 @@
 #include "_bindings/runtime/python.h"
 
 #include <pthread.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <unistd.h>
+
+#include "_bindings/runtime/interrupts.h"
+#include "_core/base/helper.h"
 
 namespace interop {
 
@@ -14,59 +15,34 @@ void sleep_forever() {
 
 namespace {
 
-// Pending calls run on the main thread alone, which may be blocked for good. So work that another
-// thread queues goes to a helper thread, started when first needed.
-class Helper {
+std::thread::id main_thread;
+
+// Runs at the main thread's next bytecode. That thread may be blocked for good.
+class PendingCall {
 public:
-    void wake() noexcept {
-        if (!started_.exchange(true) && !start()) started_ = false;
-        if (!wanted_.exchange(true)) sem_post(&signal_);
+    bool request(void (*work)()) noexcept {
+        if (work_.exchange(work)) return true;
+        const auto pick_up = [](void* self) {
+            if (const auto work = static_cast<PendingCall*>(self)->work_.exchange(nullptr)) work();
+            return 0;
+        };
+        if (!Py_AddPendingCall(pick_up, this)) return true;
+        forget();
+        return false;
     }
-
-    void reset() noexcept {
-        started_ = wanted_ = busy_ = false;
-        sem_init(&signal_, 0, 0);
-    }
-
-    // Once `exiting` is set, the helper takes the GIL no more.
-    void wait_until_idle() noexcept {
-        for (int waited = 0; busy_ && waited < 1000; ++waited)
-            blocking([] { return usleep(1000); });
-    }
+    void forget() noexcept { work_ = nullptr; }
 
 private:
-    bool start() noexcept {
-        sigset_t all, old;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &old);
-        pthread_t thread;
-        const auto main = [](void* self) -> void* { static_cast<Helper*>(self)->serve(); };
-        const bool started = !pthread_create(&thread, nullptr, main, this);
-        pthread_sigmask(SIG_SETMASK, &old, nullptr);
-        if (started) pthread_detach(thread);
-        return started;
-    }
+    std::atomic<void (*)()> work_{nullptr};
+} pending_tasks, pending_fence;
 
-    [[noreturn]] void serve() {
-        for (;;) {
-            if (sem_wait(&signal_)) continue;
-            busy_ = true;
-            wanted_ = false;
-            if (!exiting && !tasks.empty()) {
-                PyGILState_STATE state = parked_at_shutdown(PyGILState_Ensure);
-                run_tasks();
-                PyGILState_Release(state);
-            }
-            busy_ = false;
-        }
-    }
-
-    sem_t signal_;
-    std::atomic<bool> started_{false}, wanted_{false}, busy_{false};
-} helper;
-
-pthread_t main_thread;
-std::atomic<bool> call_pending{false};
+bool has_frames(const PyThreadState& state) {
+#if PY_VERSION_HEX < 0x030D0000
+    return state.cframe->current_frame;
+#else
+    return state.current_frame;
+#endif
+}
 
 struct Python final : Embedder {
     bool holds_lock() noexcept override {
@@ -75,16 +51,24 @@ struct Python final : Embedder {
     }
 
     void wake() noexcept override {
-        if (!pthread_equal(pthread_self(), main_thread)) return helper.wake();
-        if (call_pending.exchange(true)) return;
-        const auto pick_up = [](void*) { return call_pending = false, run_tasks(), 0; };
-        if (Py_AddPendingCall(pick_up, nullptr)) {
-            call_pending = false;
-            helper.wake();
-        }
+        if (!on_main_thread() || !pending_tasks.request(run_tasks)) helper::wake();
     }
 
-    void wake_elsewhere() noexcept override { helper.wake(); }
+    void enter(void (*work)(void*), void* argument) noexcept override {
+        const PyGILState_STATE state = parked_at_shutdown(PyGILState_Ensure);
+        work(argument);
+        PyGILState_Release(state);
+    }
+
+    bool will_relock() noexcept override {
+        if (exiting || in_foreign_hook || holds_lock()) return false;
+        const PyThreadState* own = PyGILState_GetThisThreadState();
+        return own && has_frames(*own);
+    }
+
+    size_t references(const void* object) noexcept override {
+        return __atomic_load_n(&static_cast<const PyObject*>(object)->ob_refcnt, __ATOMIC_RELAXED);
+    }
 
     uint32_t call_site() override { return find_call_site(); }
 
@@ -104,9 +88,15 @@ struct Python final : Embedder {
     void run(void (*work)(void*), void* argument) noexcept override {
         PyObject *type, *value, *traceback;  // a release may happen while an exception propagates
         PyErr_Fetch(&type, &value, &traceback);
+        interrupts::begin_cleanup();
         work(argument);
+        interrupts::end_cleanup();
         PyErr_Restore(type, value, traceback);
     }
+
+    bool keep_interrupt() noexcept override { return interrupts::keep_current(); }
+    void hold_interrupts() noexcept override { interrupts::hold(); }
+    void allow_interrupts() noexcept override { interrupts::allow(); }
 
     void collect_garbage() override { call(nb::module_::import_("gc").attr("collect")); }
 
@@ -114,25 +104,33 @@ struct Python final : Embedder {
         const auto issue = [&] {
             return PyErr_WarnFormat(cleanup_warning, 1, "%s", message.c_str());
         };
-        if (parked_at_shutdown(issue)) PyErr_WriteUnraisable(nullptr);
+        if (parked_at_shutdown(issue) && !interrupts::keep_raised()) PyErr_WriteUnraisable(nullptr);
     }
 
     bool library_is_capturing(int device) override {
         return truth(hook(NAME("library_is_capturing"), nb::int_(device)));
     }
+
+    // Between two bytecodes, the main thread is inside no library's call. A fence there is as safe
+    // as those that its own calls take.
+    void fence_unasked(void (*fence)(), std::thread::id caller) override {
+        if (!truth(hook(NAME("library_hides_captures")))) return fence();
+        if (caller == main_thread) pending_fence.request(fence);
+    }
 } python;
 
 }  // namespace
 
+bool on_main_thread() noexcept { return std::this_thread::get_id() == main_thread; }
+
 void bind_interpreter(nb::module_& module) {
     embedder = &python;
-    helper.reset();
-    main_thread =
-        nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+    main_thread = std::thread::id(
+        nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident")));
     pthread_atfork(nullptr, nullptr, [] {
-        helper.reset();
-        main_thread = pthread_self();
-        call_pending = false;
+        main_thread = std::this_thread::get_id();
+        pending_tasks.forget();
+        pending_fence.forget();
     });
 
     module.def("connect", [scope = nb::handle(module)](nb::handle callbacks) {
@@ -142,11 +140,12 @@ void bind_interpreter(nb::module_& module) {
     module.def("shut_down", [] {
         run_tasks();
         exiting = true;
-        helper.wait_until_idle();
+        helper::wait_until_idle();
     });
     module.def(
         "call_paused",
-        [](nb::handle function, nb::tuple arguments, nb::dict keywords) -> Any {
+        [](nb::handle function, nb::typed<nb::tuple, nb::object, nb::ellipsis> arguments,
+           nb::typed<nb::dict, nb::str, nb::object> keywords) -> Any {
             const Paused paused;
             return checked(parked_at_shutdown(
                 [&] { return PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()); }));

@@ -25,6 +25,8 @@ struct Any : nb::object {
 
 inline const nb::sig exit_signature("def __exit__(self, *exception: object) -> None");
 
+bool on_main_thread() noexcept;
+
 // An interned string, made once.
 #define NAME(literal)                                                \
     ([]() -> PyObject* {                                             \

@@ -133,7 +133,8 @@ void bind_stream(nb::module_& module) {
         .def("__enter__", [](StreamContext& self) { self.scope.emplace(self.context); })
         .def("__exit__", [](StreamContext& self, nb::args) { self.scope.reset(); }, exit_signature);
     module.def(
-        "tie_forever", [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach(); },
+        "tie_forever",
+        [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach()->make_lasting(); },
         "Register a stream that nothing ever destroys.");
     module.def("is_capturing", [](nb::handle stream, nb::handle device) {
         return bool(stream_for_device(stream, to_device(device))->capture());

@@ -13,7 +13,10 @@ struct CudaError : std::runtime_error {
 };
 
 struct OutOfMemory : std::runtime_error {
-    using std::runtime_error::runtime_error;
+    explicit OutOfMemory(const std::string& what, bool has_summary = false)
+        : std::runtime_error(what), has_summary(has_summary) {}
+    // The message says who holds the memory.
+    bool has_summary;
 };
 
 // The request is well formed, but this memory or protocol cannot serve it.

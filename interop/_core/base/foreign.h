@@ -28,7 +28,9 @@ public:
     void drop_if_shared() noexcept {
         if (object_ && embedder->drop_if_shared(object_)) object_ = nullptr;
     }
-    // Only from inside a task.
+    // Drops it at once if this thread may run tasks, and otherwise as soon as one can.
+    void drop_soon() noexcept;
+    // Only from inside a task, or if dropping it runs no one's code.
     void drop_now() {
         if (object_) drop_(forget());
     }

@@ -36,20 +36,34 @@ struct Embedder {
     virtual bool holds_lock() noexcept { return true; }
     // Asks for run_tasks() to be called soon. Must not wait for the interpreter's lock.
     virtual void wake() noexcept {}
-    // The same, but on a thread other than this one, which is about to wait.
-    virtual void wake_elsewhere() noexcept {}
+    // Takes the interpreter's lock, on any thread, for as long as `work` runs.
+    virtual void enter(void (*work)(void*), void* argument) noexcept { work(argument); }
+    // Whether this thread is in a call from the interpreter that has let go of the lock, and so
+    // will wait for it in any case.
+    virtual bool will_relock() noexcept { return false; }
     virtual void* unlock() noexcept { return nullptr; }
     virtual void relock(void*) noexcept {}
     // Drops a reference to one of its objects, if this thread may and it is not the last.
     virtual bool drop_if_shared(void*) noexcept { return false; }
+    // How many references one of its objects has, which any thread may ask.
+    virtual size_t references(const void*) noexcept { return 1; }
+    // Inside a handler: whether the exception is the user's interrupt, which is then raised again
+    // in the program's own code.
+    virtual bool keep_interrupt() noexcept { return false; }
     // The rest are called only when entered().
     virtual void run(void (*work)(void*), void* argument) noexcept { work(argument); }
+    // Between these two, the user's interrupt waits, so that it cannot cut a free in half.
+    virtual void hold_interrupts() noexcept {}
+    virtual void allow_interrupts() noexcept {}
     virtual void collect_garbage() {}
     // Names the program's line that is asking for memory. 0 if there is none.
     virtual uint32_t call_site() { return 0; }
     virtual void warn(const std::string&) noexcept {}
     // Whether an array library knows of a capture on this device that the core cannot see.
     virtual bool library_is_capturing(int) { return false; }
+    // Has `fence` called where it cannot meet a capture that a library makes inside its own calls,
+    // if there is such a place. `caller` is the thread that last called us.
+    virtual void fence_unasked(void (*fence)(), std::thread::id /*caller*/) { fence(); }
 
 protected:
     ~Embedder() = default;

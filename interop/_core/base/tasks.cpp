@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "_core/base/foreign.h"
+#include "_core/base/helper.h"
 
 namespace interop {
 namespace {
@@ -100,7 +101,7 @@ Paused::~Paused() {
     if (!tasks.empty()) embedder->wake();
 }
 
-void run_in_interpreter(std::function<void()> work) {
+void run_in_interpreter(std::function<void()> work, std::chrono::seconds patience) {
     if (embedder->holds_lock()) {
         const InForeignHook outside(false);
         return work();
@@ -108,8 +109,9 @@ void run_in_interpreter(std::function<void()> work) {
     auto* errand = new Errand(std::move(work));
     std::future<void> result = errand->work.get_future();
     tasks.push(errand);
-    embedder->wake_elsewhere();
-    if (result.wait_for(std::chrono::seconds(exiting ? 0 : 30)) != std::future_status::ready) {
+    helper::wake();
+    if (result.wait_for(exiting ? std::chrono::seconds(0) : patience) !=
+        std::future_status::ready) {
         throw std::runtime_error(
             "a memory resource written in Python did not answer: no thread could get the GIL");
     }
@@ -117,6 +119,10 @@ void run_in_interpreter(std::function<void()> work) {
 }
 
 void report_failure(std::string message) noexcept { submit_later(new Warning(std::move(message))); }
+
+void Foreign::drop_soon() noexcept {
+    if (object_) submit(new Farewell(std::move(*this)));
+}
 
 void Foreign::drop_later() noexcept { submit_later(new Farewell(std::move(*this))); }
 

@@ -50,7 +50,8 @@ public:
 
 // For a hook that cannot do without the interpreter. Unless this thread has its lock, another runs
 // the work, and this one gives up after a while rather than deadlock. The work may still run then.
-void run_in_interpreter(std::function<void()> work);
+void run_in_interpreter(std::function<void()> work,
+                        std::chrono::seconds patience = std::chrono::seconds(30));
 
 // Reports a failure that has no caller to raise it to.
 void report_failure(std::string message) noexcept;

@@ -107,6 +107,13 @@ void Allocation::add_user(Stream& stream, Access access) {
     if (&stream != stream_.get()) note_user(stream, access);
 }
 
+void Allocation::take_over_user(Stream& stream) {
+    Spin lock(mutex_);
+    if (&stream == stream_.get()) return;
+    note_user(stream, Access::keep);
+    on_loan = true;
+}
+
 void Allocation::set_stream(Stream& stream) {
     outlive_capture(stream);
     Ref<Stream> other = stream.tied() ? &stream : stream.context.legacy;
@@ -122,6 +129,11 @@ void Allocation::outlive_capture(Stream& stream) {
     if (!stream.handle || stream.handle == CU_STREAM_LEGACY) return;
     const Capture capture = stream.capture();
     if (capture.state != Capture::active || retained_by_capture_ == capture.id) return;
+    if (owner.lender() && &stream == this->stream().get() && embedder->entered()) {
+        if (kept_for_capture_ != capture.id && owner.lender()->graph_keeps(owner, stream, capture))
+            kept_for_capture_ = capture.id;
+        if (kept_for_capture_ == capture.id) return;
+    }
     ContextScope scope(stream.context);
     CUuserObject share;
     CUhostFn drop = [](void* share) {

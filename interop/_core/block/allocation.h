@@ -49,7 +49,9 @@ public:
     // The old stream stays on as a writer.
     void set_stream(Stream& stream);
     void add_user(Stream& stream, Access access);
-    // Both of those do this: if the stream is capturing, its graph takes a share.
+    // For an array on this block that has been released: the free follows `stream` too.
+    void take_over_user(Stream& stream);
+    // add_user() and set_stream() do this: if the stream is capturing, its graph takes a share.
     void outlive_capture(Stream& stream);
 
     // Makes `consumer` wait for the recorded stream and for every user of at least this access.
@@ -88,6 +90,8 @@ public:
 
     // Who gets the block back. Set before the allocation is shared.
     Owner owner;
+    // Its memory is an array library's, whose pool would have it back by now without us.
+    std::atomic<bool> on_loan{false};
     // It has a name in published.h.
     bool published = false;
     // For memory that another process was still writing when it was opened: whether that died.
@@ -120,6 +124,12 @@ private:
     bool has_failed_ = false;
     // Counts from 1, in the order in which blocks first had to wait. 0 until then.
     uint64_t ticket_ = 0;
+    // The capture for whose graph the owner's pool keeps the memory, so that we need not.
+    cuuint64_t kept_for_capture_ = 0;
+    // From when it first falls dormant: see Lender.
+    Foreign watch_;
+    const void* identity_ = nullptr;
+    bool handed_back_ = false;
 };
 
 }  // namespace interop

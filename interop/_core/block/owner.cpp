@@ -13,6 +13,10 @@ Owner Owner::resource(Resource& resource, bool stream_ordered, Foreign object) {
 
 Resource* Owner::resource() const { return static_cast<Resource*>(resource_.get()); }
 
+bool Owner::needs_interpreter() const {
+    return resource_ ? resource()->needs_interpreter() : kind_ != Kind::resource && *this;
+}
+
 bool Owner::runs_unknown_code() const {
     if (resource_) return resource()->code == Resource::Code::unknown;
     return kind_ == Kind::object || kind_ == Kind::opaque;

@@ -11,6 +11,8 @@ enum class Stage : uint8_t {
     // Its users may still be running.
     released,   // a thread is looking at them
     postponed,  // it may not look yet: a graph capture or defer_cleanup() is open
+    queued,     // its array's library is to be asked first, which needs the interpreter
+    dormant,    // the program still has the array, so the look is put off until that ends
     held,       // it waits for their marks
 
     // Its users have finished, or the free is ordered after them.
@@ -27,9 +29,12 @@ constexpr bool may_follow(Stage from, Stage to) {
         case Stage::live:
             return to == Stage::released || to == Stage::postponed || to == Stage::idle;
         case Stage::released:
-            return to == Stage::postponed || to == Stage::held || to == Stage::idle ||
-                   to == Stage::leaked;
+            return to == Stage::postponed || to == Stage::queued || to == Stage::dormant ||
+                   to == Stage::held || to == Stage::idle || to == Stage::leaked;
+        case Stage::dormant:
+            return to == Stage::live || to == Stage::released;
         case Stage::postponed:
+        case Stage::queued:
         case Stage::held:
             return to == Stage::released;
         case Stage::idle:
@@ -45,7 +50,8 @@ constexpr bool may_follow(Stage from, Stage to) {
 
 // Whether some thread is at work on the block, or is about to be.
 constexpr bool is_in_hand(Stage stage) {
-    return stage == Stage::released || stage == Stage::idle || stage == Stage::idle_queued;
+    return stage == Stage::released || stage == Stage::queued || stage == Stage::idle ||
+           stage == Stage::idle_queued;
 }
 
 }  // namespace interop

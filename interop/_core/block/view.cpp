@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "_core/release/queue.h"
+
 namespace interop {
 namespace {
 
@@ -51,8 +53,13 @@ View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool 
         __builtin_add_overflow(address, layout.high, &end)) {
         fail("the extent of the array at ", first, " overflows the address space");
     }
-    auto block = Allocation::make(reinterpret_cast<void*>(start), end - start, place, stream,
-                                  Library::wrapped, std::move(owner));
+    void* const lowest = reinterpret_cast<void*>(start);
+    Ref<Allocation> block;
+    if (stream && owner.lender()) block = releases.revive(owner, lowest, end - start, *stream);
+    if (!block) {
+        block = Allocation::make(lowest, end - start, place, stream, Library::wrapped,
+                                 std::move(owner));
+    }
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
 }

@@ -50,6 +50,7 @@ Context::Context(CUcontext handle, unsigned long long id, int device, size_t dev
       anyone(new Stream(*this, nullptr, Stream::Tie::none)),
       cai_readers(new Stream(*this, nullptr, Stream::Tie::none)) {
     for (Stream* stream : {legacy, anyone, cai_readers}) stream->make_immortal();
+    legacy->make_lasting();
 }
 
 Context& Context::of(CUcontext handle) {
@@ -101,7 +102,8 @@ bool Context::alive() const noexcept {
 Stream& Context::quiet() {
     if (!quiet_) {
         Ref<Stream> made = Stream::create(*this);
-        if (Stream* none = nullptr; quiet_.compare_exchange_strong(none, made.get())) made.detach();
+        if (Stream* none = nullptr; quiet_.compare_exchange_strong(none, made.get()))
+            made.detach()->make_lasting();
     }
     return *quiet_;
 }

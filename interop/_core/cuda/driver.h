@@ -26,7 +26,7 @@ namespace interop {
     X(cuUserObjectRelease) X(cuGraphRetainUserObject) X(cuMemGetAllocationGranularity) \
     X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) \
-    X(cuStreamWriteValue32) X(cuStreamWaitValue32)
+    X(cuStreamWriteValue32) X(cuStreamWaitValue32) X(cuPointerGetAttribute)
 // clang-format on
 
 struct Driver {

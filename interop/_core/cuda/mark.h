@@ -24,6 +24,14 @@ struct Mark final : Counted {
         return state == complete;
     }
 
+    // Allows for the time that an idle GPU takes to get there.
+    bool passes_soon() {
+        const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+        while (!passed() && state == recorded && std::chrono::steady_clock::now() < deadline) {
+        }
+        return state == complete;
+    }
+
     // Marks of one stream complete in order, so only the oldest of each needs polling.
     const uint64_t lane;
     const Event event;

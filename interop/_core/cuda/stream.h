@@ -52,7 +52,16 @@ public:
     bool sync_unless_capturing() const;
 
     // For a library that remembers bare handles: ours is then reused, but never destroyed.
-    void keep_handle_valid() noexcept { recycle_ = true; }
+    void keep_handle_valid() noexcept { recycle_ = lasting_ = true; }
+    // For a stream that nothing ever destroys.
+    void make_lasting() noexcept { lasting_ = true; }
+    // Whether the handle stays valid for good, even after this object.
+    bool lasting() const noexcept { return lasting_; }
+    // Whether the program has let go of the stream, if the caller has that many shares of it.
+    bool abandoned(uint32_t own_shares) const noexcept {
+        if (lasting_) return false;
+        return keeper_ ? embedder->references(keeper_.get()) == 1 : shares() <= own_shares;
+    }
 
     Context& context;
     const CUstream handle;
@@ -74,7 +83,7 @@ private:
 
     static inline std::atomic<uint64_t> made_{0};
     const Tie tie_;
-    std::atomic<bool> recycle_{false};
+    std::atomic<bool> recycle_{false}, lasting_{false};
     // Tells untied streams apart, since handles are reissued. 0 if unknown.
     unsigned long long id_ = 0;
     Foreign keeper_;

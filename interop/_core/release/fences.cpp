@@ -10,6 +10,7 @@ Ref<Mark> ReleaseQueue::next_fence(Context& context) {
         if (&mark->event.context == &context) return mark;
     }
     open_fences_.push_back(Ref<Mark>::adopt(new Mark(*context.anyone)));
+    if (!fences_wanted_) wanted_since_ = Clock::now();
     fences_wanted_ = true;
     return open_fences_.back();
 }
@@ -43,9 +44,9 @@ void ReleaseQueue::take_fence(Mark& mark) {
     fences_wanted_ = !open_fences_.empty();
 }
 
-// Where that is allowed.
-void ReleaseQueue::take_fences() {
-    if (!fences_wanted_) return;
+// Where that is allowed. Returns those that were wanted.
+Marks ReleaseQueue::take_fences() {
+    if (!fences_wanted_) return {};
     last_fence_ = Clock::now();
     Marks wanted;
     {
@@ -53,6 +54,7 @@ void ReleaseQueue::take_fences() {
         wanted = Marks(open_fences_.data(), open_fences_.size());
     }
     for (const Ref<Mark>& mark : wanted) take_fence(*mark);
+    return wanted;
 }
 
 }  // namespace interop

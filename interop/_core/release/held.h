@@ -7,6 +7,7 @@
 
 #include "_core/block/allocation.h"
 #include "_core/cuda/mark.h"
+#include "_core/release/loans.h"
 
 namespace interop {
 
@@ -17,6 +18,7 @@ struct Held {
     Marks marks;
     // What it counts for against the budget.
     size_t bytes;
+    std::optional<Loan> loan;
     // Why the block can never be shown to be idle, if so.
     std::string failure = {};
 };
@@ -38,13 +40,15 @@ public:
     template <class Wanted>
     Key oldest(Wanted wanted) const {
         for (const auto& [key, held] : by_age_) {
-            if (wanted(held)) return key;
+            if (wanted(key, held)) return key;
         }
         return 0;
     }
 
+    Key latest() const { return latest_; }
+
     // These two may be read without the lock.
-    size_t count() const { return count_.load(std::memory_order_relaxed); }
+    size_t count() const { return count_; }
     size_t bytes() const { return bytes_.load(std::memory_order_relaxed); }
 
 private:

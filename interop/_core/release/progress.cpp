@@ -4,6 +4,11 @@
 
 namespace interop {
 
+void ReleaseQueue::report_stall(const std::exception& error) noexcept {
+    if (!embedder->keep_interrupt())
+        report_failure(text("released memory stays held for now: ", error.what()));
+}
+
 // Unless `all`, stops at the first block that has to be postponed again.
 void ReleaseQueue::retry_postponed(bool all) {
     for (size_t left = postponed_count_; left; --left) {
@@ -84,6 +89,7 @@ void ReleaseQueue::end_wait_on_host(Key key) {
 void ReleaseQueue::advance(bool thorough) {
     run_tasks();
     if (deferring() || exiting) return;
+    attended_.store(true, std::memory_order_relaxed);
     retry_postponed(thorough);
     if (forked || !held_.count()) return;
     if (thorough || over_budget() || fence_is_due()) take_fences();
@@ -94,20 +100,21 @@ void ReleaseQueue::advance_within_budget(bool thorough) noexcept {
     try {
         advance(thorough);
         while (!deferring() && !exiting && !forked && over_budget()) {
-            const Key key = oldest_recorded(tickets_);
+            const Key key = oldest_recorded(tickets_, held_.count() > max_held_blocks ? 0 : 1);
             if (!key) break;
             if (!end_wait_on_stream(key)) end_wait_on_host(key);
         }
     } catch (const std::exception& error) {
-        report_failure(text("released memory stays held for now: ", error.what()));
+        report_stall(error);
     }
     run_tasks();
 }
 
-ReleaseQueue::Key ReleaseQueue::oldest_recorded(uint64_t last_ticket) {
+ReleaseQueue::Key ReleaseQueue::oldest_recorded(uint64_t last_ticket, size_t least_bytes) {
     Lock lock(mutex_);
-    return held_.oldest([&](const Held& held) {
-        return held.block->ticket_ <= last_ticket && held.all_recorded();
+    return held_.oldest([&](Key, const Held& held) {
+        return held.block->ticket_ <= last_ticket && held.bytes >= least_bytes &&
+               held.all_recorded();
     });
 }
 
@@ -124,21 +131,41 @@ bool ReleaseQueue::wait_for_other_threads(uint64_t last_ticket) {
 }
 
 void ReleaseQueue::drain() {
+    if (!forked && embedder->entered()) wake_idle_dormant();
     const uint64_t last_ticket = tickets_;
-    for (bool progress = true; progress;) {
-        progress = wait_for_other_threads(last_ticket);
+    for (bool again = true; again;) {
+        const Key seen = locked([&] { return held_.latest(); });
         advance(true);
         if (deferring() || exiting || forked) break;
         // Giving blocks back can release others, which may need a retry or a fence of their own.
         retry_postponed(true);
         take_fences();
-        while (const Key key = oldest_recorded(last_ticket)) {
-            end_wait_on_host(key);
-            progress = true;
-        }
-        progress |= wait_for_other_threads(last_ticket);
+        again = false;
+        for (Key key; (key = oldest_recorded(last_ticket)); again = true) end_wait_on_host(key);
+        again |= wait_for_other_threads(last_ticket);
+        Lock lock(mutex_);
+        again |= held_.oldest([&](Key key, const Held& held) {
+            return key > seen && held.block->ticket_ <= last_ticket;
+        }) != 0;
     }
     run_tasks();
+}
+
+bool ReleaseQueue::catch_up(bool collect_garbage) {
+    if (!in_foreign_hook || exiting) return false;
+    if (Lock lock(mutex_); in_hand_.empty() && !collect_garbage) return false;
+    try {
+        const auto work = [collect_garbage] {
+            if (collect_garbage) embedder->collect_garbage();
+            run_tasks();
+        };
+        // Not for long: an owner may want a lock that the hook's caller holds.
+        run_in_interpreter(work, std::chrono::seconds(2));
+        return true;
+    } catch (const std::exception&) {
+        embedder->keep_interrupt();
+        return false;
+    }
 }
 
 }  // namespace interop

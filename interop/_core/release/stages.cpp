@@ -17,8 +17,8 @@ namespace {
 }
 
 constexpr bool is_rest(Stage stage) {
-    return stage == Stage::postponed || stage == Stage::held || stage == Stage::idle_postponed ||
-           stage == Stage::idle_queued;
+    return stage == Stage::postponed || stage == Stage::queued || stage == Stage::held ||
+           stage == Stage::idle_postponed || stage == Stage::idle_queued;
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void ReleaseQueue::move(Allocation& block, Stage to) noexcept {
 void ReleaseQueue::give_ticket(Allocation& block) noexcept {
     if (block.ticket_) return;
     block.ticket_ = Succession::ticket ? Succession::ticket : ++tickets_;
-    block.count_as(Standing::waiting);
+    if (block.standing() == Standing::live) block.count_as(Standing::waiting);
 }
 
 // A block that has a ticket, or is about to get one, moves under the lock, so that drain() finds
@@ -60,6 +60,7 @@ void ReleaseQueue::postpone(Allocation& block) noexcept {
     move(block, block.stage_ == Stage::idle ? Stage::idle_postponed : Stage::postponed, lock);
     postponed_.push_back(&block);
     ++postponed_count_;
+    if (block.context) call_helper();
 }
 
 void ReleaseQueue::release_later(Allocation& block) noexcept {
@@ -67,6 +68,7 @@ void ReleaseQueue::release_later(Allocation& block) noexcept {
     give_ticket(block);
     ++postponed_count_;
     arrivals_.push(&block);
+    call_helper();
 }
 
 void ReleaseQueue::admit_arrivals(const Lock&) {
@@ -85,14 +87,37 @@ Allocation* ReleaseQueue::take_postponed() {
     return block;
 }
 
-void ReleaseQueue::hold(Allocation& block, Marks marks) {
-    Lock lock(mutex_);
-    move(block, Stage::held, lock);
-    held_.add({&block, std::move(marks), block.bytes()});
+void ReleaseQueue::queue(Allocation& block) noexcept {
+    {
+        Lock lock(mutex_);
+        move(block, block.stage_ == Stage::idle ? Stage::idle_queued : Stage::queued, lock);
+    }
+    submit(&block);
+}
+
+// `extent` is the memory that holding the block keeps from its owner's pool.
+void ReleaseQueue::hold(Allocation& block, Marks marks, size_t extent) {
+    const bool counts = block.standing() != Standing::given_back;
+    std::optional<Loan> loan;
+    if (counts && block.on_loan && block.owner) {
+        const void* witness = block.owner.witness();
+        loan = {block.stream_->serial, witness ? witness : block.pointer, witness != nullptr,
+                extent};
+    }
+    {
+        Lock lock(mutex_);
+        move(block, Stage::held, lock);
+        const Key key = held_.add({&block, std::move(marks), counts ? block.bytes() : 0, loan});
+        if (loan) loans_.add(key, *loan);
+    }
+    attended_.store(true, std::memory_order_relaxed);
+    call_helper();
+    if (loan) return_older_loans(*loan);
 }
 
 Held ReleaseQueue::take_held(Key key, const Lock& lock) {
     Held held = held_.take(key);
+    if (held.loan) loans_.remove(key, *held.loan);
     move(*held.block, Stage::released, lock);
     return held;
 }

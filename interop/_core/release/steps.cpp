@@ -19,14 +19,25 @@ void ReleaseQueue::release(Allocation& block) noexcept {
     proceed(block);
 }
 
+void ReleaseQueue::release_in_deleter(Allocation& block) noexcept {
+    if (!block.owner.needs_interpreter() || !embedder->will_relock()) return release(block);
+    embedder->enter([](void* block) { releases.release(*static_cast<Allocation*>(block)); },
+                    &block);
+}
+
 void ReleaseQueue::proceed(Allocation& block) noexcept {
     if (is_past_freeing(block)) return leak(block);
     if (deferring()) return postpone(block);
     if (block.stage_.load(std::memory_order_relaxed) == Stage::released) {
+        if (block.on_loan && block.owner.lender() && block.owner.object() && !block.has_failed_) {
+            if (!embedder->entered()) return queue(block);
+            return embedder->run(
+                [](void* block) { releases.ask_lender(*static_cast<Allocation*>(block)); }, &block);
+        }
         try {
             if (block.context && !cache_at_once(block) && !look_at_users(block)) return;
         } catch (const std::exception& error) {
-            return retry_once(block, error.what());
+            return step_failed(block, error);
         }
         move(block, Stage::idle);
     }
@@ -34,11 +45,8 @@ void ReleaseQueue::proceed(Allocation& block) noexcept {
     if (resource && !resource->needs_interpreter() && !give_to_resource(block)) return;
     block.owner.drop_if_shared();
     if (!block.owner) return finish(block);
-    {
-        Lock lock(mutex_);
-        move(block, Stage::idle_queued, lock);
-    }
-    submit(&block);
+    if (!block.owner.needs_interpreter()) block.count_as(Standing::given_back);
+    queue(block);
 }
 
 // The usual end of a pool's block, which takes no driver call.
@@ -51,17 +59,17 @@ bool ReleaseQueue::cache_at_once(Allocation& block) {
     return true;
 }
 
-// True if they have all finished. Otherwise the block is now held or postponed.
-bool ReleaseQueue::look_at_users(Allocation& block) {
+// Marks behind the users that have not finished. Nothing if it may not look now.
+std::optional<Marks> ReleaseQueue::mark_users(Allocation& block) {
     Stream& recorded = *block.stream_;
     // A stream-ordered free follows the recorded stream by itself.
-    const bool follows = block.owner.stream_ordered();
+    const bool follows = block.owner.resource() && block.owner.stream_ordered();
     if (ordering == Ordering::context) block.note_user(*block.context->anyone, Access::keep);
     Users users = block.users_;
     if (!follows) users.push_back({&recorded, Access::keep});
     Marks marks;
-    std::optional<NoNewCapture> pass(std::in_place);
-    if (!*pass || deferring()) return postpone(block), false;
+    const NoNewCapture pass;
+    if (!pass || deferring()) return {};
     for (const User& user : users) {
         Stream& stream = *user.stream;
         if (&stream == &recorded && (follows || &user != &users.back())) continue;
@@ -70,13 +78,18 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
             Ref<Mark> fence = next_fence(stream.context);
             if (marks.empty() || marks.back().get() != fence.get()) marks.push_back(fence);
         } else if (stream.tied()) {
-            if (stream.capture()) return postpone(block), false;
+            if (stream.capture()) return {};
             if (!stream.is_idle()) marks.push_back(Mark::behind(stream));
         }
     }
-    pass.reset();
-    if (marks.empty()) return true;
-    hold(block, std::move(marks));
+    return marks;
+}
+
+// True if they have all finished. Otherwise the block is now held or postponed.
+bool ReleaseQueue::look_at_users(Allocation& block) {
+    std::optional<Marks> marks = mark_users(block);
+    if (marks && marks->empty()) return true;
+    marks ? hold(block, std::move(*marks), block.bytes()) : postpone(block);
     return false;
 }
 
@@ -91,7 +104,7 @@ bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
             if (!pass.emplace() || deferring() || stream->capture()) return postpone(block), false;
         }
     } catch (const std::exception& error) {
-        return retry_once(block, error.what()), false;
+        return step_failed(block, error), false;
     }
     try {
         const Succession succession(block);
@@ -106,6 +119,10 @@ bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
 
 // The part that needs the interpreter. Foreign code may free, query or synchronise.
 void ReleaseQueue::resume_queued(Allocation& block) noexcept {
+    if (block.stage_ == Stage::queued) {
+        const Succession succession(block);
+        return move(block, Stage::released), proceed(block);
+    }
     move(block, Stage::idle);
     if (is_past_freeing(block)) return leak(block);
     const Succession succession(block);
@@ -122,18 +139,28 @@ void ReleaseQueue::resume_queued(Allocation& block) noexcept {
             relaxed.emplace();
         }
     } catch (const std::exception& error) {
-        return retry_once(block, error.what());
+        return step_failed(block, error);
     }
     if (deferring()) return postpone(block);
-    if (owner.resource() && !give_to_resource(block)) return;
-    owner.drop_now();
-    finish(block);
+    // A host array's finalizer is the program's own business, as it would be without us.
+    const bool delicate = owner.runs_unknown_code() && (owner.resource() || block.context);
+    if (delicate) embedder->hold_interrupts();
+    if (!owner.resource() || give_to_resource(block)) {
+        owner.drop_now();
+        finish(block);
+    }
+    if (delicate) embedder->allow_interrupts();
 }
 
 void ReleaseQueue::settle(const Held& held) noexcept {
     if (!held.failure.empty()) return retry_once(*held.block, held.failure.c_str());
     move(*held.block, Stage::idle);
     proceed(*held.block);
+}
+
+// Inside a handler.
+void ReleaseQueue::step_failed(Allocation& block, const std::exception& error) noexcept {
+    embedder->keep_interrupt() ? postpone(block) : retry_once(block, error.what());
 }
 
 // Nothing has been done that cannot be done again, so a passing fault need not cost the block.
@@ -146,7 +173,7 @@ void ReleaseQueue::retry_once(Allocation& block, const char* why) noexcept {
 
 void ReleaseQueue::leak(Allocation& block) noexcept {
     if (!block.ticket_) return move(block, Stage::leaked);
-    block.count_as(Standing::live);
+    if (block.standing() == Standing::waiting) block.count_as(Standing::live);
     Lock lock(mutex_);
     move(block, Stage::leaked, lock);
 }

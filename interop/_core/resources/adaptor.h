@@ -32,6 +32,8 @@ public:
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
     void trim() override { upstream_->trim(); }
+    bool draws_on(const Resource& other) const override { return upstream_->draws_on(other); }
+    bool is_shared_pool() const override { return upstream_->is_shared_pool(); }
     void book_growth(void* pointer, size_t more, const std::function<void()>& grow) override;
 
     size_t live_bytes() const { return live_bytes_; }

@@ -110,7 +110,12 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
         // clears out the sizes and streams that are no longer in use.
         const bool full =
             size <= largest_cached && cached_bytes_ + SizeClass(size).bytes > cache_budget;
-        if (full || shelves_.size() > max_streams) flushed = flush(*stream);
+        if (full || shelves_.size() > max_streams) {
+            flushed = flush(*stream, false);
+        } else if (!find_shelf(*stream)) {
+            // A program that makes a stream for each job would otherwise leave a shelf for each.
+            flushed = flush(*stream, true);
+        }
         // Even an empty shelf tells trim() that the stream may have frees pending.
         Shelf& shelf = shelves_[stream];
         if (!shelf.stream) shelf.stream = stream;
@@ -122,13 +127,17 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
 
 // Frees the cached blocks of every stream that is not capturing, and returns those streams.
 // Blocks whose own stream is lost are freed on `spare`.
-std::vector<Ref<Stream>> Pool::flush(Stream& spare) {
+std::vector<Ref<Stream>> Pool::flush(Stream& spare, bool only_abandoned) {
     std::vector<Ref<Stream>> flushed;
     const NoNewCapture pass;
     if (!pass) return flushed;
     latest_ = nullptr;
     RelaxedCapture relaxed;
     for (auto shelf = shelves_.begin(); shelf != shelves_.end();) {
+        if (only_abandoned && !shelf->second.stream->abandoned(1)) {
+            ++shelf;
+            continue;
+        }
         Ref<Stream> stream = shelf->second.stream;
         // Pool memory outlives a context, and a lost context has no work left to wait for.
         if (!stream->context.alive()) stream = &spare;
@@ -157,7 +166,7 @@ void Pool::trim() {
     std::vector<Ref<Stream>> flushed;
     {
         Spin lock(mutex_);
-        flushed = flush(spare);
+        flushed = flush(spare, false);
     }
     // The driver keeps memory until the host has seen its free complete.
     for (const Ref<Stream>& stream : flushed) stream->sync_unless_capturing();

@@ -49,7 +49,7 @@ private:
     Shelf* find_shelf(const Stream& stream);
     bool put_on(Shelf& shelf, void* pointer, size_t size);
     Ref<Allocation> hand_out_on(Stream& stream, void* pointer, size_t size);
-    std::vector<Ref<Stream>> flush(Stream& spare);
+    std::vector<Ref<Stream>> flush(Stream& spare, bool only_abandoned);
 
     const CUmemoryPool pool_;
     const int device_;

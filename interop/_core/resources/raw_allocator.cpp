@@ -10,18 +10,38 @@ void* RawAllocator::lend(Ref<Allocation> block, Stream& stream) {
     return pointer;
 }
 
-void* RawAllocator::reuse_in_capture(size_t size, Stream& stream) {
-    if (!has_spares_) return nullptr;
-    const cuuint64_t capture = stream.capture().id;
-    if (!capture) return forget_ended_captures(), nullptr;
+void* RawAllocator::take_spare(size_t size, Stream& stream) {
+    std::vector<Spares> ended;  // their streams are dropped after the lock
     Lock lock(mutex_);
-    auto spares = spares_.find({capture, &stream});
-    if (spares == spares_.end()) return nullptr;
-    auto best = spares->second.by_size.lower_bound(size);
-    if (best == spares->second.by_size.end() || best->first / 2 > size) return nullptr;
-    void* pointer = best->second->pointer;
-    loans_[pointer] = {std::move(spares->second.by_size.extract(best).mapped()), capture};
+    void* pointer = nullptr;
+    for (size_t i = spares_.size(); i--;) {
+        Spares& spares = spares_[i];
+        const Stream& home = *spares.stream;
+        if (!home.context.alive() || home.capture().id != spares.capture) {
+            ended.push_back(std::move(spares));
+            spares_.erase(spares_.begin() + i);
+            continue;
+        }
+        const auto best = spares.by_size.lower_bound(size);
+        if (&home != &stream || best == spares.by_size.end() || best->first / 2 > size) continue;
+        pointer = best->second->pointer;
+        loans_[pointer] = {spares.by_size.extract(best).mapped(), spares.capture};
+    }
+    has_spares_ = !spares_.empty();
     return pointer;
+}
+
+Ref<Allocation> RawAllocator::block_at(void* pointer) {
+    Lock lock(mutex_);
+    const auto loan = loans_.find(pointer);
+    return loan == loans_.end() ? nullptr : loan->second.block;
+}
+
+bool RawAllocator::is_temporary(void* pointer, const Stream& stream, const Capture& capture) {
+    Lock lock(mutex_);
+    const auto loan = loans_.find(pointer);
+    return loan != loans_.end() && loan->second.capture == capture.id &&
+           loan->second.block->stream().get() == &stream;
 }
 
 void RawAllocator::record_stream(void* pointer, Stream& stream) {
@@ -44,21 +64,12 @@ void RawAllocator::take_back(void* pointer) {
     Loan& loan = node.mapped();
     const Ref<Stream> stream = loan.block->stream();
     if (!stream->context.alive() || stream->capture().id != loan.capture) return;
-    Spares& spares = spares_[{loan.capture, stream.get()}];
-    spares.stream = stream;
-    spares.by_size.emplace(loan.block->size, loan.block);
+    auto spares = std::find_if(spares_.begin(), spares_.end(), [&](const Spares& one) {
+        return one.capture == loan.capture && one.stream.get() == stream.get();
+    });
+    if (spares == spares_.end()) spares = spares_.insert(spares, {stream, loan.capture, {}});
+    spares->by_size.emplace(loan.block->size, loan.block.get());
     has_spares_ = true;
-}
-
-void RawAllocator::forget_ended_captures() {
-    decltype(spares_) ended;  // released after the lock
-    Lock lock(mutex_);
-    for (auto entry = spares_.begin(); entry != spares_.end();) {
-        const Stream& stream = *entry->second.stream;
-        const bool open = stream.context.alive() && stream.capture().id == entry->first.first;
-        open ? void(++entry) : void(ended.insert(spares_.extract(entry++)));
-    }
-    has_spares_ = !spares_.empty();
 }
 
 }  // namespace interop

@@ -14,11 +14,15 @@ public:
     void* lend(Ref<Allocation> block, Stream& stream);
     // A block of this size that the capture open on `stream` has finished with, or null. Without
     // this, a graph would keep every temporary that it ever had.
-    void* reuse_in_capture(size_t size, Stream& stream);
-    // These two ignore pointers that are not ours.
+    void* reuse_in_capture(size_t size, Stream& stream) {
+        return has_spares_.load(std::memory_order_relaxed) ? take_spare(size, stream) : nullptr;
+    }
+    // The rest ignore pointers that are not ours.
     void record_stream(void* pointer, Stream& stream);
     void take_back(void* pointer);
-    void forget_ended_captures();
+    Ref<Allocation> block_at(void* pointer);
+    // Whether it was allocated in this capture, on `stream`, and has been used nowhere else.
+    bool is_temporary(void* pointer, const Stream& stream, const Capture& capture);
 
 private:
     struct Loan {
@@ -26,14 +30,18 @@ private:
         // Set while the block was allocated in this capture, and has been used on one stream only.
         cuuint64_t capture;
     };
+    // They have no shares, or they would outlive the graph. The graph's last while it is captured.
     struct Spares {
         Ref<Stream> stream;
-        std::multimap<size_t, Ref<Allocation>> by_size;
+        cuuint64_t capture;
+        std::multimap<size_t, Allocation*> by_size;
     };
+
+    void* take_spare(size_t size, Stream& stream);
 
     std::mutex mutex_;
     std::unordered_map<void*, Loan> loans_;
-    std::map<std::pair<cuuint64_t, const Stream*>, Spares> spares_;
+    std::vector<Spares> spares_;
     std::atomic<bool> has_spares_{false};
 };
 

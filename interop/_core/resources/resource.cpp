@@ -1,7 +1,6 @@
 #include "_core/resources/resource.h"
 
-#include <cstring>
-
+#include "_core/cuda/fence.h"
 #include "_core/resources/pool.h"
 #include "_core/release/queue.h"
 
@@ -15,6 +14,22 @@ bool succeeds(const std::function<void()>& attempt) {
         return false;
     }
 }
+
+// Other threads may take what a drain gives back and release it again, so one drain proves nothing.
+bool succeeds_after_draining(const std::function<void()>& attempt) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+    for (int round = 0; round < 64; ++round) {
+        const uint64_t before = releases.tickets();
+        releases.drain();
+        if (succeeds(attempt)) return true;
+        if (!releases.catch_up() && releases.tickets() == before) break;
+        if (round > 1 && std::chrono::steady_clock::now() > deadline) break;
+    }
+    return false;
+}
+
+// Released since the last settled allocation.
+std::atomic<size_t> stranded_bytes{0};
 
 Ref<Allocation> allocate_or_recover(Resource& resource, size_t size, Stream* stream) {
     Ref<Allocation> block;
@@ -33,21 +48,25 @@ void require_same_gpu(const Stream& stream, int device) {
 void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt) {
     if (succeeds(attempt)) return;
     // The cheap remedy first: under memory pressure it is needed again and again.
-    releases.drain();
-    if (succeeds(attempt)) return;
-    if (embedder->entered()) embedder->collect_garbage();
+    if (succeeds_after_draining(attempt)) return;
+    const uint64_t before = releases.tickets();
+    embedder->entered() ? embedder->collect_garbage() : void(releases.catch_up(true));
     releases.drain();
     resource.trim();
-    for (Pool* pool : Pool::on(device)) pool->trim();
+    for (Pool* pool : Pool::on(device)) {
+        if (!resource.draws_on(*pool)) pool->trim();
+    }
     try {
         attempt();
     } catch (const OutOfMemory& error) {
+        if (releases.tickets() != before && succeeds_after_draining(attempt)) return;
         resource.trim();  // a pool keeps what it gathered for the attempt
-        // A resource that builds on another passes on a message that has the summary already.
-        if (std::strstr(error.what(), "interop holds")) throw;
-        fail<OutOfMemory>("could not allocate ", size, " bytes (", format_bytes(size),
-                          "): ", error.what(), ". ", summarize(measure_usage()),
-                          ". See interop.report() for more");
+        // A resource that builds on another passes that one's message on.
+        if (error.has_summary) throw;
+        throw OutOfMemory(
+            text("could not allocate ", size, " bytes (", format_bytes(size), "): ", error.what(),
+                 ". ", summarize(measure_usage()), ". See interop.report() for more"),
+            true);
     }
 }
 
@@ -68,10 +87,25 @@ Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
 Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context) {
     releases.poll();
     RelaxedCapture relaxed;
+    stranded_bytes.store(0, std::memory_order_relaxed);
     Stream& quiet = context.quiet();
     Ref<Allocation> block = allocate_or_recover(resource, size, &quiet);
     quiet.sync();
     return block;
+}
+
+void release_settled(Ref<Allocation> block) {
+    if ((stranded_bytes += block->size) <= size_t(256) << 20) return;
+    const Resource* resource = block->owner.resource();
+    if (!resource || !block->owner.stream_ordered() || !resource->is_shared_pool()) return;
+    try {
+        if (ordering == Ordering::declared || !block->unique() || !may_fence(*block->context))
+            return;
+        block->join_users();
+        releases.skip_users(*block);
+    } catch (const BufferError&) {  // it is then released in the usual way
+    } catch (const CudaError&) {
+    }
 }
 
 }  // namespace interop

@@ -19,6 +19,9 @@ public:
     virtual bool try_deallocate(void*, size_t, Stream&) { return false; }
     // Returns unused memory to the system. May block.
     virtual void trim() = 0;
+    virtual bool draws_on(const Resource& other) const { return this == &other; }
+    // Whether another library allocates from it too, and so cannot ask us for what we hold.
+    virtual bool is_shared_pool() const { return false; }
     // Runs `grow`, which adds `more` bytes to a live block, unless a limit on the way forbids it.
     // Does not call the interpreter.
     virtual void book_growth(void*, size_t /*more*/, const std::function<void()>& grow) { grow(); }
@@ -47,6 +50,10 @@ void recovering(Resource& resource, size_t size, int device, const std::function
 Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream);
 // A block with no work pending on it, which any stream may use at once.
 Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context);
+
+// Ends such a block, in a call that may take the fence. Once much has been dropped and nothing
+// allocated, a shared pool gets the block back at once, behind its users.
+void release_settled(Ref<Allocation> block);
 
 // Sizes share a class, and so cached blocks, in steps of an eighth of a power of two.
 struct SizeClass {
