@@ -1,6 +1,7 @@
 """Element types: NumPy's dtypes, and what DLPack and the CUDA Array Interface call them."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,8 @@ class Facts(NamedTuple):
     bits: int
     lanes: int
     padded: bool
+    is_plain_name: bool
+    """The spec cannot change, and holds nothing of the program's, so it may be remembered."""
 
 
 def _parse(spec: Any) -> np.dtype[Any]:
@@ -74,8 +77,39 @@ def _parse(spec: Any) -> np.dtype[Any]:
         ) from None
 
 
+def _record(dtype: Any, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """What numpy.dtype() takes for this record, with each field's type converted."""
+    fields = [dtype.fields[name] for name in dtype.names]
+    return {
+        "names": list(dtype.names),
+        "formats": [convert(field[0]) for field in fields],
+        "offsets": [field[1] for field in fields],
+        "titles": [field[2] if len(field) > 2 else None for field in fields],
+        "itemsize": dtype.itemsize,
+        "aligned": dtype.isalignedstruct,
+    }
+
+
+def copy_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """An equal dtype that shares nothing that can change with this one, and has no metadata."""
+    if dtype.subdtype:
+        return np.dtype((copy_dtype(dtype.base), dtype.shape))
+    if dtype.names is None:
+        if not dtype.metadata:
+            return dtype
+        return np.dtype(dtype.type if is_extension(dtype) else dtype.str)
+    record: Any = _record(dtype, copy_dtype)
+    return np.dtype(record)
+
+
+def _is_plain_name(spec: Any) -> bool:
+    if isinstance(spec, type):
+        return spec.__module__ in ("builtins", "numpy", "ml_dtypes")
+    return type(spec) is str or type(spec).__module__ == "torch"
+
+
 def describe_dtype(spec: Any) -> Facts:
-    dtype = _parse(spec)
+    dtype = copy_dtype(_parse(spec))
     if dtype.hasobject:
         raise TypeError(f"dtype {dtype} holds Python objects, which cannot be shared")
     if not dtype.isnative:
@@ -85,7 +119,8 @@ def describe_dtype(spec: Any) -> Facts:
     code, bits, lanes = _DLPACK.get(name_of(dtype), (0, 0, 0))
     # CUDA aligns a complex number to its whole size, where NumPy aligns it to one part.
     alignment = dtype.itemsize if lanes else dtype.alignment
-    return Facts(dtype, dtype.itemsize, alignment, code, bits, lanes, 0 < bits * lanes < 8)
+    padded = 0 < bits * lanes < 8
+    return Facts(dtype, dtype.itemsize, alignment, code, bits, lanes, padded, _is_plain_name(spec))
 
 
 def dtype_from_dlpack(code: int, bits: int, lanes: int, padded: bool) -> np.dtype[Any]:
@@ -131,17 +166,9 @@ def encode(dtype: np.dtype[Any]) -> Any:
     """The dtype as data that JSON can hold, in the form that docs/pickle.md defines."""
     if dtype.subdtype:
         return {"base": encode(dtype.base), "shape": list(dtype.shape)}
-    if dtype.names is None or dtype.fields is None:
+    if dtype.names is None:
         return dtype.name if is_extension(dtype) else dtype.str
-    fields = [dtype.fields[name] for name in dtype.names]
-    return {
-        "names": list(dtype.names),
-        "formats": [encode(field[0]) for field in fields],
-        "offsets": [field[1] for field in fields],
-        "titles": [field[2] if len(field) > 2 else None for field in fields],
-        "itemsize": dtype.itemsize,
-        "aligned": dtype.isalignedstruct,
-    }
+    return _record(dtype, encode)
 
 
 def decode(stored: Any) -> np.dtype[Any]:

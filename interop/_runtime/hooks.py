@@ -10,7 +10,13 @@ from typing import Any
 from interop import _native
 
 _HOMES = {
-    "interop._arrays.dtypes": ("describe_dtype", "dtype_from_dlpack", "element_bytes", "cai_type"),
+    "interop._arrays.dtypes": (
+        "copy_dtype",
+        "describe_dtype",
+        "dtype_from_dlpack",
+        "element_bytes",
+        "cai_type",
+    ),
     "interop._runtime.sizes": ("parse_size",),
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),

@@ -6,7 +6,7 @@ from ctypes import c_int, c_size_t, c_void_p
 import pytest
 from support import cuda, process
 from support.cuda import SIZE, Graph, Latch
-from support.resources import Recording
+from support.resources import Cai, Recording
 from support.threads import eventually
 
 import interop
@@ -117,6 +117,16 @@ def test_torchs_hooks(layer):
     cuda.sync()
     pointer = hooks.allocate(2 * SIZE, stream)
     assert mr.live_bytes == 2 * SIZE
+    hooks.free(pointer)
+
+
+def test_a_hook_that_runs_out_gets_the_memory_of_owners_that_are_only_queued():
+    mr, stream = interop.LimitResource(interop.DeviceMemoryResource(), SIZE), interop.Stream()
+    hooks, buffer = TorchHooks(mr), interop.wrap(Cai(mr.allocate(SIZE), stream=stream.handle))
+    Latch(stream, patience=0.1)
+    del buffer
+    pointer = hooks.allocate(SIZE, stream)
+    assert pointer
     hooks.free(pointer)
 
 

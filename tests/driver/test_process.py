@@ -112,3 +112,23 @@ if __name__ == "__main__":
     )
     result = process.python("-W", "ignore::DeprecationWarning", script)
     assert (result.returncode, result.stdout, result.stderr) == (0, f"{status}\n", "")
+
+
+def test_the_collector_may_run_inside_any_call_on_any_thread():
+    """Reading other threads' frames deadlocked here, on Python 3.11."""
+    pytest.importorskip("torch")
+    program = """
+import torch
+gc.set_threshold(1), gc.freeze()
+
+def work():
+    for _ in range(150):
+        garbage = [threading.local()]
+        garbage.append(garbage)
+        assert interop.empty(8, "uint8").__cuda_array_interface__
+        interop.drain()
+
+threads = [threading.Thread(target=work) for _ in range(8)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+"""
+    process.run(SETUP + program, timeout=120)

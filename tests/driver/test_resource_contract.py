@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from support import cuda
 from support.cuda import SIZE, Latch
-from support.resources import Recording
+from support.resources import Recording, StreamKeyedPool
 
 import interop
 from interop import TrackingResource
-from interop.resources.callback import CallbackResource
 
 
 class Counting(interop.DeviceMemoryResource):
@@ -17,25 +16,6 @@ class Counting(interop.DeviceMemoryResource):
     def deallocate(self, ptr, size, *, stream=None):
         self.frees += 1
         super().deallocate(ptr, size, stream=stream)
-
-
-def by_callbacks():
-    """Over a pool that, like torch's, gives a freed block at once to the stream it came from."""
-    homes, free = {}, {}
-
-    def take(size, stream):
-        if size > 1 << 40:
-            raise MemoryError("no room")
-        if free.get((size, stream)):
-            return free[size, stream].pop()
-        block = cuda.RawBlock(stream or 1, size)
-        homes[block.handle] = size, stream
-        return block.handle
-
-    def give_back(pointer):
-        free.setdefault(homes[pointer], []).append(pointer)
-
-    return CallbackResource(0, take, give_back, lambda: None)
 
 
 ON_HOST = {
@@ -48,7 +28,7 @@ ON_GPU = {
     "pinned": interop.PinnedMemoryResource,
     "managed": interop.ManagedMemoryResource,
     "shareable": lambda: interop.DeviceMemoryResource(ipc_enabled=True),
-    "callbacks": by_callbacks,
+    "callbacks": lambda: StreamKeyedPool().resource(),
     "virtual": interop.VirtualMemoryResource,
     "subclass of device": Counting,
     "python on device": lambda: Recording(interop.DeviceMemoryResource()),

@@ -65,6 +65,15 @@ def is_reclaimed(mr):
     return eventually(lambda: mr.live_bytes == 0, interop.drain)
 
 
+@pytest.mark.parametrize("reader", ["stream", "cuda.RawStream()"])
+def test_an_idle_importer_gives_the_memory_back_unasked(mr, child, reader):
+    buffer = filled(mr)
+    code = f"buffer = handle.open(); other = {reader}; buffer.record_stream(other)"
+    child(f"{code}; cuda.Latch(other, patience=0.2); del buffer", handle=buffer.share())
+    buffer.close()
+    assert eventually(lambda: mr.live_bytes == 0)
+
+
 def test_a_spawned_child_needs_no_set_up_and_writes_the_same_bytes(mr):
     buffer = filled(mr)
     with Remote() as bare:

@@ -8,6 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
+from support import process
 from support.dlpack import Consumer
 from support.resources import Recording
 from support.threads import delete_on_native_thread, eventually, on_new_thread
@@ -139,6 +140,61 @@ def test_an_owner_in_a_cycle_with_its_buffer():
     del exported
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("owner_cycle", [False, True])
+def test_a_buffer_that_a_finalizer_brings_back_stays_open(owner_cycle):
+    class Holder:
+        def __del__(self):
+            saved.append(self.buffer)
+
+    saved, holder, mr = [], Holder(), Recording()
+    holder.buffer, holder.cycle, freed = mr.allocate(8), holder, mr.freed
+    if owner_cycle:
+        mr.kept = holder.buffer
+    del holder, mr
+    gc.collect()
+    saved[0].fill(3)
+    assert saved.pop().to_numpy().tolist() == [3] * 8 and not gc.garbage
+    gc.collect()
+    assert len(freed) == 1
+
+
+def test_wrap_keeps_no_type():
+    for value in range(3):
+        cls = type("Bytes", (bytearray,), {"hoard": np.zeros(8), "dtype": np.dtype("u1")})
+        alive = weakref.ref(cls.hoard)
+        assert interop.wrap(cls([value])).view(cls).to_numpy().tolist() == [value]
+        del cls
+        gc.collect()
+        assert alive() is None
+
+
+def test_a_child_forked_during_another_threads_deferral_frees():
+    program = """
+        import os, threading, warnings, interop
+        from support.resources import Recording
+        warnings.simplefilter("ignore", DeprecationWarning)
+        inside, finish = threading.Event(), threading.Event()
+
+        def defer():
+            with interop.defer_cleanup():
+                inside.set(), finish.wait(60)
+
+        threading.Thread(target=defer).start()
+        inside.wait(60)
+        mr = Recording()
+        with interop.defer_cleanup():
+            child = os.fork()
+            mr.allocate(8).close()
+            assert not mr.freed
+        if not child:
+            mr.allocate(8).close()
+            os._exit(len(mr.freed))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), len(mr.freed))
+        finish.set()
+    """
+    assert process.run(program) == "2 0\n"
 
 
 def test_defer_cleanup_nests_and_covers_every_thread():

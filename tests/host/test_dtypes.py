@@ -77,3 +77,21 @@ def test_spellings(spec):
 def test_a_bad_dtype_names_the_cause(spec, error, cause):
     with pytest.raises(error, match=cause):
         interop.empty(1, spec, mr=HOST)
+
+
+def test_renaming_a_records_fields_reaches_no_buffer():
+    def record():
+        return np.dtype([("left", "i4"), ("inner", [("x", "f4"), ("y", "f4")], 2)])
+
+    source = np.zeros(2, record())
+    first, second = interop.wrap(source), interop.wrap(np.zeros(2, record()))
+    for dtype in (source.dtype, first.dtype, first.to_numpy().dtype):
+        dtype["inner"].base.names = "u", "v"
+        dtype.names = "a", "b"
+    assert first.dtype == second.dtype == interop.wrap(np.zeros(1, record())).dtype == record()
+    assert interop.wrap(source).dtype.names == ("a", "b")
+
+
+def test_a_dtypes_metadata_is_not_kept():
+    tagged = np.dtype("S123", metadata={"secret": 1})
+    assert not interop.wrap(np.zeros(1, tagged)).dtype.metadata

@@ -1,7 +1,10 @@
 """torch on the CPU."""
 
+import weakref
+
 import numpy as np
 import pytest
+from support import process
 from support.layouts import LAYOUTS, base
 from support.resources import Recording
 
@@ -130,3 +133,32 @@ def test_inference_tensors_have_no_version():
         tensor = torch.zeros(2)
     interop.wrap(tensor).fill(4)
     assert tensor.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    "swap",
+    [
+        lambda module: setattr(module.weight, "data", torch.zeros(1)),
+        lambda module: module.weight.set_(torch.zeros(1)),
+        torch.nn.Module.half,
+    ],
+    ids=["data", "set_", "half"],
+)
+def test_a_buffer_owns_the_storage_of_its_tensor(swap):
+    module = torch.nn.Linear(1024, 1024)
+    with torch.no_grad():
+        buffer = interop.wrap(module.weight.fill_(3))
+        alive = weakref.ref(module.weight.untyped_storage())
+        swap(module)
+    assert alive() is not None and (buffer.to_numpy() == 3).all()
+    buffer.close()
+    assert alive() is None
+
+
+def test_torchs_captures_are_announced_whichever_is_imported_first():
+    for order in ("torch, interop", "interop, torch"):
+        process.run(f"""
+            import {order}
+            assert torch.cuda.CUDAGraph.capture_begin.__code__.co_name == "announced_begin"
+            assert "interop" not in type(torch.cuda.graphs.__loader__).__module__
+        """)

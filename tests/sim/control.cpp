@@ -12,7 +12,8 @@ namespace sim {
 namespace {
 
 auto& violations = *new std::string;
-auto& calls = *new std::map<std::string, long>;
+// The test's own: interop's helper thread comes at times that no test can foresee.
+auto& calls = *new std::map<std::thread::id, std::map<std::string, long>>;
 thread_local const char* current_call = "";
 pid_t initialised_in = 0;
 
@@ -20,6 +21,7 @@ struct Fault {
     std::string prefix;
     long countdown = 0;
     CUresult result = CUDA_SUCCESS;
+    std::thread::id thread = std::this_thread::get_id();
     const char* struck = "";
 };
 auto& fault = *new Fault;
@@ -49,8 +51,8 @@ CUresult api(const char* name, const std::function<void()>& body) {
     std::lock_guard lock(mutex);
     if (!initialised) return CUDA_ERROR_NOT_INITIALIZED;
     current_call = name;
-    ++calls[name];
-    if (fault.countdown && starts_with(name, fault.prefix) && !--fault.countdown) {
+    ++calls[std::this_thread::get_id()][name];
+    if (fault.countdown && fault.thread == std::this_thread::get_id() && starts_with(name, fault.prefix) && !--fault.countdown) {
         fault.struck = name;
         return fault.result;
     }
@@ -79,7 +81,7 @@ const char* sim_take_violations() {
     return taken.c_str();
 }
 
-// Fails the nth next call whose name starts with `prefix`. Returns the call that the last request
+// Fails this thread's nth next call whose name starts with `prefix`. Returns the call that the last request
 // struck, if it did.
 const char* sim_fail(const char* prefix, long nth, int result) {
     std::lock_guard lock(mutex);
@@ -88,8 +90,8 @@ const char* sim_fail(const char* prefix, long nth, int result) {
     return struck;
 }
 
-// "streams", "events", "blocks", "virtual" (chunks, mappings and reservations), or the calls whose
-// names start with `what`.
+// "streams", "events", "blocks", "virtual" (chunks, mappings and reservations), or this thread's
+// calls whose names start with `what`.
 long sim_count(const char* what) {
     std::lock_guard lock(mutex);
     long count = 0;
@@ -99,7 +101,7 @@ long sim_count(const char* what) {
     if (!std::strcmp(what, "blocks")) {
         for (auto& [address, block] : blocks) count += !block->freed;
     }
-    for (auto& [name, made] : calls) count += starts_with(name, what) ? made : 0;
+    for (auto& [name, made] : calls[std::this_thread::get_id()]) count += starts_with(name, what) ? made : 0;
     return count;
 }
 

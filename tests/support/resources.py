@@ -1,6 +1,8 @@
 """Resources as users would write them."""
 
 import interop
+from interop.resources.callback import CallbackResource
+from support import cuda
 
 
 class Recording(interop.MemoryResource):
@@ -39,3 +41,42 @@ class Cai:
             "typestr": "|u1",
             "data": (memory.handle, False),
         } | overrides
+
+
+class StreamKeyedPool:
+    """Like torch's allocator, it gives a freed block at once to the handle that it came from."""
+
+    def __init__(self, plain=False):
+        self._plain, self._homes, self._free = plain, {}, {}
+
+    @property
+    def blocks(self):
+        return len(self._homes)
+
+    @property
+    def names(self):
+        return len({stream for _, stream in self._free})
+
+    def _take(self, size, stream):
+        if size > 1 << 40:
+            raise MemoryError("no room")
+        if free := self._free.setdefault((size, stream), []):
+            return free.pop()
+        if self._plain:
+            pointer = int(cuda.call("cuMemAlloc", size))
+        else:
+            pointer = cuda.RawBlock(stream or 1, size).handle
+        self._homes[pointer] = size, stream
+        return pointer
+
+    def _give_back(self, pointer):
+        self._free[self._homes[pointer]].append(pointer)
+
+    def _trim(self):
+        for (_, stream), free in self._free.items():
+            while free and not self._plain:
+                del self._homes[free[-1]]
+                cuda.call("cuMemFreeAsync", free.pop(), stream or 1)
+
+    def resource(self):
+        return CallbackResource(0, self._take, self._give_back, self._trim)

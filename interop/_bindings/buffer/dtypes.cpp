@@ -8,6 +8,8 @@ namespace {
 
 struct Interned : DType {
     PyObject* numpy;
+    // A record's fields can be renamed, so ours is private, and each caller gets a copy.
+    bool is_record = false;
 };
 
 // Bytes need no NumPy until someone asks for their dtype.
@@ -45,10 +47,11 @@ const DType& to_dtype(nb::handle spec) {
                          truth(facts.attr("padded"))};
         // Another thread may have interned it while Python ran.
         dtype = name == bytes.name ? &bytes : look_up(known, numpy);
-        if (!dtype) dtype = new Interned{made, numpy.inc_ref().ptr()};
+        if (!dtype)
+            dtype = new Interned{made, numpy.inc_ref().ptr(), !numpy.attr("names").is_none()};
         remember(known, numpy, dtype);
     }
-    remember(known, spec, dtype);
+    if (truth(facts.attr("is_plain_name"))) remember(known, spec, dtype);
     return *dtype;
 }
 
@@ -68,7 +71,9 @@ nb::object numpy_dtype(const DType& dtype) {
     if (&dtype == &bytes && !bytes.numpy) {
         bytes.numpy = hook(NAME("describe_dtype"), nb::str("uint8")).attr("dtype").inc_ref().ptr();
     }
-    return nb::borrow(static_cast<const Interned&>(dtype).numpy);
+    const auto& interned = static_cast<const Interned&>(dtype);
+    return interned.is_record ? hook(NAME("copy_dtype"), nb::handle(interned.numpy))
+                              : nb::borrow(interned.numpy);
 }
 
 }  // namespace interop

@@ -1,0 +1,192 @@
+"""Promise 7 for CuPy's arrays, on the model of CuPy in tests/support/models."""
+
+import textwrap
+
+import pytest
+from support import process, sim
+
+pytestmark = pytest.mark.sim
+
+PRELUDE = f"""
+import sys; sys.path.insert(0, {str(sim.ROOT / "tests/support/models")!r})
+import gc, threading, time, weakref
+import interop, cupy, numpy, pytest
+from support import cuda, sim
+from support.cuda import SIZE, Latch
+from support.threads import eventually
+sim.load(), cuda.prepare()
+pool, BLOCK = cupy.get_default_memory_pool(), 32 << 20
+
+def hand_over(array, stream=None):
+    interop.wrap(array).to_cupy(stream=stream)
+
+def installed():
+    interop.install(mr := interop.TrackingResource(interop.DeviceMemoryResource()), libraries=["cupy"])
+    return mr
+"""
+
+
+def run(program):
+    process.run(PRELUDE + textwrap.dedent(program))
+
+
+@pytest.mark.parametrize("install", ["", "installed()"])
+@pytest.mark.parametrize("kept", ["array", "view", "nothing"])
+def test_an_array_wrapped_under_another_stream_is_not_reused_early(install, kept):
+    run(f"""
+        {install}
+        home, other = cupy.cuda.Stream(), cupy.cuda.Stream()
+        with home:
+            arrays = [cupy.empty(SIZE)]
+        address = arrays[0].data.ptr
+        cuda.write(home, address, 1), cuda.sync()
+        kept = {{"array": arrays[0], "view": arrays[0].view(), "nothing": None}}[{kept!r}]
+        with other, Latch(other):
+            buffer = interop.wrap(arrays.pop())
+            seen = cuda.read(other, address)
+            del buffer, kept
+            with home:
+                again = cupy.empty(SIZE)
+            cuda.write(home, again.data.ptr, 2), cuda.sync(home)
+        cuda.sync()
+        assert (seen == 1).all()
+    """)
+
+
+def test_a_live_array_costs_no_look_at_its_stream_and_no_memory():
+    run("""
+        array = cupy.empty(SIZE)
+        hand_over(array)
+        before = sim.count("cuStreamQuery"), sim.count("cuEventRecord"), sim.count("cuPointer")
+        for _ in range(100):
+            hand_over(array)
+        assert before == (sim.count("cuStreamQuery"), sim.count("cuEventRecord"), sim.count("cuPointer"))
+        assert not interop.report().shares and not interop._native.unreturned()
+        del array
+        assert pool.used == 0
+    """)
+
+
+def test_many_live_arrays_all_come_back():
+    run("""
+        arrays, stream = [cupy.empty(8) for _ in range(2000)], cupy.cuda.Stream()
+        for array in arrays + arrays:
+            buffers = [interop.wrap(array), interop.wrap(array)]
+            with stream:
+                hand_over(array)
+        del array, buffers, arrays
+        assert pool.used == 0
+    """)
+
+
+def test_an_array_that_someone_watches_lives_until_its_work_is_done():
+    run("""
+        with cupy.cuda.Stream() as stream, Latch(stream):
+            alive = weakref.ref(array := cupy.empty(SIZE))
+            hand_over(array)
+            del array
+            assert alive() is not None
+        assert eventually(lambda: alive() is None)
+    """)
+
+
+LOOP = """
+    consumer = interop.Stream() if {elsewhere} else 1
+    for _ in range(12):
+        array = cupy.empty(BLOCK)
+        Latch(consumer, patience=0.03)
+        buffer = interop.wrap(array)
+        buffer.__dlpack__(stream={handle})
+        del {order}
+    cuda.sync()
+"""
+loops = pytest.mark.parametrize(
+    "loop",
+    [
+        LOOP.format(elsewhere=elsewhere, handle=handle, order=order)
+        for elsewhere, handle in ((False, 1), (False, -1), (True, "consumer.handle"))
+        for order in ("array, buffer", "buffer, array")
+    ],
+    ids=[
+        f"{way}, {first} first"
+        for way in ("one stream", "fence", "two")
+        for first in ("array", "buffer")
+    ],
+)
+
+
+@loops
+def test_its_own_pool_grows_by_two_blocks_at_most(loop):
+    run(loop + "    assert pool.total <= 3 * BLOCK, pool.total / BLOCK")
+
+
+@loops
+def test_our_pool_grows_by_one_block_at_most(loop):
+    run(
+        "    mr = installed()"
+        + loop
+        + "    assert mr.peak_bytes <= 2 * BLOCK, mr.peak_bytes / BLOCK"
+    )
+
+
+def test_live_arrays_never_stall_however_large():
+    run("""
+        arrays, consumer = [cupy.empty(BLOCK) for _ in range(4)], interop.Stream()
+        with Latch(consumer):
+            for array in arrays * 5:
+                hand_over(array, consumer)
+    """)
+
+
+def test_a_graph_reuses_its_own_temporaries():
+    run("""
+        mr, stream = installed(), cupy.cuda.Stream()
+        with stream:
+            stream.begin_capture()
+            for _ in range(25):
+                y = cupy.empty(SIZE)
+                hand_over(y)
+                cuda.write(stream, y.data.ptr, 1)
+            graph = stream.end_capture()
+            del y
+            assert mr.live_bytes == 2 * SIZE
+            graph.replay(), cuda.sync(), graph.destroy()
+        assert eventually(lambda: not interop._native.unreturned())
+    """)
+
+
+def test_exhaustion_raises_cupys_error():
+    run("""
+        interop.install(interop.LimitResource(interop.DeviceMemoryResource(), 8), libraries=["cupy"])
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit of 8 B.*interop holds"):
+            cupy.empty(9)
+    """)
+
+
+def test_short_lived_streams_do_not_each_keep_a_cache():
+    run("""
+        installed()
+        for _ in range(50):
+            with cupy.cuda.Stream():
+                cupy.empty(16 << 20)
+        assert interop._native.cache_bytes(0) <= 32 << 20 and sim.count("streams") < 5
+    """)
+
+
+def test_a_loader_fences_while_captures_begin_and_end():
+    run("""
+        sys.setswitchinterval(1e-5)
+        stop, own, rounds = threading.Event(), interop.Stream(), []
+
+        def load():
+            while not stop.is_set():
+                interop.empty(SIZE, "uint8", stream=own).__dlpack__(stream=-1)
+                rounds.append(interop.drain())
+
+        (loader := threading.Thread(target=load, daemon=True)).start()
+        while len(rounds) < 3000:
+            stream = cupy.cuda.Stream()  # which interop is never shown
+            stream.begin_capture()
+            stream.end_capture().destroy()
+        stop.set(), loader.join()
+    """)

@@ -1,0 +1,18 @@
+from cupy.cuda import memory
+from cupy.cuda.memory import MemoryPointer, UnownedMemory
+from cupy.cuda.stream import Stream, get_current_stream
+
+__all__ = ["MemoryPointer", "Stream", "UnownedMemory", "get_current_stream", "memory"]
+_allocators = [memory.pool.malloc]
+
+
+def get_allocator():
+    return _allocators[0]
+
+
+def set_allocator(allocator):
+    _allocators[0] = allocator
+
+
+def set_pinned_memory_allocator(allocator):
+    _allocators[1:] = [allocator]

@@ -1,0 +1,33 @@
+from support import cuda
+
+_current = []
+
+
+class Stream:
+    def __init__(self, null=False):
+        self._raw = None if null else cuda.RawStream()
+        self.ptr = 0 if null else self._raw.handle
+
+    def __cuda_stream__(self):
+        return 0, self.ptr
+
+    def __enter__(self):
+        _current.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _current.pop()
+
+    def begin_capture(self):
+        self._graph = cuda.Graph(self).__enter__()
+
+    def end_capture(self):
+        self._graph.__exit__(None)
+        return vars(self).pop("_graph")
+
+
+Stream.null = Stream(null=True)
+
+
+def get_current_stream(device=0):
+    return _current[-1] if _current else Stream.null
