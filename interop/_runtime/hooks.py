@@ -25,6 +25,7 @@ _HOMES = {
     "interop.adapters.torch_lender": (
         "note_write",
         "torch_allocator_facts",
+        "torch_current_gpu",
         "torch_graph_keeps",
         "torch_stream",
     ),

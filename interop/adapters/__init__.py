@@ -102,7 +102,7 @@ def stream_keeper(source: object, handle: int, device: int) -> object:
 
     `source` is the object that gave the handle, or None for a bare one.
     """
-    if (torch := in_use("torch")) and handle in torch.pooled_streams(device):
+    if (torch := in_use("torch")) and torch.is_pooled(source, handle, device):
         return torch
     if (cupy := in_use("cupy")) and (keeper := cupy.stream_keeper(source, handle, device)):
         return keeper

@@ -1,6 +1,9 @@
 """Has torch and CuPy tell us of their graph captures, so that no cleanup can meet one."""
 
 import functools
+import sys
+from collections.abc import Callable
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +13,7 @@ from interop._runtime.imports import when_imported
 _NOTICE = "_interop_capture_notice"
 
 
-def _announce(cls: type, begin_name: str, end_name: str) -> None:
+def _announce(cls: type, begin_name: str, end_name: str, handle_of: Callable[[Any], int]) -> None:
     """The notice stays on the object that captures, so it also ends if that is dropped."""
     begin, end = getattr(cls, begin_name), getattr(cls, end_name)
 
@@ -19,7 +22,7 @@ def _announce(cls: type, begin_name: str, end_name: str) -> None:
         notice = _native.CaptureNotice()
         try:
             result = begin(self, *args, **kwargs)
-            notice.begun()
+            notice.begun(handle_of(self))
         except BaseException:
             notice.end()
             raise
@@ -38,15 +41,19 @@ def _announce(cls: type, begin_name: str, end_name: str) -> None:
     setattr(cls, end_name, announced_end)
 
 
+def _torchs_stream(_graph: object) -> int:
+    return sys.modules["torch"].cuda.current_stream().cuda_stream
+
+
 def _meet_torch(graphs: ModuleType) -> None:
     if hasattr(graphs, "CUDAGraph"):
-        _announce(graphs.CUDAGraph, "capture_begin", "capture_end")
+        _announce(graphs.CUDAGraph, "capture_begin", "capture_end", _torchs_stream)
 
 
 def _meet_cupy(streams: ModuleType) -> None:
     for name in ("Stream", "ExternalStream"):
         if hasattr(streams, name):
-            _announce(getattr(streams, name), "begin_capture", "end_capture")
+            _announce(getattr(streams, name), "begin_capture", "end_capture", attrgetter("ptr"))
 
 
 def hear_of_captures() -> None:

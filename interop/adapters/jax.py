@@ -35,7 +35,8 @@ class _Producer:
         if not self._buffer.is_device_accessible:
             return _native.legacy_capsule(self._buffer, True)
         # JAX computes on a stream that it does not show us.
-        return _native.legacy_capsule(_native.lend(self._buffer, stream, roaming=True), False)
+        share = _native.lend(self._buffer, stream, roaming=True, reads_there=True)
+        return _native.legacy_capsule(share, False)
 
 
 def has_started_on_gpu() -> bool:

@@ -58,6 +58,17 @@ def current_stream(device: int) -> int:
     return torch._C._cuda_getCurrentRawStream(device) if torch.cuda.is_initialized() else 0
 
 
+def is_pooled(source: object, handle: int, device: int) -> bool:
+    """Whether the stream is one of torch's own. `source` gave the handle, if anything did."""
+    if handle in pooled_streams(device):
+        return True
+    # One can be made before torch has started CUDA. An ExternalStream's id is its handle.
+    if isinstance(source, torch.cuda.Stream) and source.stream_id != handle:
+        _native.tie_forever(handle)
+        return True
+    return False
+
+
 def pooled_streams(device: int) -> frozenset[int]:
     """The handles behind every torch.cuda.Stream on the device. torch never destroys them."""
     if device not in _pools:

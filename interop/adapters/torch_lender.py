@@ -26,6 +26,10 @@ def torch_allocator_facts() -> tuple[str, Callable[[int], bool] | None, Callable
     return "other", None, None
 
 
+def torch_current_gpu() -> int | None:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+
 def torch_stream(handle: int, device: int) -> Any:
     if handle == 1:
         return torch.cuda.default_stream(device)

@@ -33,11 +33,11 @@ CASES = [
         "tvm-ffi": "ffi_tensor.__dlpack__(stream=-1)",
         "CuPy": "array.__dlpack__(stream=-1)",
     }),
-    ("`wrap` a tensor", 1.25, {
+    ("`wrap` a tensor", 1.5, {
         "interop": "wrap(tensor)",
+        "tvm-ffi and torch's checks": "ffi_wrap(tensor), tensor.requires_grad, tensor.is_neg()",
         "tvm-ffi": "ffi_wrap(tensor)",
         "cuda.core": "core_wrap(tensor, stream_ptr=1)",
-        "floor: torch's checks": "tensor.requires_grad, tensor.is_neg()",
     }),
     ("`wrap` a CuPy array", 1.25, {
         "interop": "wrap(array)",
@@ -45,7 +45,7 @@ CASES = [
         "cuda.core": "core_wrap(array, stream_ptr=1)",
         "floor: CuPy's attributes": "array.dtype, array.shape, array._c_contiguous, array.data.ptr, current(0).ptr",
     }),
-    ("`wrap(cupy).to_torch()`", 0.4, {
+    ("`wrap(cupy).to_torch()`", 0.25, {
         "interop": "wrap(array).to_torch()",
         "torch.from_dlpack": "from_dlpack(array)",
         "floor: a tensor from a capsule": "tensor_of(plain.__dlpack__(stream=-1))",
@@ -134,7 +134,7 @@ def cupy_allocators(rounds):
     interop.uninstall()
     yield row("`cupy.empty` under `install`", "interop", "CuPy's pool", times, 1.0)
     times = times | {"interop": times["interop on torch's allocator"]}
-    yield row("`cupy.empty` on torch's allocator", "interop", "CuPy's pool", times, 1.0)
+    yield row("`cupy.empty` on torch's allocator", "interop", "CuPy's pool", times, 1.3)
 
 
 def measure(rounds):

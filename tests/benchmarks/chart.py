@@ -19,7 +19,9 @@ def table(results):
     yield "| Work | Measured | Against | Ratio | Target |"
     yield "|---|--:|--:|--:|--:|"
     for result in results:
-        if result["work"].startswith(("Growth", "Driver")):  # the page gives these apart
+        if result["work"].startswith(
+            ("Growth", "Driver", "Shortcut")
+        ):  # the page gives these apart
             continue
         cells = [result["work"]]
         for name in (result["ours"], result["peer"]):

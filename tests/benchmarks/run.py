@@ -1,6 +1,6 @@
 """Benchmarks interop beside its peers on one GPU. docs/performance.md has the method.
 
-python tests/benchmarks/run.py results.json [calls] [scaling] [programs] [growth] [driver]
+python tests/benchmarks/run.py results.json [SUITE...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
-SUITES = ("calls", "scaling", "programs", "growth", "driver")
+SUITES = ("calls", "lone", "memory", "scaling", "programs", "growth", "shortcuts", "driver")
 
 
 def describe(result):

@@ -5,8 +5,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import cupy
+import torch  # noqa: F401  so that install() draws on its allocator
 from support import cuda
-from timing import interleave, row
+from timing import interleave, per_call, row
 
 import interop
 
@@ -57,6 +58,38 @@ def threads(count):
     return sample
 
 
+def wraps(live):
+    """Wraps slices at random places among `live` others, each of which has a Buffer."""
+    whole, rng = cupy.zeros(live * 2 * 16, "uint8"), random.Random(0)
+    others = [whole[start : start + 16] for start in range(0, whole.size, 32)]
+    starts = [rng.randrange(live) * 32 + 16 for _ in range(1000)]
+
+    def sample():
+        kept = [interop.wrap(other) for other in others]
+        slices, begin = [whole[start : start + 16] for start in starts], time.perf_counter()
+        while slices:
+            interop.wrap(slices.pop()).to_cupy()
+        return (time.perf_counter() - begin) / len(starts) * 1e9 if kept else None
+
+    return sample
+
+
+def after_streams(count):
+    """`wrap().to_numba()` under plain install(), once that many CuPy streams have come and gone."""
+
+    def sample():
+        interop.install(libraries=["cupy"])
+        for _ in range(count):
+            with cupy.cuda.Stream(non_blocking=True):
+                cupy.empty(8)
+        names = {"wrap": interop.wrap, "array": cupy.empty(8)}
+        taken = per_call("wrap(array).to_numba()", names, interop.drain)()
+        interop.default_resource().trim(), interop.uninstall()
+        return taken
+
+    return sample
+
+
 def budgets():
     """The most that was held, and cached, while a latched reader got 4 GiB in mixed sizes."""
     cuda.prepare()
@@ -82,6 +115,8 @@ def measure(rounds):
     live |= {f"CuPy's pool, {count:,}": churn(count, 1, cupy_block) for count in (100_000, 1000)}
     for work, target, contenders in (
         ("Live buffers", 1.2, live),
+        ("Live ranges", 1.2, {"100,000": wraps(100_000), "1,000": wraps(1000)}),
+        ("Past streams", 1.2, {"10,000": after_streams(10_000), "0": after_streams(0)}),
         ("Streams", 1.2, {"64": churn(1024, 64), "1": churn(1024)}),
         ("Threads, per call of all together", None, {"8": threads(8), "1": threads(1)}),
     ):

@@ -36,8 +36,14 @@ def test_export_of_an_empty_array_on_the_legacy_stream():
 
 
 def test_a_type_that_it_cannot_name():
-    with pytest.raises(BufferError, match="cannot express bfloat16"):
+    with pytest.raises(BufferError, match="cannot express bfloat16") as caught:
         _ = interop.empty(2, "bfloat16").__cuda_array_interface__
+    assert isinstance(caught.value, AttributeError)
+
+
+def test_hasattr_says_no_where_it_cannot_describe_the_buffer():
+    for buffer in (interop.empty(2, "bfloat16"), memory().view("float32", 2, offset=1)):
+        assert not hasattr(buffer, "__cuda_array_interface__")
 
 
 @pytest.mark.parametrize("align", [False, True])

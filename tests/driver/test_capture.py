@@ -174,7 +174,8 @@ def test_a_write_outside_a_capture_is_not_published_into_it():
     buffer = interop.empty(SIZE, "uint8", stream=capturing)
     cuda.sync()
     with Graph(capturing) as graph:
-        buffer.fill(4, stream=outside)
+        with pytest.warns(RuntimeWarning, match="cannot wait here"):
+            buffer.fill(4, stream=outside)
     assert (np.array(buffer) == 4).all()
     graph.destroy()
 
@@ -202,7 +203,8 @@ def test_an_export_does_not_pull_its_stream_into_a_capture():
     capturing, outside = interop.Stream(), interop.Stream()
     buffer = interop.empty(SIZE, "uint8", stream=capturing)
     with Graph(capturing) as graph:
-        buffer.__dlpack__(stream=outside.handle)
+        with pytest.warns(RuntimeWarning, match="Synchronise before that capture"):
+            buffer.__dlpack__(stream=outside.handle)
         with pytest.raises(BufferError, match="capture"):
             buffer.release()
     graph.destroy()

@@ -67,6 +67,29 @@ def test_a_live_array_costs_no_look_at_its_stream_and_no_memory():
     """)
 
 
+@pytest.mark.parametrize("install", ["", "installed()"])
+@pytest.mark.parametrize("again", ["array", "array.view()"])
+def test_a_dormant_arrays_work_counts_once_and_not_for_good(install, again):
+    run(f"""
+        {install}
+        array, old, new = cupy.empty(SIZE), cupy.cuda.Stream(), interop.Stream()
+        cuda.sync()
+        with Latch(old):
+            with old:
+                hand_over(array)
+            cuda.write(old, array.data.ptr, 7)
+            hand_over({again}, new)
+            seen = cuda.read(new, array.data.ptr)
+        cuda.sync()
+        assert (seen == 7).all()
+        with old:
+            hand_over(array)
+        cuda.sync(), hand_over({again}, new), new.sync()
+        with Latch(old):
+            hand_over({again}, new), new.sync()
+    """)
+
+
 def test_many_live_arrays_all_come_back():
     run("""
         arrays, stream = [cupy.empty(8) for _ in range(2000)], cupy.cuda.Stream()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import cuda, sim
 from support.cuda import SIZE, Latch, RawBlock, RawStream
-from support.resources import Cai
+from support.resources import Cai, Dlpack
 
 import interop
 
@@ -103,10 +103,6 @@ def test_after_a_wrapped_producer(kind, reader, named_by):
 
 @pytest.mark.parametrize("source", ["buffer", "cai", "dlpack"])
 def test_wrap_orders_its_stream_after_the_producer(source):
-    class Dlpack:
-        def __init__(self, buffer):
-            self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
-
     def read(buffer, stream):
         sources = {"buffer": buffer, "cai": Cai(buffer, stream=producer.handle)}
         wrapped = interop.wrap(sources.get(source) or Dlpack(buffer), stream=stream)

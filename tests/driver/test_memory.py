@@ -1,5 +1,6 @@
 """Promise 7: a hand-over takes no extra memory, and memory comes back with no further call."""
 
+import contextlib
 import threading
 import time
 import weakref
@@ -63,13 +64,10 @@ def test_the_helper_takes_no_fence_during_a_capture(guard):
     mr = Recording(interop.DeviceMemoryResource())
     stream = interop.Stream() if guard == "seen" else RawStream()
     buffer = mr.allocate(SIZE, stream=RawStream())
-    token = {"deferred": _native.Deferral, "announced": _native.CaptureNotice}.get(guard, list)()
-    with Graph(stream) as graph:
-        if guard == "announced":
-            token.begun()
+    deferral = interop.defer_cleanup() if guard == "deferred" else contextlib.nullcontext()
+    with deferral, Graph(stream, announced=guard == "announced") as graph:
         del buffer
         assert not eventually(lambda: mr.freed, seconds=0.15)
-    del token
     assert eventually(lambda: mr.freed)
     graph.destroy()
 

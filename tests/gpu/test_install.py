@@ -92,7 +92,7 @@ FEATURES = """
         x += 1
         captured.replay()
         assert (y == 52).all() and not any(other.any() for other in neighbours)
-        assert sum(share.live for share in interop.report().shares) < 100 << 20
+        assert sum(share.live for share in interop.report().shares) < 64 << 20
 
     def reduce_overhead():
         compiled = torch.compile(lambda x: x.sin() * 2, mode="reduce-overhead")

@@ -37,6 +37,7 @@ struct Work {
     };
     std::vector<Touch> touches;
     std::function<bool()> run;
+    Clock after = {};  // for a graph's node that waits for an event
 };
 
 struct CUuserObject_st {

@@ -32,7 +32,11 @@ Clock awaited(CUevent event) {
     return event->clock;
 }
 
-void wait(CUstream stream, CUevent event) {
+void wait(CUstream stream, CUevent event, unsigned flags) {
+    if (flags & CU_EVENT_WAIT_EXTERNAL) {
+        if (!stream->capture) throw CUDA_ERROR_ILLEGAL_STATE;
+        return enqueue(stream, {{}, [] { return true; }, checked(event)->clock});
+    }
     auto found = captures.find(checked(event)->captured_in);
     CaptureSession* source = found == captures.end() ? nullptr : &found->second;
     if (stream->capture && stream->capture != source) {
@@ -97,7 +101,7 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) API(
 
 CUresult cuStreamQuery(CUstream stream) API(if (!observe(awaited(stream))) throw CUDA_ERROR_NOT_READY)
 CUresult cuStreamSynchronize(CUstream stream) API(wait_for(awaited(stream)))
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) API(wait(resolve(stream), event))
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) API(wait(resolve(stream), event, flags))
 
 CUresult cuEventCreate(CUevent* event, unsigned) API(
     *event = new CUevent_st{current_context()};

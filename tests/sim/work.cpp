@@ -85,6 +85,7 @@ std::shared_ptr<Block> block_at(uintptr_t address) {
 
 void enqueue(CUstream stream, const Work& work) {
     if (stream->capture) return stream->capture->graph->work.push_back(work);
+    join(stream->clock, work.after);
     const Clock after = position(stream);
     std::vector<std::shared_ptr<Block>> touched;
     for (const Work::Touch& touch : work.touches) {

@@ -8,6 +8,8 @@ import time
 import numpy as np
 from cuda.bindings import driver
 
+from interop import _native
+
 SIZE = 4096
 PATIENCE = 3
 
@@ -179,17 +181,21 @@ class RawStream:
 
 
 class Graph:
-    """Captures the with-block on a stream, in global mode."""
+    """Captures the with-block on a stream, in global mode. If `announced`, as torch does."""
 
-    def __init__(self, stream):
-        self._stream = handle_of(stream)
+    def __init__(self, stream, announced=False):
+        self._stream, self._announced = handle_of(stream), announced
 
     def __enter__(self):
+        self._notice = self._announced and _native.CaptureNotice()
         call("cuStreamBeginCapture", self._stream, driver.CUstreamCaptureMode(0))
+        if self._notice:
+            self._notice.begun(self._stream)
         return self
 
     def __exit__(self, failure, *_):
         status, graph = driver.cuStreamEndCapture(self._stream)
+        self._notice = None
         assert failure or not status, f"the capture did not survive: {status!r}"
         if not status:
             self._executable = call("cuGraphInstantiate", graph, 0)

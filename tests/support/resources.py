@@ -43,6 +43,13 @@ class Cai:
         } | overrides
 
 
+class Dlpack:
+    """Speaks DLPack alone for a Buffer."""
+
+    def __init__(self, buffer):
+        self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
+
+
 class StreamKeyedPool:
     """Like torch's allocator, it gives a freed block at once to the handle that it came from."""
 

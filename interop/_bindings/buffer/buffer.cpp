@@ -94,7 +94,11 @@ nb::str repr(const Buffer& self) {
 void bind_properties(nb::class_<Buffer>& type) {
     using Self = const Buffer&;
     type.def_prop_ro(
-            "handle", [](Self self) { return reinterpret_cast<uintptr_t>(self.peek().data); },
+            "handle",
+            [](Self self) {
+                self.peek().block->expose();
+                return reinterpret_cast<uintptr_t>(self.view.data);
+            },
             "The address of the first element.")
         .def_prop_ro("nbytes", [](Self self) { return self.peek().layout.nbytes(); })
         .def_prop_ro(

@@ -30,7 +30,6 @@ struct Buffer {
     // The streams that its CUDA Array Interface has named. Such consumers hold only this object,
     // so once there is one, the share and the streams stay until the object dies.
     std::vector<Ref<Stream>> cai_streams = {};
-    Ref<Stream> cai_join = {};
 };
 
 inline PyTypeObject* buffer_type = nullptr;

@@ -7,10 +7,12 @@
 namespace interop {
 namespace {
 
-BufferObject lend(const Buffer& buffer, nb::handle stream, bool roaming) {
+BufferObject lend(const Buffer& buffer, nb::handle stream, bool roaming, bool reads_there) {
     View view = open_for_gpu(buffer);
     view.lend(*stream_for(view, stream));
-    if (roaming) view.block->add_user(*view.block->context->anyone, Access::keep);
+    if (roaming)
+        view.block->add_user(*view.block->context->anyone,
+                             reads_there ? Access::read : Access::keep);
     return make_buffer(std::move(view));
 }
 
@@ -50,7 +52,9 @@ View open_for_gpu(const Buffer& buffer) {
 
 void bind_lending(nb::module_& module) {
     module.def("lend", lend, "buffer"_a, "stream"_a.none(), "roaming"_a = false,
-               "A share for a consumer on `stream`. A roaming one may use other streams too.");
+               "reads_there"_a = false,
+               "A share for a consumer on `stream`. A roaming one may use other streams too, and "
+               "with `reads_there` is known to.");
     module.def("lend_to_host", lend_to_host, "buffer"_a, "stream"_a.none(),
                "A share for a consumer on the host.");
     module.def(

@@ -1,4 +1,5 @@
 // A Buffer's own work: use(), copies, fill() and sync().
+#include "_core/cuda/waits.h"
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
@@ -40,6 +41,19 @@ struct Use {
     Ref<Stream> stream = {};
 };
 
+// A foreign array's library knows nothing of our copy. The copy itself has made a recorded stream
+// wait. Here another named stream does, and the host does where there is none.
+void make_safe_to_use(const View& array, const Users& producers, Stream& copier) {
+    if (array.kind() == Kind::pinned) return copier.sync();
+    if (array.kind() == Kind::host || copier.capture()) return;
+    // DLPack does not show the producer's stream.
+    if (!array.block->owner.object() && !array.readonly) return copier.sync();
+    for (const User& producer : producers) {
+        if (producer.stream->tied()) continue;
+        producer.stream->handle ? follow(*producer.stream, copier) : copier.sync();
+    }
+}
+
 void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, bool inward) {
     const View mine = self.open();
     releases.poll();
@@ -47,11 +61,11 @@ void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, 
     const View theirs = buffer ? buffer->open() : wrap(other, nb::none());
     const Ref<Stream> stream =
         stream_for(mine.kind() == Kind::host ? theirs : mine, stream_argument);
+    const Users producers = buffer || !theirs.block->context ? Users() : theirs.block->producers();
     const View& target = inward ? mine : theirs;
     copy(target, inward ? theirs : mine, stream.get());
     note_write(target);
-    // Nothing orders the host's next access to a foreign array.
-    if (!buffer && theirs.kind() == Kind::pinned) stream->sync();
+    if (!buffer && stream) make_safe_to_use(theirs, producers, *stream);
     if (!inward) mine.block->require_whole();
 }
 

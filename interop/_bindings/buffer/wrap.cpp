@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "_bindings/buffer/buffer.h"
+#include "_core/cuda/waits.h"
 #include "_core/release/queue.h"
 
 namespace interop {
@@ -65,12 +66,10 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
     if (!source && stream.is_none() && !array.ready)
         view.block->add_user(*recorded->context.anyone, Access::write);
     if (source && !recorded->same_as(*source)) {
-        if (const Capture capture = recorded->capture();
-            capture == source->capture() && capture.state != Capture::blocked) {
-            recorded->wait(*source);
-        }
+        follow(*recorded, *source);
         view.block->set_stream(*recorded);
     }
+    if (!stream.is_none()) view.block->order_after_others(*recorded);
     return view;
 }
 

@@ -55,6 +55,13 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
                             self.h, dtype, copy);
             },
             "dtype"_a = nb::none(), "copy"_a = nb::none())
+        // CuPy turns to this where the CUDA Array Interface cannot serve, as for bfloat16.
+        .def_prop_ro("__cupy_get_ndarray__",
+                     [](nb::pointer_and_handle<Buffer> self) -> Any {
+                         if (self.p->closed || self.p->view.kind() == Kind::host)
+                             raise(PyExc_AttributeError, "__cupy_get_ndarray__");
+                         return attribute(self.h, NAME("to_cupy"));
+                     })
         .def_prop_ro("_numba_type_", [](nb::pointer_and_handle<Buffer> self) -> Any {
             return hook(NAME("numba_type"), self.h);
         });

@@ -24,6 +24,13 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
     // The tensor alone would not do: `tensor.data = other` gives it another storage.
     const nb::object storage = storage_of(tensor);
     Described seen = describe_tensor(borrowed, 0, storage.ptr());
+    if (seen.place.kind == Kind::pinned && seen.ready) {
+        // A CPU tensor to torch, which its non-blocking copies write on the current stream.
+        if (const nb::object gpu = hook(NAME("torch_current_gpu")); !gpu.is_none()) {
+            seen.place.device = borrowed.device.device_id = to_device(gpu);
+            seen.ready = false;
+        }
+    }
     if (!seen.ready)
         seen.producer =
             stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());

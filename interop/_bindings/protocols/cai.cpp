@@ -1,6 +1,7 @@
 // Export through the CUDA Array Interface. Import is in interop/_arrays/importers.py.
 #include <algorithm>
 
+#include "_core/cuda/side_streams.h"
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 #include "_bindings/libraries/consumer.h"
@@ -8,15 +9,54 @@
 namespace interop {
 namespace {
 
-// The interface names one stream, which must cover all writers. Joining them on the recorded
-// stream would stall the producer, so several get a stream of their own.
-Ref<Stream> covering_stream(Buffer& self, const View& view) {
+// The interface names one stream, which must cover everything that a reader has to wait for.
+// Joining that on the recorded stream would stall the producer.
+Ref<Stream> covering_stream(const View& view) {
     Ref<Stream> recorded = view.block->stream();
-    if (!view.block->has_other_writers() && !recorded->capture()) return recorded;
-    if (!self.cai_join) self.cai_join = Stream::create(*view.block->context);
-    Ref<Stream> join = self.cai_join;
-    view.block->order(*join, Access::write, true);
+    if (!view.block->has_other_users(view.awaited_access()) && !recorded->capture())
+        return recorded;
+    Ref<Stream> join = side_stream(*view.block->context, view.block.get());
+    view.block->order(*join, view.awaited_access(), true);
     return join;
+}
+
+// The entries that depend on the dtype. Where there are none, `hasattr` must say no.
+nb::dict describe_elements(const View& view) {
+    try {
+        view.require_aligned();
+        return nb::cast<nb::dict>(hook(NAME("cai_type"), numpy_dtype(*view.layout.dtype)));
+    } catch (const BufferError& error) {
+        raise(no_interface_error, error.what());
+    } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_BufferError)) throw;
+        raise(no_interface_error, nb::str(error.value()).c_str());
+    }
+}
+
+void order_reader(const View& view, Stream& stream) {
+    view.block->order(stream, view.awaited_access(), true);
+    view.block->add_user(stream, Access::keep);
+}
+
+// Some readers ignore the stream that we name, and a capturing one could not wait for it. True if
+// the reader is capturing.
+bool order_likely_readers(const View& view) {
+    Allocation& block = *view.block;
+    SmallVector<Ref<Stream>, 2> capturing, heedless;
+    for (nb::handle current : hook(NAME("cai_reader_streams"), nb::int_(block.place.device))) {
+        Ref<Stream> stream = to_stream(current[0], block.context);
+        if (stream->handle != CU_STREAM_LEGACY && stream->capture()) {
+            capturing.push_back(std::move(stream));
+        } else if (truth(current[1])) {
+            heedless.push_back(std::move(stream));
+        }
+    }
+    for (const Ref<Stream>& stream : heedless) {
+        // Nothing may read on the legacy stream while this thread's capture blocks it.
+        if (capturing.empty() || !stream->capture()) order_reader(view, *stream);
+    }
+    for (const Ref<Stream>& stream : capturing) order_reader(view, *stream);
+    return !capturing.empty();
 }
 
 }  // namespace
@@ -27,23 +67,13 @@ nb::dict export_cai(Buffer& self) {
     Allocation& block = *view.block;
     if (view.kind() == Kind::host)
         raise(PyExc_AttributeError, "host memory has no __cuda_array_interface__");
-    view.require_aligned();
+    nb::dict interface = describe_elements(view);
     check_strides_for_cai(layout);
-    nb::dict interface = nb::cast<nb::dict>(hook(NAME("cai_type"), numpy_dtype(*layout.dtype)));
     block.context->legacy->require_usable();
     releases.poll();
 
-    // Some readers ignore the stream that we name, and a capturing one could not wait for it.
-    bool capturing = false;
-    for (nb::handle current : hook(NAME("cai_reader_streams"), nb::int_(block.place.device))) {
-        const Ref<Stream> stream = to_stream(current[0], block.context);
-        const bool in_capture = bool(stream->capture());
-        capturing |= in_capture;
-        if (!in_capture && !truth(current[1])) continue;
-        block.order(*stream, Access::write, true);
-        block.add_user(*stream, Access::keep);
-    }
-    const Ref<Stream> named = capturing ? block.stream() : covering_stream(self, view);
+    const bool capturing = order_likely_readers(view);
+    const Ref<Stream> named = capturing ? block.stream() : covering_stream(view);
     block.add_user(*block.context->cai_readers, view.lent_access());
 
     interface["version"] = 3;

@@ -35,6 +35,7 @@ void require_expressible(const View& view, bool versioned) {
 template <class Managed>
 Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     require_expressible(view, is_versioned<Managed>);
+    view.block->expose();
     const Layout& layout = view.layout;
     const size_t ndim = layout.shape.size();
     auto* managed =

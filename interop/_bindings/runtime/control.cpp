@@ -56,7 +56,8 @@ void bind_control(nb::module_& module) {
         });
     nb::class_<CaptureNotice>(module, "CaptureNotice", "Made just before a graph capture begins.")
         .def(nb::init<>())
-        .def("begun", &CaptureNotice::begun)
+        .def("begun", [](CaptureNotice& self,
+                         uintptr_t stream) { self.begun(reinterpret_cast<CUstream>(stream)); })
         .def("end", &CaptureNotice::end);
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);

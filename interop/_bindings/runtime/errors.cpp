@@ -40,6 +40,10 @@ void bind_errors(nb::module_& module) {
                            "A resource has no room, even after draining, collecting and trimming.");
     cleanup_warning = define(module, "CleanupWarning", PyExc_RuntimeWarning,
                              "A release failed where there was no caller to raise to.");
+    no_interface_error = define(
+        module, "NoInterfaceError",
+        nb::make_tuple(nb::handle(PyExc_BufferError), nb::handle(PyExc_AttributeError)).ptr(),
+        "The CUDA Array Interface cannot describe this Buffer.");
     nb::register_exception_translator(translate);
 }
 

@@ -107,6 +107,12 @@ struct Python final : Embedder {
         if (parked_at_shutdown(issue) && !interrupts::keep_raised()) PyErr_WriteUnraisable(nullptr);
     }
 
+    void caution(const char* message) override {
+        if (!entered()) return report_failure(message);
+        if (parked_at_shutdown([&] { return PyErr_WarnEx(PyExc_RuntimeWarning, message, 1); }))
+            throw nb::python_error();
+    }
+
     bool library_is_capturing(int device) override {
         return truth(hook(NAME("library_is_capturing"), nb::int_(device)));
     }

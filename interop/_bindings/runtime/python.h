@@ -144,6 +144,6 @@ void bind_defaults(nb::module_& module);
 void bind_libraries(nb::module_& module);
 void install_library_shortcuts(nb::handle module);
 
-inline PyObject* cleanup_warning = nullptr;
+inline PyObject *cleanup_warning = nullptr, *no_interface_error = nullptr;
 
 }  // namespace interop

@@ -59,6 +59,8 @@ struct Embedder {
     // Names the program's line that is asking for memory. 0 if there is none.
     virtual uint32_t call_site() { return 0; }
     virtual void warn(const std::string&) noexcept {}
+    // A warning to the caller, which throws if the program has made warnings errors.
+    virtual void caution(const char*) {}
     // Whether an array library knows of a capture on this device that the core cannot see.
     virtual bool library_is_capturing(int) { return false; }
     // Has `fence` called where it cannot meet a capture that a library makes inside its own calls,

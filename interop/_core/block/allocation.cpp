@@ -24,16 +24,6 @@ size_t unreturned() {
     return total;
 }
 
-bool needs_fence(const Users& users, const Context& context, const Stream* except) {
-    if (ordering == Ordering::declared) return false;
-    for (const User& user : users) {
-        const Stream& stream = *user.stream;
-        if (!stream.tied() && &stream.context == &context && !(except && stream.same_as(*except)))
-            return true;
-    }
-    return false;
-}
-
 Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library)
     : pointer(pointer), size(size), place(place), context(context), library_(library) {
     book(1);
@@ -41,6 +31,7 @@ Allocation::Allocation(void* pointer, size_t size, Place place, Context* context
 
 Allocation::~Allocation() {
     if (published) forget_published(*this);
+    if (history_) history_->leave(member_, listed_users());
     book(-1);
 }
 
@@ -60,6 +51,15 @@ void Allocation::count_as(Standing standing) {
 void Allocation::note_growth(size_t more) {
     growth_ += more;
     outstanding[int(Standing::live)].of(place, library_) += more;
+    Spin lock(mutex_);
+    if (!history_ || !more) return;
+    // A stand-in keeps the users in the table while the block moves to its longer range.
+    const Users users = listed_users();
+    History::Member stand_in{this};
+    History& longer = History::enter(stand_in, pointer, bytes(), users);
+    history_->leave(member_, users);
+    history_ = &History::enter(member_, pointer, bytes(), users);
+    longer.leave(stand_in, users);
 }
 
 void Allocation::charge(Library library) {
@@ -83,6 +83,26 @@ Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream
     return made;
 }
 
+Users Allocation::listed_users() const {
+    if (!is_listed_) return {};
+    Users users = users_;
+    users.push_back({stream_, Access::write});
+    return users;
+}
+
+void Allocation::enter_history(bool with_users) {
+    Spin lock(mutex_);
+    if (is_exposed_.load(std::memory_order_relaxed)) return;
+    is_listed_ = with_users && size && stream_;
+    if (size) history_ = &History::enter(member_, pointer, bytes(), listed_users());
+    is_exposed_.store(true, std::memory_order_release);
+}
+
+bool Allocation::overlaps(const Allocation& other) const {
+    Spin lock(mutex_);
+    return history_ && other.history_ && history_->overlaps(*other.history_);
+}
+
 Ref<Stream> Allocation::stream() const {
     Spin lock(mutex_);
     return stream_;
@@ -91,7 +111,9 @@ Ref<Stream> Allocation::stream() const {
 void Allocation::note_user(Stream& stream, Access access) {
     for (User& user : users_) {
         if (!user.stream->same_as(stream)) continue;
-        user.access = std::max(user.access, access);
+        if (access <= user.access) return;
+        if (is_listed_) history_->add({user.stream, access}), history_->remove(user);
+        user.access = access;
         return;
     }
     Stream& anyone = *stream.context.anyone;
@@ -99,9 +121,11 @@ void Allocation::note_user(Stream& stream, Access access) {
     const bool keep = &stream == &anyone || (stream.tied() && ordering == Ordering::declared);
     if (users_.size() >= max_users && !keep) return note_user(anyone, access);
     users_.push_back({&stream, access});
+    if (is_listed_) history_->add(users_.back());
 }
 
 void Allocation::add_user(Stream& stream, Access access) {
+    expose();
     outlive_capture(stream);
     Spin lock(mutex_);
     if (&stream != stream_.get()) note_user(stream, access);
@@ -122,6 +146,9 @@ void Allocation::set_stream(Stream& stream) {
     if (other.get() == stream_.get()) return;
     std::swap(other, stream_);
     note_user(*other, Access::write);
+    if (!is_listed_) return;
+    history_->add({stream_, Access::write});
+    history_->remove({other, Access::write});
 }
 
 // A graph replays on the addresses it captured, so it takes a share of its own.
@@ -134,91 +161,12 @@ void Allocation::outlive_capture(Stream& stream) {
             kept_for_capture_ = capture.id;
         if (kept_for_capture_ == capture.id) return;
     }
-    ContextScope scope(stream.context);
-    CUuserObject share;
-    CUhostFn drop = [](void* share) {
+    retain();
+    stream.give_to_graph(capture, this, [](void* share) {
         auto* self = static_cast<Allocation*>(share);
         if (self->give_up()) releases.release_later(*self);
-    };
-    CU(cuUserObjectCreate, &share, this, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    retain();
-    CUresult status =
-        driver.cuGraphRetainUserObject(capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
-    if (status != CUDA_SUCCESS) driver.cuUserObjectRelease(share, 1);
-    check(status, "cuGraphRetainUserObject");
+    });
     retained_by_capture_ = capture.id;
-}
-
-// A copy, so that no lock is held while waiting.
-Users Allocation::users_with(Access at_least) const {
-    Users chosen;
-    Spin lock(mutex_);
-    chosen.push_back({stream_, Access::write});
-    for (const User& user : users_) {
-        if (user.access < at_least || user.stream.get() == stream_.get()) continue;
-        if (user.stream->tied() || ordering != Ordering::declared) chosen.push_back(user);
-    }
-    return chosen;
-}
-
-bool Allocation::has_other_writers() const { return users_with(Access::write).size() > 1; }
-
-void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
-    require_whole();
-    if (Spin lock(mutex_); users_.empty() && stream_.get() == &consumer) return;
-    Users users = users_with(at_least);
-    for (User& user : users) {
-        // One import reads the interface several times, and must not trip over itself.
-        Context& where = user.stream->context;
-        if (for_cai && user.stream.get() == where.cai_readers && !may_fence(where))
-            user.stream = &consumer;
-    }
-    const Context* fenced = nullptr;
-    for (const User& user : users) {
-        Stream& source = *user.stream;
-        Context& where = source.context;
-        if (source.same_as(consumer) || &where == fenced || !where.alive()) continue;
-        // No wait may cross a capture's boundary, in either direction.
-        const Capture capture = consumer.capture();
-        if (capture.state == Capture::blocked) return;
-        if (!capture && needs_fence(users, where, &consumer)) {
-            Event fence(where);
-            record_fence_when_possible(fence);
-            consumer.wait(fence);
-            fenced = &where;
-        } else if (source.tied()) {
-            const NoNewCapture pass(NoNewCapture::or_wait);
-            if (source.capture() == capture) consumer.wait(source);
-        }
-    }
-}
-
-void Allocation::join_users() {
-    if (ordering == Ordering::context) add_user(*context->anyone, Access::keep);
-    for (const User& user : users_with(Access::keep)) {
-        if (user.stream->tied() && user.stream->context.alive() && user.stream->capture()) {
-            fail<BufferError>("a stream that uses this memory is in a graph capture");
-        }
-    }
-    order(*stream(), Access::keep);
-}
-
-void Allocation::wait_on_host(Access at_least) {
-    if (!context) return;
-    context->legacy->require_usable();
-    for (const User& user : users_with(at_least)) {
-        Stream& source = *user.stream;
-        if (!source.context.alive()) continue;
-        if (source.tied()) {
-            if (!source.sync_unless_capturing())
-                fail<std::runtime_error>("cannot wait for a stream during a graph capture");
-        } else {
-            Event fence(source.context);
-            record_fence_when_possible(fence);
-            fence.wait_on_host();
-        }
-    }
-    require_whole();
 }
 
 void Allocation::disown() {
@@ -228,16 +176,5 @@ void Allocation::disown() {
 
 void Allocation::last_share_gone() noexcept { releases.release(*this); }
 void Allocation::run() noexcept { releases.resume_queued(*this); }
-
-bool Allocation::publish(Stream& writer) {
-    const Ref<Stream> recorded = stream();
-    if (recorded.get() == &writer) return true;
-    if (!recorded->context.alive()) return false;
-    const NoNewCapture pass(NoNewCapture::or_wait);
-    const Capture capture = writer.capture();
-    if (capture.state == Capture::blocked || !(capture == recorded->capture())) return false;
-    recorded->wait(writer);
-    return true;
-}
 
 }  // namespace interop

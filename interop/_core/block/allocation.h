@@ -7,29 +7,12 @@
 #include "_core/base/small_vector.h"
 #include "_core/base/spin_lock.h"
 #include "_core/cuda/stream.h"
+#include "_core/block/history.h"
 #include "_core/block/owner.h"
 #include "_core/block/stage.h"
 #include "_core/block/usage.h"
 
 namespace interop {
-
-// What a user may do, and so what must wait for it.
-enum class Access : uint8_t {
-    keep,   // only the free
-    read,   // writes too
-    write,  // everything
-};
-
-struct User {
-    Ref<Stream> stream;
-    Access access;
-};
-using Users = SmallVector<User, 2>;
-
-// Whether one of these users can only be covered by this context's fence. The fence then stands in
-// for all of them, which matters for the legacy stream: an event recorded there would make every
-// blocking stream wait for every other.
-bool needs_fence(const Users& users, const Context& context, const Stream* except = nullptr);
 
 // For finding leaks: the bytes of every allocation that exists, an empty one counting as 1.
 size_t unreturned();
@@ -44,6 +27,16 @@ public:
     static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
                                 Library library, Owner owner = {});
 
+    // Its address is about to get out, so other blocks may come to be on the same bytes. Ordering
+    // a consumer and adding a user both do this.
+    void expose() {
+        if (!is_exposed_.load(std::memory_order_acquire)) enter_history(true);
+    }
+    // The same for a block that a library allocates through us. Its streams are that library's
+    // business, and stay out of the history.
+    void expose_to_library() { enter_history(false); }
+    bool overlaps(const Allocation& other) const;
+
     // The recorded stream, which is always tied.
     Ref<Stream> stream() const;
     // The old stream stays on as a writer.
@@ -54,6 +47,8 @@ public:
     // add_user() and set_stream() do this: if the stream is capturing, its graph takes a share.
     void outlive_capture(Stream& stream);
 
+    // ordering.cpp. "Every user" includes those of other blocks on the same bytes.
+
     // Makes `consumer` wait for the recorded stream and for every user of at least this access.
     void order(Stream& consumer, Access at_least, bool for_cai = false);
     // Makes the recorded stream wait for every user. Throws if a capture is in the way.
@@ -62,7 +57,13 @@ public:
     void wait_on_host(Access at_least);
     // Makes the recorded stream wait for `writer`. False if a capture's boundary lies between them.
     bool publish(Stream& writer);
-    bool has_other_writers() const;
+    // Whether order() would have more than the recorded stream to wait for.
+    bool has_other_users(Access at_least);
+    // Makes `consumer` wait for the writers of other blocks alone.
+    void order_after_others(Stream& consumer);
+    // For a block that was just wrapped: the streams that its producer works on.
+    Users producers() const;
+
     // The memory is now someone else's: the last release has nothing to wait for or to free.
     void disown();
     // Moves its bytes to another library's account.
@@ -108,15 +109,24 @@ private:
     // Adds its bytes to its account, or takes them out.
     void book(int sign);
     void count_as(Standing standing);
-    Users users_with(Access at_least) const;
+    void enter_history(bool with_users);
+    // Under the lock: what it has in the history.
+    Users listed_users() const;
+    Users own_users(Access at_least) const;
+    Users users_with(Access at_least, const Stream* consumer = nullptr);
+    void wait_for(const Users& users, Stream& consumer);
     void note_user(Stream& stream, Access access);
 
     std::atomic<size_t> growth_{0};
     Library library_;
     std::atomic<Standing> standing_{Standing::live};
-    mutable SpinLock mutex_;
+    mutable SpinLock mutex_;  // for the next five
     Ref<Stream> stream_;
     Users users_;
+    History* history_ = nullptr;
+    History::Member member_{this};
+    bool is_listed_ = false;  // its users are in the history
+    std::atomic<bool> is_exposed_{false};
     std::atomic<cuuint64_t> retained_by_capture_{0};
 
     // The rest belongs to the ReleaseQueue.

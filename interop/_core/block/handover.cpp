@@ -11,11 +11,13 @@
 #include <thread>
 #include <unordered_map>
 
+#include "_core/cuda/side_streams.h"
+
 namespace interop {
 namespace {
 
 constexpr uint32_t slots = 16384;
-constexpr size_t board_bytes = slots * sizeof(uint32_t), max_side_streams = 4;
+constexpr size_t board_bytes = slots * sizeof(uint32_t);
 
 template <class Result>
 Result checked(Result result, Result failure, const char* call) {
@@ -94,26 +96,6 @@ Board& own_board() {
     return board;
 }
 
-// Where several writers are joined, so that the producer's stream waits for none of them. There are
-// few, since making a stream can wait for the work on others.
-Ref<Stream> side_stream(Context& context) {
-    static std::mutex mutex;
-    static auto& by_context = *new std::unordered_map<const Context*, std::vector<Ref<Stream>>>;
-    std::unique_lock lock(mutex);
-    auto& streams = by_context[&context];
-    for (const Ref<Stream>& stream : streams) {
-        if (stream->is_idle()) return stream;
-    }
-    if (streams.size() < max_side_streams) {
-        lock.unlock();
-        Ref<Stream> made = Stream::create(context);
-        lock.lock();
-        return streams.emplace_back(std::move(made));
-    }
-    std::rotate(streams.begin(), streams.begin() + 1, streams.end());
-    return streams.back();
-}
-
 // Takes over `peer`.
 bool comes(const uint32_t* counters, Signal signal, int peer) {
     pollfd hang_up{peer, POLLRDHUP, 0};
@@ -134,7 +116,7 @@ Signal signal_after_writers(Allocation& block) {
     Ref<Stream> stream = block.stream();
     stream->require_usable();
     if (stream->capture()) fail<BufferError>("cannot share memory during a graph capture");
-    if (block.has_other_writers()) stream = side_stream(*block.context);
+    if (block.has_other_users(Access::write)) stream = side_stream(*block.context, &block);
     block.order(*stream, Access::write);
     ContextScope scope(stream->context);
     RelaxedCapture relaxed;

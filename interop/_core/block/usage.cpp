@@ -2,6 +2,7 @@
 
 #include <iomanip>
 
+#include "_core/block/history.h"
 #include "_core/resources/pool.h"
 
 namespace interop {
@@ -15,6 +16,14 @@ Library open_account(const char* name) {
 
 std::vector<Usage> measure_usage() {
     using Table = Accounts<size_t>;
+    Table live, held;
+    for (int row = 0; row < Table::rows; ++row) {
+        std::copy_n(outstanding[int(Standing::live)].bytes[row], std::size(library_names),
+                    live.bytes[row]);
+        std::copy_n(outstanding[int(Standing::waiting)].bytes[row], std::size(library_names),
+                    held.bytes[row]);
+    }
+    History::count_wrapped(live, held);
     std::vector<Usage> found;
     for (int row = 0; row < Table::rows; ++row) {
         const int device = row - Table::first_gpu;
@@ -24,9 +33,9 @@ std::vector<Usage> measure_usage() {
         if (row == 1 || row == 2)
             usage.cached = cached_page_bytes(row == 1 ? Kind::pinned : Kind::managed);
         for (size_t library = 0; library < std::size(library_names); ++library) {
-            const size_t live = outstanding[int(Standing::live)].bytes[row][library];
-            const size_t held = outstanding[int(Standing::waiting)].bytes[row][library];
-            if (live || held) usage.shares.push_back({library_names[library], live, held});
+            const Usage::Share share{library_names[library], live.bytes[row][library],
+                                     held.bytes[row][library]};
+            if (share.live || share.held) usage.shares.push_back(share);
         }
         if (!usage.cached && usage.shares.empty()) continue;
         usage.place = device < 0 ? kinds[row] : text("GPU ", device);

@@ -60,6 +60,7 @@ View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool 
         block = Allocation::make(lowest, end - start, place, stream, Library::wrapped,
                                  std::move(owner));
     }
+    block->expose();
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
 }
@@ -90,13 +91,13 @@ View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optio
 }
 
 void View::lend(Stream& stream) const {
-    block->order(stream, Access::write);
+    block->order(stream, awaited_access());
     block->add_user(stream, lent_access());
 }
 
 void View::lend_to_host() const {
     if (kind() == Kind::host) return;
-    block->wait_on_host(readonly ? Access::write : Access::read);
+    block->wait_on_host(awaited_access());
     // Whoever has the host pointer can start an asynchronous copy from it, on any stream.
     block->add_user(*block->context->anyone, Access::keep);
 }

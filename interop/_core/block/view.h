@@ -32,6 +32,8 @@ struct View {
 
     Kind kind() const { return block->place.kind; }
     Access lent_access() const { return readonly ? Access::read : Access::write; }
+    // Whom an export waits for: one that may write waits for readers too.
+    Access awaited_access() const { return readonly ? Access::write : Access::read; }
 
     Ref<Allocation> block;
     char* data = nullptr;

@@ -62,6 +62,10 @@ void copy_on_host(char* to, const Layout& to_layout, const char* from, const Lay
     to_layout.nbytes() > 65536 ? blocking(work) : work();
 }
 
+bool on_host_side(const View& view) {
+    return view.kind() == Kind::host || view.kind() == Kind::pinned;
+}
+
 bool overlap(const View& a, const View& b) {
     return a.data + a.layout.low < b.data + b.layout.high &&
            b.data + b.layout.low < a.data + a.layout.high;
@@ -181,6 +185,9 @@ void copy(const View& to, const View& from, Stream* stream) {
     }
     from.begin_use(*stream, false);
     write_on(*stream, to, [&] { copy_rows(to, from, plan, stream->handle); });
+    // Its own library knows nothing of our read, and may overwrite it on the recorded stream.
+    if (from.block->library() == Library::wrapped && !on_host_side(from))
+        from.block->publish(*stream);
     // Host memory has no stream to order later uses, so we must be done with it when we return.
     // The driver has already staged a source that is really pageable.
     if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host))

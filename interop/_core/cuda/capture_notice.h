@@ -4,25 +4,27 @@
 #include <optional>
 
 #include "_core/cuda/exclusion.h"
+#include "_core/cuda/mark.h"
 
 namespace interop {
 
 class CaptureNotice {
 public:
     // Just before the capture begins.
-    CaptureNotice() {
-        capture_.emplace(Exclusion::capture);
-        opening_.emplace(Exclusion::opening);
-    }
-    // Just after.
-    void begun() { opening_.reset(); }
+    CaptureNotice();
+    ~CaptureNotice() { end(); }
+    // Just after it has begun on this stream.
+    void begun(CUstream stream);
     // When it has ended, or has failed to begin.
-    void end() {
-        opening_.reset();
-        capture_.reset();
-    }
+    void end() noexcept;
+
+    // A fence behind the work that the context had when this capture began, which is out of reach
+    // from then on. Null if there was no notice, or no fence was allowed.
+    static Ref<Mark> work_before(const Capture& capture, const Context& context);
 
 private:
+    Ref<Mark> fence_;
+    cuuint64_t id_ = 0;
     std::optional<Exclusion> capture_, opening_;
 };
 

@@ -39,6 +39,15 @@ Context& primary_context(int device) {
     return *(primaries[device] = &context);
 }
 
+Stream& made_once(std::atomic<Stream*>& slot, Ref<Stream> (*create)(Context&), Context& context) {
+    if (!slot) {
+        Ref<Stream> made = create(context);
+        if (Stream* none = nullptr; slot.compare_exchange_strong(none, made.get()))
+            made.detach()->make_lasting();
+    }
+    return *slot;
+}
+
 }  // namespace
 
 Context::Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes)
@@ -99,14 +108,8 @@ bool Context::alive() const noexcept {
     return false;
 }
 
-Stream& Context::quiet() {
-    if (!quiet_) {
-        Ref<Stream> made = Stream::create(*this);
-        if (Stream* none = nullptr; quiet_.compare_exchange_strong(none, made.get()))
-            made.detach()->make_lasting();
-    }
-    return *quiet_;
-}
+Stream& Context::quiet() { return made_once(quiet_, Stream::create, *this); }
+Stream& Context::bridge() { return made_once(bridge_, Stream::create_blocking, *this); }
 
 ContextScope::ContextScope(CUcontext handle) {
     CUcontext current;

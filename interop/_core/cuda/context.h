@@ -24,6 +24,9 @@ public:
 
     // A stream with no user's work on it, for allocations that must be ready at once.
     Stream& quiet();
+    // A blocking stream with no user's work on it. CUDA orders it against the legacy stream, so it
+    // can stand in for that one while a capture forbids touching it.
+    Stream& bridge();
 
     const CUcontext handle;
     const unsigned long long id;
@@ -40,7 +43,7 @@ private:
     Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes);
 
     mutable std::atomic<bool> lost_{false};
-    std::atomic<Stream*> quiet_{nullptr};
+    std::atomic<Stream*> quiet_{nullptr}, bridge_{nullptr};
     std::mutex spares_mutex_;
     std::vector<CUevent> spare_events_;
     std::vector<CUstream> spare_streams_;

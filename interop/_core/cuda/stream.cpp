@@ -63,6 +63,14 @@ Ref<Stream> Stream::create(Context& context) {
     return stream;
 }
 
+Ref<Stream> Stream::create_blocking(Context& context) {
+    ContextScope scope(context);
+    RelaxedCapture relaxed;
+    CUstream handle;
+    CU_BLOCKING(cuStreamCreate, &handle, CU_STREAM_DEFAULT);
+    return enrol(context, handle, Tie::owned, {});
+}
+
 Ref<Stream> Stream::without_keeper(CUstream handle, Context* context) {
     if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
         Context& where = context ? *context : Context::on(-1);
@@ -150,6 +158,18 @@ void Stream::wait(const Stream& other) const {
     Event event(other.context);
     other.record(event);
     wait(event);
+}
+
+void Stream::give_to_graph(const Capture& capture, void* object, CUhostFn drop) const {
+    CUuserObject share = nullptr;
+    try {
+        ContextScope scope(context);
+        CU(cuUserObjectCreate, &share, object, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+        CU(cuGraphRetainUserObject, capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    } catch (...) {
+        share ? void(driver.cuUserObjectRelease(share, 1)) : drop(object);
+        throw;
+    }
 }
 
 bool Stream::is_idle() const {

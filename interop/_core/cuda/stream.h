@@ -24,6 +24,8 @@ struct Capture {
 class Stream final : public Counted {
 public:
     static Ref<Stream> create(Context& context);
+    // One that CUDA orders against the legacy stream.
+    static Ref<Stream> create_blocking(Context& context);
     // A default stream, bound to `context` (null for the current one), or a stream that is tied
     // already. Null for any other handle.
     static Ref<Stream> without_keeper(CUstream handle, Context* context);
@@ -45,6 +47,9 @@ public:
     void record(const Event& event) const;
     void wait(const Event& event) const;
     void wait(const Stream& other) const;
+    // The capture's graph takes over `object`, and drops it, without CUDA, when it and its replays
+    // have ended. If this throws, it has been dropped.
+    void give_to_graph(const Capture& capture, void* object, CUhostFn drop) const;
     // Not while it is capturing.
     bool is_idle() const;
     void sync() const;

@@ -137,6 +137,17 @@ void ReleaseQueue::wake(Allocation& block, bool memory_is_gone) noexcept {
     proceed(block);
 }
 
+bool ReleaseQueue::wake_overlapping(const Allocation& block, const Stream* consumer) {
+    if (!embedder->entered()) return false;
+    bool any = false;
+    for (Allocation* const& dormant : dormant_) {
+        if (!dormant || dormant->stream_.get() == consumer || !block.overlaps(*dormant)) continue;
+        wake(*dormant, false);
+        any = true;
+    }
+    return any;
+}
+
 // They hold no memory, so those whose stream is busy are no reason to wait.
 void ReleaseQueue::wake_idle_dormant() {
     const Stream* busy = nullptr;

@@ -47,6 +47,10 @@ public:
     // Before wrapping an array on this stream: waits until few enough earlier ones are stranded.
     void make_room(const Stream& recorded);
 
+    // Wakes the dormant blocks on this one's bytes, except on the consumer's stream. Whether there
+    // were any.
+    bool wake_overlapping(const Allocation& block, const Stream* consumer);
+
     // Dormant blocks. These three need the interpreter's lock.
     Allocation* find_dormant(const void* identity, const void* start, size_t size);
     // The array's dormant block, with a share and `owner` again, if it has one on that stream.

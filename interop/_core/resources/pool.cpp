@@ -1,6 +1,7 @@
 #include "_core/resources/pool.h"
 
 #include "_core/cuda/fence.h"
+#include "_core/cuda/side_streams.h"
 
 namespace interop {
 namespace {
@@ -160,6 +161,7 @@ std::vector<Ref<Stream>> Pool::flush(Stream& spare, bool only_abandoned) {
 
 void Pool::trim() {
     if (deferring()) return;
+    trim_side_streams();
     Context& context = Context::on(device_);
     ContextScope scope(context);
     Stream& spare = context.quiet();

@@ -3,6 +3,7 @@
 namespace interop {
 
 void* RawAllocator::lend(Ref<Allocation> block, Stream& stream) {
+    block->expose_to_library();
     void* pointer = block->pointer;
     const cuuint64_t capture = stream.tied() ? block->retained_by_capture() : 0;
     Lock lock(mutex_);

@@ -80,6 +80,7 @@ private:
             status = driver.cuMemAddressReserve(&range.start, range.size = size, 0, 0, 0);
         check(status, "cuMemAddressReserve");
         ranges_.push_back(range);
+        History::add_mapping(range.start, range.size, identity_);
     }
 
     void create(size_t size) {
@@ -112,8 +113,10 @@ private:
                 note(driver.cuMemUnmap(range.start + chunk.offset, chunk.size));
             }
         }
-        for (; ranges_.size() > kept.ranges; ranges_.pop_back())
+        for (; ranges_.size() > kept.ranges; ranges_.pop_back()) {
+            History::remove_mapping(ranges_.back().start);
             note(driver.cuMemAddressFree(ranges_.back().start, ranges_.back().size));
+        }
         for (; chunks_.size() > kept.chunks; chunks_.pop_back()) {
             note(driver.cuMemRelease(chunks_.back().handle));
             bytes_ -= chunks_.back().size;
@@ -122,6 +125,7 @@ private:
     }
 
     const int device_;
+    const uint64_t identity_ = History::new_identity();
     std::vector<Chunk> chunks_;
     std::vector<Range> ranges_;
     size_t bytes_ = 0;

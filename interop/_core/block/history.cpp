@@ -1,0 +1,160 @@
+#include "_core/block/history.h"
+
+#include <pthread.h>
+
+#include <map>
+
+#include "_core/block/allocation.h"
+
+namespace interop {
+namespace {
+
+struct Mapping {
+    uintptr_t end;
+    uint64_t identity;
+};
+
+// It guards these two, and every History. Host memory is here too, so it is held across fork().
+SpinLock mutex;
+IntervalTree table;
+auto& mappings = *new std::map<uintptr_t, Mapping>;
+
+void unlock_table() { mutex.unlock(); }
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { mutex.lock(); }, unlock_table, unlock_table);
+
+// Memory with several mappings goes by made-up addresses: 1 TiB for each, above all real ones.
+Interval in_table(const void* pointer, size_t size) {
+    uintptr_t start = reinterpret_cast<uintptr_t>(pointer);
+    if (auto next = mappings.upper_bound(start); next != mappings.begin()) {
+        const auto& [first, mapping] = *std::prev(next);
+        if (start < mapping.end) start += (uint64_t(1) << 63 | mapping.identity << 40) - first;
+    }
+    return {start, start + size};
+}
+
+// The size of a union of ranges that come by rising start.
+struct Union {
+    void add(const Interval& range) {
+        bytes += range.end - std::min(std::max(range.start, end), range.end);
+        end = std::max(end, range.end);
+    }
+    size_t bytes = 0;
+    uintptr_t end = 0;
+};
+
+}  // namespace
+
+History& History::enter(Member& member, const void* start, size_t size, const Users& users) {
+    Spin lock(mutex);
+    const Interval range = in_table(start, size);
+    auto* history = static_cast<History*>(table.find(range));
+    if (!history) table.insert(*(history = new History(range)));
+    member.previous = nullptr;
+    member.next = std::exchange(history->members_, &member);
+    if (member.next) member.next->previous = &member;
+    for (const User& user : users) history->count(user);
+    return *history;
+}
+
+void History::leave(Member& member, const Users& users) noexcept {
+    {
+        Spin lock(mutex);
+        for (const User& user : users) discount(user);
+        (member.previous ? member.previous->next : members_) = member.next;
+        if (member.next) member.next->previous = member.previous;
+        if (members_) return;
+        table.erase(*this);
+    }
+    delete this;
+}
+
+History::Entry* History::find(const User& user) {
+    for (Entry& entry : entries_) {
+        if (entry.user.access == user.access && entry.user.stream->same_as(*user.stream))
+            return &entry;
+    }
+    return nullptr;
+}
+
+void History::count(const User& user) {
+    Entry* entry = find(user);
+    entry ? void(++entry->blocks) : entries_.push_back({user, 1});
+}
+
+// The caller has a share of the stream, so this never ends one that is tied.
+void History::discount(const User& user) noexcept {
+    Entry* entry = find(user);
+    if (--entry->blocks) return;
+    std::swap(*entry, entries_.back());
+    entries_.pop_back();
+}
+
+void History::add(const User& user) {
+    Spin lock(mutex);
+    count(user);
+}
+
+void History::remove(const User& user) noexcept {
+    Spin lock(mutex);
+    discount(user);
+}
+
+void History::gather(Access at_least, Users& into) const {
+    Spin lock(mutex);
+    table.for_each_overlap(*this, [&](const Interval& found) {
+        for (const Entry& entry : static_cast<const History&>(found).entries_) {
+            const auto is_same = [&](const User& known) {
+                return known.stream->same_as(*entry.user.stream);
+            };
+            if (entry.user.access >= at_least && is_covered(entry.user) &&
+                std::none_of(into.begin(), into.end(), is_same))
+                into.push_back(entry.user);
+        }
+    });
+}
+
+void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {
+    // Each takes in the one before it.
+    enum { ours, with_live, with_held, none };
+    Union unions[Accounts<size_t>::rows][none];
+    {
+        Spin lock(mutex);
+        table.for_each([&](const Interval& range) {
+            for (Member* member = static_cast<const History&>(range).members_; member;
+                 member = member->next) {
+                const Allocation& block = *member->block;
+                const Standing standing = block.standing();
+                const int first = standing == Standing::given_back      ? none
+                                  : block.library() != Library::wrapped ? ours
+                                  : standing == Standing::live          ? with_live
+                                                                        : with_held;
+                for (int each = first; each < none; ++each)
+                    unions[live.row(block.place)][each].add(range);
+            }
+        });
+    }
+    for (int row = 0; row < live.rows; ++row) {
+        live.bytes[row][int(Library::wrapped)] =
+            unions[row][with_live].bytes - unions[row][ours].bytes;
+        held.bytes[row][int(Library::wrapped)] =
+            unions[row][with_held].bytes - unions[row][with_live].bytes;
+    }
+}
+
+uint64_t History::new_identity() {
+    static std::atomic<uint64_t> made{0};
+    return made++ % (1 << 22);
+}
+
+void History::add_mapping(uintptr_t start, size_t size, uint64_t identity) {
+    Spin lock(mutex);
+    mappings[start] = {start + size, identity};
+}
+
+void History::remove_mapping(uintptr_t start) noexcept {
+    Spin lock(mutex);
+    mappings.erase(start);
+}
+
+}  // namespace interop

@@ -1,0 +1,34 @@
+// The streams that use a block.
+#pragma once
+
+#include "_core/base/small_vector.h"
+#include "_core/cuda/fence.h"
+#include "_core/cuda/stream.h"
+
+namespace interop {
+
+// What a user may do, and so what must wait for it.
+enum class Access : uint8_t {
+    keep,   // only the free
+    read,   // writes too
+    write,  // everything
+};
+
+struct User {
+    Ref<Stream> stream;
+    Access access;
+};
+using Users = SmallVector<User, 2>;
+
+// Whether we wait for it at all: with ordering="declared", one on an unknown stream is the
+// caller's.
+inline bool is_covered(const User& user) {
+    return user.stream->tied() || ordering != Ordering::declared;
+}
+
+// Whether one of these users can only be covered by this context's fence. The fence then stands in
+// for all of them, which matters for the legacy stream: an event recorded there would make every
+// blocking stream wait for every other.
+bool needs_fence(const Users& users, const Context& context, const Stream* except = nullptr);
+
+}  // namespace interop

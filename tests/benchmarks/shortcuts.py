@@ -1,0 +1,42 @@
+"""What each plain CPython entry point saves over the nanobind function that it covers."""
+
+import json
+
+from support import process
+from timing import row
+
+# The native module is loaded alone first, since the package puts the shortcuts in place.
+PROGRAM = """
+import importlib.machinery, importlib.util, json, sys
+sys.path.append(FOLDER)
+path = importlib.util.find_spec("interop").submodule_search_locations
+spec = importlib.machinery.PathFinder.find_spec("interop._native", path)
+native = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(native)
+
+def functions():
+    found = {name: getattr(native, name) for name in ("empty", "wrap")}
+    found |= {name: vars(native.Buffer)[name] for name in ("__dlpack__", "to_torch", "to_cupy")}
+    return found | {"allocate": vars(native.ResourceBase)["allocate"]}
+
+plain = functions()
+import interop, torch
+from timing import interleave, per_call
+names = {"pool": interop.DeviceMemoryResource(), "tensor": torch.zeros(8, device="cuda")}
+names["buffer"] = interop.empty(8, "float32")
+CALLS = {"allocate": "pool, 1048576", "empty": "8, 'float32'", "wrap": "tensor",
+         "__dlpack__": "buffer, stream=-1", "to_torch": "buffer", "to_cupy": "buffer"}
+print(json.dumps({
+    name: interleave({
+        label: per_call(f"f({arguments})", names | {"f": table[name]}, interop.drain)
+        for label, table in (("shortcut", functions()), ("without", plain))
+    }, ROUNDS)
+    for name, arguments in CALLS.items()
+}))
+"""
+
+
+def measure(rounds):
+    setup = f"FOLDER, ROUNDS = {__file__.rpartition('/')[0]!r}, {rounds}"
+    for name, times in json.loads(process.run(setup + PROGRAM, quiet=False)).items():
+        yield row(f"Shortcut for `{name}`", *times, times)
