@@ -11,23 +11,49 @@ from timing import interleave, row
 
 import interop
 
+# The floors are the libraries' own parts of our route, as in calls.py.
 DIRECTIONS = {
     "`wrap(cupy).to_torch()`": (
         lambda: cupy.ones(COUNT, "float32"),
         {
             "interop": lambda x: interop.wrap(x).to_torch(),
             "torch.from_dlpack": lambda x: torch.from_dlpack(x),
+            "floor": lambda x: (read_array(x), torch._C._from_dlpack(PLAIN.__dlpack__(stream=-1))),
         },
     ),
     "`wrap(torch).to_cupy()`": (
         lambda: torch.ones(COUNT, device="cuda"),
-        {"interop": lambda x: interop.wrap(x).to_cupy(), "cupy.asarray": lambda x: cupy.asarray(x)},
+        {
+            "interop": lambda x: interop.wrap(x).to_cupy(),
+            "cupy.asarray": lambda x: cupy.asarray(x),
+            "floor": lambda x: (read_tensor(x), make_array(x)),
+        },
     ),
 }
+PLAIN, FLOAT32 = interop.empty(COUNT, "float32"), np.dtype("float32")
 SCRATCH = np.zeros(64 << 20, "u1")
 
 
-def pause():
+def read_array(x):
+    return x.dtype, x.shape, x.data.ptr, cupy.cuda.get_current_stream(0).ptr
+
+
+def read_tensor(x):
+    return x.requires_grad, x.is_neg(), x.untyped_storage(), cupy.cuda.get_current_stream(0).ptr
+
+
+def make_array(x):
+    memory = cupy.cuda.UnownedMemory(x.data_ptr(), 4 * COUNT, x, 0)
+    return cupy.ndarray((COUNT,), FLOAT32, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def work_on():
+    deadline = time.perf_counter() + 0.001
+    while time.perf_counter() < deadline:
+        pass
+
+
+def sleep():
     time.sleep(0.001)
 
 
@@ -67,12 +93,13 @@ def from_an_empty_pool(allocate, empty):
 def measure(rounds):
     for work, (make, calls) in DIRECTIONS.items():
         for manner, target, options in (
-            ("alone", 0.4, {"before": pause}),
-            ("alone, a new array", None, {"before": pause, "fresh": True}),
+            ("alone", 0.4, {"before": work_on}),
+            ("alone, after a sleep", 0.4, {"before": sleep}),
+            ("alone, a new array", None, {"before": work_on, "fresh": True}),
             ("cold CPU cache", None, {"before": evict, "samples": 5}),
         ):
             contenders = {name: alone(call, make, **options) for name, call in calls.items()}
-            yield row(f"{work}, {manner}", *calls, interleave(contenders, rounds), target)
+            yield row(f"{work}, {manner}", *list(calls)[:2], interleave(contenders, rounds), target)
     ours, theirs = interop.DeviceMemoryResource(), cupy.cuda.MemoryPool()
     contenders = {
         "interop": from_an_empty_pool(ours.allocate, ours.trim),

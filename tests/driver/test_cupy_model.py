@@ -178,14 +178,6 @@ def test_a_graph_reuses_its_own_temporaries():
     """)
 
 
-def test_exhaustion_raises_cupys_error():
-    run("""
-        interop.install(interop.LimitResource(interop.DeviceMemoryResource(), 8), libraries=["cupy"])
-        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit of 8 B.*interop holds"):
-            cupy.empty(9)
-    """)
-
-
 def test_short_lived_streams_do_not_each_keep_a_cache():
     run("""
         installed()

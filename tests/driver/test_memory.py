@@ -198,6 +198,19 @@ def test_a_pool_that_works_on_its_streams_is_ordered_with_a_borrowed_name():
     assert pool.names == 1 and not sim.take_violations()
 
 
+def test_small_blocks_linger_before_another_librarys_pool_only_for_a_moment():
+    pool = StreamKeyedPool(plain=True)
+    mr = pool.resource()
+    for size in [*range(1, 100), *[1 << 20] * 3, (1 << 20) + 1]:
+        [mr.allocate(size) for _ in range(6)]
+        assert pool.in_use <= 16 and pool.bytes_in_use <= 4 << 20
+    mr.allocate(8)
+    interop.drain()
+    assert not pool.in_use
+    mr.allocate(8)
+    assert eventually(lambda: not pool.in_use)
+
+
 def test_threads_under_a_limit_meet_no_false_exhaustion():
     mr, consumer = interop.LimitResource(interop.DeviceMemoryResource(), 8 * SIZE), interop.Stream()
     Latch(consumer, patience=0.2)

@@ -279,6 +279,7 @@ def test_no_ctrl_c_is_lost_in_a_loop_of_cupy_arrays():
                 raise SystemExit(f"press {press} was lost")
             except KeyboardInterrupt:
                 pass
+        interop.drain()
         print(torch.cuda.memory_allocated())
     """
     assert process.run(program) == "0\n"

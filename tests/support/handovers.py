@@ -133,7 +133,7 @@ def step(owner, consumer, ours, stream, needed):
     cuda.Latch(1, patience=0.004 if stream is None else 0)
     taken = export(array, consumer, stream) if ours else PLAIN[consumer](array)
     if consumer == "jax":
-        taken.sum()
+        taken.sum().block_until_ready()  # or JAX itself keeps every array that it has queued
     cuda.Latch(stream or 1, patience=0.001 if stream is None else 0.005)
 
 

@@ -61,6 +61,15 @@ class StreamKeyedPool:
         return len(self._homes)
 
     @property
+    def in_use(self):
+        return len(self._homes) - sum(map(len, self._free.values()))
+
+    @property
+    def bytes_in_use(self):
+        cached = sum(size * len(free) for (size, _), free in self._free.items())
+        return sum(size for size, _ in self._homes.values()) - cached
+
+    @property
     def names(self):
         return len({stream for _, stream in self._free})
 

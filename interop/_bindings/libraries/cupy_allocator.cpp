@@ -5,9 +5,9 @@
 namespace interop {
 namespace {
 
-// `raise_exhausted(size, message)` raises CuPy's own error. CuPy looks for an error after each
-// call.
-void* allocate_array(void* raise_exhausted, size_t size, int device) noexcept {
+// `raise_exhausted(size, message)` raises CuPy's own error. CuPy passes Python's error on only if
+// it catches a C++ exception.
+void* allocate_array(void* raise_exhausted, size_t size, int device) {
     try {
         Context& context = Context::on(device);
         const Ref<Stream> stream = current_cupy_stream(context);
@@ -20,9 +20,12 @@ void* allocate_array(void* raise_exhausted, size_t size, int device) noexcept {
             call(static_cast<PyObject*>(raise_exhausted), nb::int_(size), nb::str(error.what()));
             throw;
         }
+    } catch (abi::__forced_unwind&) {
+        sleep_forever();
     } catch (...) {
-        return raise_current_exception();
+        raise_current_exception();
     }
+    throw std::runtime_error("interop could not allocate");
 }
 
 void deallocate_array(void*, void* pointer, int) noexcept {

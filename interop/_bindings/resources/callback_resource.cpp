@@ -4,14 +4,22 @@
 // Such a pool keeps the blocks of each stream handle apart, and may wait on a handle long after its
 // last block came back. So each handle that it is given, a *name*, stays alive until a trim. When
 // the program has finished with a stream, its name and the cached blocks go to the next new one.
+//
+// Each call takes about as long as a library's own allocation does, so the last few small blocks
+// linger here for a moment.
 #include <unordered_map>
 
 #include "_bindings/resources/resource.h"
 #include "_bindings/runtime/interrupts.h"
 #include "_core/cuda/exclusion.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
+
+// Such pools keep blocks up to this size apart from large ones, so one cannot pin much memory.
+constexpr size_t largest_lingering = size_t(1) << 20, most_lingering_bytes = size_t(4) << 20;
+constexpr size_t most_lingering_blocks = 16;
 
 // Such memory is unmapped only by cuMemFree, which waits for every stream.
 bool is_from_plain_malloc(void* pointer) {
@@ -44,9 +52,16 @@ private:
         bool is_idle = false;
     };
 
+    struct Lingering {
+        void* pointer;
+        size_t size;
+        const Stream* stream;  // its name, which its home keeps alive
+    };
+
     Ref<Allocation> allocate(size_t size, Stream* stream) override {
         require_same_gpu(*stream, device_);
-        void* pointer = size ? take(size, *stream) : nullptr;
+        void* pointer = take_lingering(size, *stream);
+        if (!pointer && size) pointer = take(size, *stream);
         return hand_out(pointer, size, {Kind::device, device_}, stream, true);
     }
 
@@ -116,21 +131,62 @@ private:
     }
 
     bool try_deallocate(void* pointer, size_t size, Stream& stream) override {
-        if (!size || !stream.lasting() || !may_run_tasks() || Exclusion::any(Exclusion::capture))
+        if (!size || size > largest_lingering || !stream.lasting() || !may_run_tasks() ||
+            Exclusion::any(Exclusion::capture))
             return false;
         const Home& home = homes_.at(pointer);
-        if (home.needs_waits || !goes_by(stream, *home.name)) return false;
-        std::pair<CallbackResource*, void*> block(this, pointer);
-        const auto work = [](void* argument) {
-            const auto [self, pointer] = *static_cast<decltype(block)*>(argument);
+        if (home.name.get() != &stream || home.needs_waits || !goes_by(stream, stream))
+            return false;
+        lingering_.push_back({pointer, size, &stream});
+        lingering_bytes_ += size;
+        used_.store(true, std::memory_order_relaxed);
+        if (!std::exchange(is_watched_, true)) releases.let_linger(*this);
+        if (lingering_bytes_ > most_lingering_bytes || lingering_.size() > most_lingering_blocks)
+            embedder->run(
+                [](void* self) {
+                    static_cast<CallbackResource*>(self)->free_lingering(most_lingering_blocks);
+                },
+                this);
+        return true;
+    }
+
+    void* take_lingering(size_t size, const Stream& stream) {
+        const auto found = std::find_if(
+            lingering_.rbegin(), lingering_.rend(),
+            [&](const Lingering& block) { return block.size == size && block.stream == &stream; });
+        if (found == lingering_.rend()) return nullptr;
+        void* pointer = found->pointer;
+        lingering_bytes_ -= size;
+        lingering_.erase(std::next(found).base());
+        return pointer;
+    }
+
+    // Frees the oldest, until they are within the bounds and at most `kept`.
+    void free_lingering(size_t kept) noexcept {
+        while (lingering_.size() > kept || lingering_bytes_ > most_lingering_bytes) {
+            const Lingering oldest = lingering_.front();
+            lingering_.erase(lingering_.begin());
+            lingering_bytes_ -= oldest.size;
             try {
-                self->free(pointer);
+                free(oldest.pointer);
             } catch (const std::exception& error) {
                 report_failure(error.what());
             }
-        };
-        embedder->run(work, &block);
-        return true;
+        }
+    }
+
+    bool was_used() override { return used_.exchange(false); }
+
+    void return_lingering() noexcept override {
+        is_watched_ = false;
+        const NoNewCapture pass;
+        if (pass && !Exclusion::any(Exclusion::capture)) {
+            embedder->run(
+                [](void* self) { static_cast<CallbackResource*>(self)->free_lingering(0); }, this);
+        } else {
+            is_watched_ = true;
+            releases.let_linger(*this);
+        }
     }
 
     void deallocate(void* pointer, size_t size, Stream* stream) override {
@@ -158,6 +214,7 @@ private:
     }
 
     void trim() override {
+        free_lingering(0);
         call(held_by(trim_));
         std::unordered_set<const Stream*> in_use;
         for (const auto& [pointer, home] : homes_) in_use.insert(home.name.get());
@@ -170,7 +227,11 @@ private:
 
     const int device_;
     const Foreign take_, give_back_, trim_, exhausted_;
-    // The GIL guards both.
+    std::atomic<bool> used_{false};
+    // The GIL guards the rest.
+    std::vector<Lingering> lingering_;  // the oldest first
+    size_t lingering_bytes_ = 0;
+    bool is_watched_ = false;
     std::unordered_map<void*, Home> homes_;
     std::unordered_map<const Stream*, Lease> leases_;
 };

@@ -53,7 +53,7 @@ void bind_defaults(nb::module_& module) {
             to_resource(chosen);
             Ref<Allocation> block =
                 allocate_for(to_library(library), chosen, size, context, nullptr);
-            block->expose_to_library();
+            block->show_range();
             block->add_user(*context.anyone, Access::write);
             return make_buffer(std::move(block), size);
         },

@@ -22,7 +22,8 @@ Resource& native_of(Self self, const char* method) {
 bool says(nb::handle object, PyObject* property) { return truth(attribute(object, property)); }
 
 // A block that the native resource makes goes back through the object's own deallocate().
-Ref<Allocation> allocate_native(Self self, size_t size, nb::handle stream) {
+[[gnu::always_inline]] inline Ref<Allocation> allocate_native(Self self, size_t size,
+                                                              nb::handle stream) {
     Resource& native = native_of(self, "allocate");
     Ref<Allocation> block = allocate(native, size, allocation_stream(self.h, stream).get());
     if (self.p->is_bridged()) {

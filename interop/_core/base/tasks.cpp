@@ -124,6 +124,8 @@ void Foreign::drop_soon() noexcept {
     if (object_) submit(new Farewell(std::move(*this)));
 }
 
-void Foreign::drop_later() noexcept { submit_later(new Farewell(std::move(*this))); }
+[[gnu::noinline]] void Foreign::drop_later() noexcept {
+    submit_later(new Farewell(std::move(*this)));
+}
 
 }  // namespace interop

@@ -24,8 +24,14 @@ size_t unreturned() {
     return total;
 }
 
-Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library)
-    : pointer(pointer), size(size), place(place), context(context), library_(library) {
+Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library,
+                       Owner&& owner)
+    : pointer(pointer),
+      size(size),
+      place(place),
+      context(context),
+      owner(std::move(owner)),
+      library_(library) {
     book(1);
 }
 
@@ -69,13 +75,13 @@ void Allocation::charge(Library library) {
 }
 
 Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream,
-                                 Library library, Owner owner) {
+                                 Library library, Owner&& owner) {
     if (stream && (place.device < 0 || place.kind != Kind::device)) {
         place.device = stream->context.device;
     }
     Context* context = stream ? &stream->context : nullptr;
-    auto made = Ref<Allocation>::adopt(new Allocation(pointer, size, place, context, library));
-    made->owner = std::move(owner);
+    auto made = Ref<Allocation>::adopt(
+        new Allocation(pointer, size, place, context, library, std::move(owner)));
     if (stream) {
         made->stream_ = stream->tied() ? stream : context->legacy;
         if (!stream->tied()) made->users_.push_back({stream, Access::write});
@@ -83,7 +89,7 @@ Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream
     return made;
 }
 
-Users Allocation::listed_users() const {
+[[gnu::noinline]] Users Allocation::listed_users() const {
     if (!is_listed_) return {};
     Users users = users_;
     users.push_back({stream_, Access::write});
@@ -92,7 +98,7 @@ Users Allocation::listed_users() const {
 
 void Allocation::enter_history(bool with_users) {
     Spin lock(mutex_);
-    if (is_exposed_.load(std::memory_order_relaxed)) return;
+    if (history_) return;
     is_listed_ = with_users && size && stream_;
     if (size) history_ = &History::enter(member_, pointer, bytes(), listed_users());
     is_exposed_.store(true, std::memory_order_release);
@@ -174,7 +180,7 @@ void Allocation::disown() {
     releases.skip_users(*this);
 }
 
-void Allocation::last_share_gone() noexcept { releases.release(*this); }
+[[gnu::noinline]] void Allocation::last_share_gone() noexcept { releases.release(*this); }
 void Allocation::run() noexcept { releases.resume_queued(*this); }
 
 }  // namespace interop

@@ -25,7 +25,12 @@ class Allocation final : public Counted, public Task {
 public:
     // `stream` is null for host memory, and only for that.
     static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
-                                Library library, Owner owner = {});
+                                Library library, Owner&& owner = {});
+
+    // As Counted's. The only share needs no atomic step, unless a name could bring another.
+    void drop() noexcept {
+        if ((unique() && !published) || give_up()) last_share_gone();
+    }
 
     // Its address is about to get out, so other blocks may come to be on the same bytes. Ordering
     // a consumer and adding a user both do this.
@@ -34,7 +39,9 @@ public:
     }
     // The same for a block that a library allocates through us. Its streams are that library's
     // business, and stay out of the history.
-    void expose_to_library() { enter_history(false); }
+    void expose_to_library() { is_exposed_.store(true, std::memory_order_relaxed); }
+    // Such a block enters the table only so that wrapped arrays on it are not counted again.
+    void show_range() { enter_history(false); }
     bool overlaps(const Allocation& other) const;
 
     // The recorded stream, which is always tied.
@@ -101,7 +108,8 @@ public:
 private:
     friend class ReleaseQueue;
 
-    Allocation(void* pointer, size_t size, Place place, Context* context, Library library);
+    Allocation(void* pointer, size_t size, Place place, Context* context, Library library,
+               Owner&& owner);
     ~Allocation() override;
     void last_share_gone() noexcept override;
     void run() noexcept override;

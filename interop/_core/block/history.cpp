@@ -57,7 +57,7 @@ History& History::enter(Member& member, const void* start, size_t size, const Us
     return *history;
 }
 
-void History::leave(Member& member, const Users& users) noexcept {
+[[gnu::noinline]] void History::leave(Member& member, const Users& users) noexcept {
     {
         Spin lock(mutex);
         for (const User& user : users) discount(user);

@@ -71,7 +71,7 @@ public:
     bool runs_unknown_code() const;
 
     // For a resource, before the block is shared.
-    void keep_alive(Foreign object) { handle_ = std::move(object); }
+    void keep_alive(Foreign&& object) { handle_ = std::move(object); }
     // The resource has its block, so only its object is left to drop.
     void forget_resource() noexcept { resource_ = {}; }
     // For an opaque handle: the array that it came from.

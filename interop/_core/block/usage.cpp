@@ -4,6 +4,7 @@
 
 #include "_core/block/history.h"
 #include "_core/resources/pool.h"
+#include "_core/resources/raw_allocator.h"
 
 namespace interop {
 
@@ -23,6 +24,7 @@ std::vector<Usage> measure_usage() {
         std::copy_n(outstanding[int(Standing::waiting)].bytes[row], std::size(library_names),
                     held.bytes[row]);
     }
+    RawAllocator::show_ranges();
     History::count_wrapped(live, held);
     std::vector<Usage> found;
     for (int row = 0; row < Table::rows; ++row) {

@@ -198,7 +198,7 @@ bool Stream::sync_unless_capturing() const {
     return true;
 }
 
-void Stream::last_share_gone() noexcept {
+[[gnu::noinline]] void Stream::last_share_gone() noexcept {
     if (forked || exiting) return;
     if (tied()) {
         Lock lock(tied_mutex);

@@ -32,8 +32,20 @@ bool ReleaseQueue::has_one_stream(const Allocation& block) {
                        [&](const User& user) { return user.stream.get() == block.stream_.get(); });
 }
 
+// The usual hand-over between two streams. If the consumer has finished, the block may fall
+// dormant.
+void ReleaseQueue::forget_finished_consumer(Allocation& block) {
+    if (block.users_.size() != 1 || has_one_stream(block) || block.kept_for_capture_) return;
+    const Stream& consumer = *block.users_[0].stream;
+    if (!consumer.tied() || !consumer.context.alive()) return;
+    if (const NoNewCapture pass; !pass || consumer.capture() || !consumer.is_idle()) return;
+    if (block.is_listed_) block.history_->remove(block.users_[0]);
+    block.users_.pop_back();
+}
+
 void ReleaseQueue::ask_lender(Allocation& block) noexcept {
     try {
+        forget_finished_consumer(block);
         if (has_one_stream(block)) {
             const cuuint64_t capture = std::exchange(block.kept_for_capture_, 0);
             if (capture && block.stream_->context.alive() &&
@@ -44,7 +56,7 @@ void ReleaseQueue::ask_lender(Allocation& block) noexcept {
             if (fall_dormant(block)) return;
         }
         block.watch_.drop_now();
-        const std::optional<Marks> marks = mark_users(block);
+        const std::optional<Marks> marks = mark_users(block, true);
         if (!marks) return postpone(block);
         if (marks->empty()) return move(block, Stage::idle), proceed(block);
         hold_lightly(block, *marks);

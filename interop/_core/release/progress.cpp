@@ -91,9 +91,11 @@ void ReleaseQueue::advance(bool thorough) {
     if (deferring() || exiting) return;
     attended_.store(true, std::memory_order_relaxed);
     retry_postponed(thorough);
-    if (forked || !held_.count()) return;
-    if (thorough || over_budget() || fence_is_due()) take_fences();
-    settle_finished(thorough ? unset : 2);
+    if (!forked && held_.count()) {
+        if (thorough || over_budget() || fence_is_due()) take_fences();
+        settle_finished(thorough ? unset : 2);
+    }
+    if (thorough) end_lingering();
 }
 
 void ReleaseQueue::advance_within_budget(bool thorough) noexcept {

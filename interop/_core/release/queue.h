@@ -44,6 +44,10 @@ public:
     // and collect garbage first if asked. Whether that happened.
     bool catch_up(bool collect_garbage = false);
 
+    // The resource keeps a few freed blocks from another library's pool. It is told to return them
+    // when it has not been used for a moment, and by poll_all() and drain().
+    void let_linger(Resource& resource);
+
     // Before wrapping an array on this stream: waits until few enough earlier ones are stranded.
     void make_room(const Stream& recorded);
 
@@ -77,7 +81,12 @@ private:
     }
 
     // stages.cpp. The form with a lock is for a caller that has `mutex_`.
-    void move(Allocation& block, Stage to) noexcept;
+    [[gnu::always_inline]] static void move(Allocation& block, Stage to) noexcept {
+        const Stage from = block.stage_.load(std::memory_order_relaxed);
+        if (!may_follow(from, to)) impossible(from, to);
+        block.stage_.store(to, std::memory_order_relaxed);
+    }
+    [[noreturn, gnu::cold]] static void impossible(Stage from, Stage to) noexcept;
     void move(Allocation& block, Stage to, const Lock&) noexcept;
     void give_ticket(Allocation& block) noexcept;
     void postpone(Allocation& block) noexcept;
@@ -93,7 +102,7 @@ private:
     // steps.cpp
     void proceed(Allocation& block) noexcept;
     bool cache_at_once(Allocation& block);
-    std::optional<Marks> mark_users(Allocation& block);
+    std::optional<Marks> mark_users(Allocation& block, bool with_recorded);
     bool look_at_users(Allocation& block);
     bool give_to_resource(Allocation& block) noexcept;
     void settle(const Held& held) noexcept;
@@ -105,6 +114,7 @@ private:
     // lenders.cpp
     using Dormant = Allocation*;
     static bool has_one_stream(const Allocation& block);
+    static void forget_finished_consumer(Allocation& block);
     void ask_lender(Allocation& block) noexcept;
     void hold_lightly(Allocation& block, const Marks& marks);
     bool fall_dormant(Allocation& block);
@@ -125,6 +135,8 @@ private:
     // unattended.cpp: the helper thread's part.
     void call_helper() noexcept;
     bool attend() noexcept;
+    bool attend_to_lingering();
+    void end_lingering() noexcept;
     void attend_with_interpreter() noexcept;
     void fence_unasked() noexcept;
 
@@ -147,8 +159,9 @@ private:
     Loans loans_;                        // mutex_
     std::deque<Allocation*> postponed_;  // mutex_
     // The tickets of blocks that have waited and are now in some thread's hands.
-    std::multiset<uint64_t> in_hand_;     // mutex_
-    std::vector<Ref<Mark>> open_fences_;  // mutex_
+    std::multiset<uint64_t> in_hand_;      // mutex_
+    std::vector<Ref<Counted>> lingering_;  // mutex_; resources
+    std::vector<Ref<Mark>> open_fences_;   // mutex_
 
     // By a hash of their arrays. A newcomer wakes the block whose slot it takes.
     Dormant dormant_[256] = {};  // the interpreter's lock

@@ -9,13 +9,6 @@
 namespace interop {
 namespace {
 
-// Going on could free memory twice.
-[[noreturn, gnu::cold]] void impossible(Stage from, Stage to) {
-    std::fprintf(stderr, "interop: a block went from stage %d to stage %d. Please report this\n",
-                 int(from), int(to));
-    std::abort();
-}
-
 constexpr bool is_rest(Stage stage) {
     return stage == Stage::postponed || stage == Stage::queued || stage == Stage::held ||
            stage == Stage::idle_postponed || stage == Stage::idle_queued;
@@ -23,18 +16,19 @@ constexpr bool is_rest(Stage stage) {
 
 }  // namespace
 
+// Going on could free memory twice.
+void ReleaseQueue::impossible(Stage from, Stage to) noexcept {
+    std::fprintf(stderr, "interop: a block went from stage %d to stage %d. Please report this\n",
+                 int(from), int(to));
+    std::abort();
+}
+
 ReleaseQueue::ReleaseQueue() {
     pthread_atfork([] { releases.mutex_.lock(); }, [] { releases.mutex_.unlock(); },
                    [] {
                        releases.in_hand_.clear();  // those threads are not in the child
                        releases.mutex_.unlock();
                    });
-}
-
-void ReleaseQueue::move(Allocation& block, Stage to) noexcept {
-    const Stage from = block.stage_.load(std::memory_order_relaxed);
-    if (!may_follow(from, to)) impossible(from, to);
-    block.stage_.store(to, std::memory_order_relaxed);
 }
 
 void ReleaseQueue::give_ticket(Allocation& block) noexcept {

@@ -60,19 +60,19 @@ bool ReleaseQueue::cache_at_once(Allocation& block) {
 }
 
 // Marks behind the users that have not finished. Nothing if it may not look now.
-std::optional<Marks> ReleaseQueue::mark_users(Allocation& block) {
+std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recorded) {
     Stream& recorded = *block.stream_;
-    // A stream-ordered free follows the recorded stream by itself.
-    const bool follows = block.owner.resource() && block.owner.stream_ordered();
     if (ordering == Ordering::context) block.note_user(*block.context->anyone, Access::keep);
-    Users users = block.users_;
-    if (!follows) users.push_back({&recorded, Access::keep});
+    Users users;
+    for (const User& user : block.users_) {
+        if (user.stream.get() != &recorded) users.push_back(user);
+    }
+    if (with_recorded) users.push_back({&recorded, Access::keep});
     Marks marks;
     const NoNewCapture pass;
     if (!pass || deferring()) return {};
     for (const User& user : users) {
         Stream& stream = *user.stream;
-        if (&stream == &recorded && (follows || &user != &users.back())) continue;
         if (!stream.context.alive()) continue;
         if (needs_fence(users, stream.context)) {
             Ref<Mark> fence = next_fence(stream.context);
@@ -87,7 +87,9 @@ std::optional<Marks> ReleaseQueue::mark_users(Allocation& block) {
 
 // True if they have all finished. Otherwise the block is now held or postponed.
 bool ReleaseQueue::look_at_users(Allocation& block) {
-    std::optional<Marks> marks = mark_users(block);
+    // A stream-ordered free follows the recorded stream by itself.
+    const bool follows = block.owner.resource() && block.owner.stream_ordered();
+    std::optional<Marks> marks = mark_users(block, !follows);
     if (marks && marks->empty()) return true;
     marks ? hold(block, std::move(*marks), block.bytes()) : postpone(block);
     return false;
@@ -178,7 +180,7 @@ void ReleaseQueue::leak(Allocation& block) noexcept {
     move(block, Stage::leaked, lock);
 }
 
-void ReleaseQueue::finish(Allocation& block) noexcept {
+[[gnu::flatten]] void ReleaseQueue::finish(Allocation& block) noexcept {
     if (block.ticket_) {
         block.count_as(Standing::given_back);
         Lock lock(mutex_);

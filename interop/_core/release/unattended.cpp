@@ -2,6 +2,7 @@
 #include "_core/base/helper.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
+#include "_core/resources/resource.h"
 
 namespace interop {
 namespace {
@@ -15,9 +16,36 @@ void ReleaseQueue::call_helper() noexcept {
     helper::watch([]() noexcept { return releases.attend(); });
 }
 
+void ReleaseQueue::let_linger(Resource& resource) {
+    locked([&] { lingering_.push_back(&resource); });
+    call_helper();
+}
+
+void ReleaseQueue::end_lingering() noexcept {
+    if (forked || !may_run_tasks()) return;
+    for (const Ref<Counted>& resource : locked([&] { return std::exchange(lingering_, {}); }))
+        static_cast<Resource&>(*resource).return_lingering();
+}
+
 // Whether there is more to watch.
+bool ReleaseQueue::attend_to_lingering() {
+    bool any_is_idle = false;
+    {
+        Lock lock(mutex_);
+        if (lingering_.empty()) return false;
+        for (const Ref<Counted>& resource : lingering_)
+            any_is_idle |= !static_cast<Resource&>(*resource).was_used();
+    }
+    if (any_is_idle && !deferring())
+        embedder->enter([](void*) { releases.end_lingering(); }, nullptr);
+    return true;
+}
+
+// Likewise.
 bool ReleaseQueue::attend() noexcept {
-    if (forked || (!held_.count() && !postponed_count_)) return false;
+    if (forked) return false;
+    const bool lingers = attend_to_lingering();
+    if (!held_.count() && !postponed_count_) return lingers;
     if (attended_.exchange(false) || deferring()) return true;
     // Asking after an event that is recorded touches no stream, so it is safe during any capture.
     settle_finished(unset);

@@ -61,7 +61,7 @@ Ref<Allocation> Pool::hand_out_on(Stream& stream, void* pointer, size_t size) {
     return hand_out(pointer, size, {Kind::device, device_}, &stream, true);
 }
 
-Ref<Allocation> Pool::try_allocate(size_t size, Stream& stream) {
+[[gnu::flatten]] Ref<Allocation> Pool::try_allocate(size_t size, Stream& stream) {
     if (!size || size > largest_cached || stream.context.device != device_) return {};
     const SizeClass rounded(size);
     void* pointer;
@@ -96,7 +96,7 @@ Ref<Allocation> Pool::allocate(size_t size, Stream* stream) {
 }
 
 // Safe even while the stream captures, since a capture never allocates from the cache.
-bool Pool::try_deallocate(void* pointer, size_t size, Stream& stream) {
+[[gnu::flatten]] bool Pool::try_deallocate(void* pointer, size_t size, Stream& stream) {
     Spin lock(mutex_);
     Shelf* shelf = find_shelf(stream);
     return shelf && put_on(*shelf, pointer, size);

@@ -2,18 +2,35 @@
 
 namespace interop {
 
+RawAllocator::RawAllocator() : next_(std::exchange(first_, this)) {}
+
+void RawAllocator::show_ranges() {
+    for (RawAllocator* allocator = forked ? nullptr : first_; allocator;
+         allocator = allocator->next_) {
+        Spin lock(allocator->mutex_);
+        for (const auto& [pointer, loan] : allocator->loans_) loan.block->show_range();
+    }
+}
+
+void RawAllocator::add_loan(void* pointer, Loan loan) {
+    if (!spare_node_) return void(loans_.emplace(pointer, std::move(loan)));
+    spare_node_.key() = pointer;
+    spare_node_.mapped() = std::move(loan);
+    loans_.insert(std::move(spare_node_));
+}
+
 void* RawAllocator::lend(Ref<Allocation> block, Stream& stream) {
     block->expose_to_library();
     void* pointer = block->pointer;
     const cuuint64_t capture = stream.tied() ? block->retained_by_capture() : 0;
-    Lock lock(mutex_);
-    loans_[pointer] = {std::move(block), capture};
+    Spin lock(mutex_);
+    add_loan(pointer, {std::move(block), capture});
     return pointer;
 }
 
 void* RawAllocator::take_spare(size_t size, Stream& stream) {
     std::vector<Spares> ended;  // their streams are dropped after the lock
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     void* pointer = nullptr;
     for (size_t i = spares_.size(); i--;) {
         Spares& spares = spares_[i];
@@ -26,20 +43,20 @@ void* RawAllocator::take_spare(size_t size, Stream& stream) {
         const auto best = spares.by_size.lower_bound(size);
         if (&home != &stream || best == spares.by_size.end() || best->first / 2 > size) continue;
         pointer = best->second->pointer;
-        loans_[pointer] = {spares.by_size.extract(best).mapped(), spares.capture};
+        add_loan(pointer, {spares.by_size.extract(best).mapped(), spares.capture});
     }
     has_spares_ = !spares_.empty();
     return pointer;
 }
 
 Ref<Allocation> RawAllocator::block_at(void* pointer) {
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     const auto loan = loans_.find(pointer);
     return loan == loans_.end() ? nullptr : loan->second.block;
 }
 
 bool RawAllocator::is_temporary(void* pointer, const Stream& stream, const Capture& capture) {
-    Lock lock(mutex_);
+    Spin lock(mutex_);
     const auto loan = loans_.find(pointer);
     return loan != loans_.end() && loan->second.capture == capture.id &&
            loan->second.block->stream().get() == &stream;
@@ -48,7 +65,7 @@ bool RawAllocator::is_temporary(void* pointer, const Stream& stream, const Captu
 void RawAllocator::record_stream(void* pointer, Stream& stream) {
     Ref<Allocation> block;
     {
-        Lock lock(mutex_);
+        Spin lock(mutex_);
         auto loan = loans_.find(pointer);
         if (loan == loans_.end()) return;
         loan->second.capture = 0;
@@ -58,11 +75,13 @@ void RawAllocator::record_stream(void* pointer, Stream& stream) {
 }
 
 void RawAllocator::take_back(void* pointer) {
-    decltype(loans_)::node_type node;  // released after the lock
-    Lock lock(mutex_);
-    node = loans_.extract(pointer);
-    if (!node || !node.mapped().capture) return;
-    Loan& loan = node.mapped();
+    Loan loan;  // released after the lock
+    Spin lock(mutex_);
+    Loans::node_type node = loans_.extract(pointer);
+    if (!node) return;
+    loan = std::move(node.mapped());
+    spare_node_ = std::move(node);
+    if (!loan.capture) return;
     const Ref<Stream> stream = loan.block->stream();
     if (!stream->context.alive() || stream->capture().id != loan.capture) return;
     auto spares = std::find_if(spares_.begin(), spares_.end(), [&](const Spares& one) {

@@ -10,6 +10,11 @@ namespace interop {
 
 class RawAllocator {
 public:
+    // It is never deleted.
+    RawAllocator();
+    // Calls Allocation::show_range() on every block of every such allocator.
+    static void show_ranges();
+
     // Takes over a block that was just allocated on `stream`.
     void* lend(Ref<Allocation> block, Stream& stream);
     // A block of this size that the capture open on `stream` has finished with, or null. Without
@@ -39,8 +44,14 @@ private:
 
     void* take_spare(size_t size, Stream& stream);
 
-    std::mutex mutex_;
-    std::unordered_map<void*, Loan> loans_;
+    using Loans = std::unordered_map<void*, Loan>;
+    void add_loan(void* pointer, Loan loan);
+
+    static inline RawAllocator* first_ = nullptr;
+    RawAllocator* const next_;
+    SpinLock mutex_;
+    Loans loans_;
+    Loans::node_type spare_node_;  // the latest, since an allocation usually follows a free
     std::vector<Spares> spares_;
     std::atomic<bool> has_spares_{false};
 };

@@ -70,12 +70,7 @@ void recovering(Resource& resource, size_t size, int device, const std::function
     }
 }
 
-Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
-    releases.poll();
-    // The legacy stream cannot be captured.
-    if (stream && stream->handle == CU_STREAM_LEGACY) {
-        if (Ref<Allocation> cached = resource.try_allocate(size, *stream)) return cached;
-    }
+Ref<Allocation> allocate_or_wait(Resource& resource, size_t size, Stream* stream) {
     if (!stream || !stream->capture()) return allocate_or_recover(resource, size, stream);
     // Allocating on a capturing stream would make a graph node, whose memory exists only during a
     // replay. Ordinary memory that the graph keeps alive has none of those restrictions.

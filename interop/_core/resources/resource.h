@@ -1,7 +1,7 @@
 // Sources of memory.
 #pragma once
 
-#include "_core/block/allocation.h"
+#include "_core/release/queue.h"
 
 namespace interop {
 
@@ -19,6 +19,10 @@ public:
     virtual bool try_deallocate(void*, size_t, Stream&) { return false; }
     // Returns unused memory to the system. May block.
     virtual void trim() = 0;
+    // For a resource that has called ReleaseQueue::let_linger(). Any thread may ask whether it has
+    // been used since the last time of asking. The other call has the interpreter's lock.
+    virtual bool was_used() { return false; }
+    virtual void return_lingering() noexcept {}
     virtual bool draws_on(const Resource& other) const { return this == &other; }
     // Whether another library allocates from it too, and so cannot ask us for what we hold.
     virtual bool is_shared_pool() const { return false; }
@@ -47,7 +51,15 @@ void require_same_gpu(const Stream& stream, int device);
 // runs out of memory, drains, collects garbage and trims.
 void recovering(Resource& resource, size_t size, int device, const std::function<void()>& attempt);
 // Allocates from any resource, with what all of them share: captures, and recovery from exhaustion.
-Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream);
+Ref<Allocation> allocate_or_wait(Resource& resource, size_t size, Stream* stream);
+inline Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
+    releases.poll();
+    // The legacy stream cannot be captured.
+    if (stream && stream->handle == CU_STREAM_LEGACY) {
+        if (Ref<Allocation> cached = resource.try_allocate(size, *stream)) return cached;
+    }
+    return allocate_or_wait(resource, size, stream);
+}
 // A block with no work pending on it, which any stream may use at once.
 Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context);
 
