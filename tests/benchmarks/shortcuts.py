@@ -16,15 +16,15 @@ spec.loader.exec_module(native)
 
 def functions():
     found = {name: getattr(native, name) for name in ("empty", "wrap")}
-    found |= {name: vars(native.Buffer)[name] for name in ("__dlpack__", "to_torch", "to_cupy")}
-    return found | {"allocate": vars(native.ResourceBase)["allocate"]}
+    methods = "__dlpack__", "to_torch", "to_cupy"
+    return found | {name: vars(native.Buffer)[name] for name in methods}
 
 plain = functions()
 import interop, torch
 from timing import interleave, per_call
-names = {"pool": interop.DeviceMemoryResource(), "tensor": torch.zeros(8, device="cuda")}
+names = {"tensor": torch.zeros(8, device="cuda")}
 names["buffer"] = interop.empty(8, "float32")
-CALLS = {"allocate": "pool, 1048576", "empty": "8, 'float32'", "wrap": "tensor",
+CALLS = {"empty": "8, 'float32'", "wrap": "tensor",
          "__dlpack__": "buffer, stream=-1", "to_torch": "buffer", "to_cupy": "buffer"}
 print(json.dumps({
     name: interleave({

@@ -188,6 +188,21 @@ def test_short_lived_streams_do_not_each_keep_a_cache():
     """)
 
 
+def test_a_stream_that_we_kept_alive_ends_harmlessly_during_a_capture():
+    run("""
+        class Tidy(cupy.cuda.Stream):
+            def __del__(self):  # as a Numba stream's end does
+                ended.append(cuda.driver.cuEventQuery(event))
+
+        ended, event = [], cuda.call("cuEventCreate", 2)
+        with Tidy():
+            interop.empty(SIZE, "uint8", stream=cupy.cuda.get_current_stream().ptr)
+        with cuda.Graph(capturing := interop.Stream()):
+            interop.empty(SIZE, "uint8", stream=interop.Stream())
+            assert eventually(lambda: ended)
+    """)
+
+
 def test_a_loader_fences_while_captures_begin_and_end():
     run("""
         sys.setswitchinterval(1e-5)

@@ -123,10 +123,40 @@ void work(int seed, const std::vector<Ref<Resource>>& resources,
     }
 }
 
+// Against a plain set, while it grows and then shrinks to nothing.
+void check_interval_tree() {
+    std::mt19937 random(1);
+    std::map<Interval, std::unique_ptr<Interval>> model;
+    static IntervalTree tree;
+    for (int step = 0; step < 20000 || !model.empty(); ++step) {
+        const uintptr_t start = random() % 5000;
+        const Interval range{start, start + 1 + (random() % 50 ? random() % 8 : random() % 3000)};
+        const auto near = model.lower_bound(range);
+        const bool known = near != model.end() && near->first == range;
+        expect(tree.find(range) == (known ? near->second.get() : nullptr), "a range is found");
+        if (step % 16 == 0) {
+            std::vector<Interval> found, wanted;
+            tree.for_each_overlap(range, [&](const Interval& one) { found.push_back(one); });
+            for (const auto& [one, object] : model) {
+                if (one.overlaps(range)) wanted.push_back(one);
+            }
+            expect(found == wanted, "the overlapping ranges are found, in order");
+        }
+        if (step < 20000 && random() % 3) {
+            if (!known) tree.insert(*(model[range] = std::make_unique<Interval>(range)));
+        } else if (!model.empty()) {
+            const auto victim = near == model.end() ? model.begin() : near;
+            tree.erase(victim->first);
+            model.erase(victim);
+        }
+    }
+}
+
 }  // namespace
 
 int main() {
     embedder = &strict;
+    check_interval_tree();
     Context& context = Context::on(0);
     CUmemPoolProps properties{};
     CUmemoryPool handle;

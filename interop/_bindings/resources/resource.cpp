@@ -36,6 +36,11 @@ bool says(nb::handle object, PyObject* property) { return truth(attribute(object
     return block;
 }
 
+BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stream) {
+    const size_t size = to_bytes(size_argument, "size");
+    return make_buffer(allocate_native(self, size, stream), size);
+}
+
 auto find_loan(Self self, void* pointer, size_t size) {
     auto loan = self.p->loans.find({pointer, size});
     if (loan == self.p->loans.end()) {
@@ -150,11 +155,6 @@ BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::ha
             ? allocate(*base.face, layout.nbytes(), allocation_stream(resource, stream).get())
             : allocate_native({&base, resource}, layout.nbytes(), stream);
     return make_buffer(View::of(std::move(block), std::move(layout)));
-}
-
-BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stream) {
-    const size_t size = to_bytes(size_argument, "size");
-    return make_buffer(allocate_native(self, size, stream), size);
 }
 
 ResourceBase& to_resource(nb::handle object) {

@@ -26,8 +26,6 @@ struct ResourceBase {
     bool is_bridged() const { return face.get() != native.get(); }
 };
 
-BufferObject allocate_bytes(nb::pointer_and_handle<ResourceBase> self, nb::handle size,
-                            nb::handle stream);
 BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
                    nb::handle device_id);
 void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);

@@ -88,6 +88,8 @@ struct Python final : Embedder {
     void run(void (*work)(void*), void* argument) noexcept override {
         PyObject *type, *value, *traceback;  // a release may happen while an exception propagates
         PyErr_Fetch(&type, &value, &traceback);
+        // An owner's finalizer may call CUDA, at a moment that the program did not choose.
+        const RelaxedIfStarted relaxed;
         interrupts::begin_cleanup();
         work(argument);
         interrupts::end_cleanup();

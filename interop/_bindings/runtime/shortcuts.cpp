@@ -9,15 +9,6 @@ namespace {
 PyObject* rethrow = nullptr;
 thread_local std::exception_ptr thrown;
 
-struct Allocate {
-    static constexpr const char* names[] = {"size", "stream"};
-    static constexpr size_t required = 1, positional = 1;
-    static nb::object run(PyObject* self, const Arguments<2>& a) {
-        if (!nb::inst_ready(self)) return {};
-        return allocate_bytes({nb::inst_ptr<ResourceBase>(self), self}, a[0], a[1]);
-    }
-};
-
 struct Empty {
     static constexpr const char* names[] = {"shape", "dtype", "stream", "mr", "device_id"};
     static constexpr size_t required = 2, positional = 2;
@@ -56,7 +47,6 @@ void install_shortcuts(nb::handle module) {
     rethrow = nb::cpp_function([] { std::rethrow_exception(std::exchange(thrown, nullptr)); })
                   .release()
                   .ptr();
-    Shortcut<Allocate>::cover(module.attr("ResourceBase"), "allocate");
     Shortcut<Empty>::cover(module, "empty");
     Shortcut<Wrap>::cover(module, "wrap");
     Shortcut<Dlpack>::cover(module.attr("Buffer"), "__dlpack__");

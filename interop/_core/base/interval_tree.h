@@ -1,57 +1,38 @@
-// A set of ranges that finds those that overlap another, in a time that grows with the logarithm of
-// their number. It is a treap, whose nodes are the caller's own objects.
+// A set of ranges that finds those that overlap another.
+//
+// It is a B+ tree in which each slot knows the highest end below it. A binary tree of 100,000
+// ranges costs a dozen cache misses for each look; this one costs one or two.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <tuple>
 
 namespace interop {
 
 // [start, end), which is not empty.
 struct Interval {
-    Interval(uintptr_t start, uintptr_t end) : start(start), end(end) {}
     bool overlaps(const Interval& other) const { return start < other.end && other.start < end; }
-
-    const uintptr_t start, end;
-
-private:
-    friend class IntervalTree;
-    bool precedes(const Interval& other) const {
-        return std::tie(start, end) < std::tie(other.start, other.end);
+    bool operator==(const Interval& other) const {
+        return start == other.start && end == other.end;
+    }
+    bool operator<(const Interval& other) const {
+        return start != other.start ? start < other.start : end < other.end;
     }
 
-    Interval *left_ = nullptr, *right_ = nullptr;
-    uintptr_t reach_ = end;  // the highest end in this subtree
-    uint64_t priority_ = 0;
+    uintptr_t start, end;
 };
 
+// The intervals are the caller's objects, and do not change while they are in it.
 class IntervalTree {
 public:
-    Interval* find(const Interval& equal) const {
-        Interval* node = root_;
-        while (node && (node->start != equal.start || node->end != equal.end))
-            node = equal.precedes(*node) ? node->left_ : node->right_;
-        return node;
-    }
-
+    Interval* find(const Interval& equal) const;
     // There is no equal one.
-    void insert(Interval& added) {
-        random_ = random_ * 6364136223846793005u + 1442695040888963407u;
-        added.priority_ = random_;
-        Interval** link = &root_;
-        for (; *link && (*link)->priority_ > added.priority_; link = &toward(**link, added))
-            (*link)->reach_ = std::max((*link)->reach_, added.end);
-        split(*link, added, added.left_, added.right_);
-        *link = update(&added);
-    }
-
-    void erase(Interval& removed) { root_ = without(root_, removed); }
+    void insert(Interval& added);
+    void erase(const Interval& removed) noexcept;
 
     // Both by rising start.
     template <class Visit>
     void for_each_overlap(const Interval& range, Visit visit) const {
-        walk(root_, range, visit);
+        if (root_) walk(*root_, range, visit);
     }
     template <class Visit>
     void for_each(Visit visit) const {
@@ -59,52 +40,41 @@ public:
     }
 
 private:
-    static Interval*& toward(Interval& node, const Interval& goal) {
-        return goal.precedes(node) ? node.left_ : node.right_;
-    }
+    struct Node;
+    struct Slot {
+        Interval key;     // nothing below it is lower
+        uintptr_t reach;  // nothing below it ends later
+        void* below;      // an Interval in a leaf, and otherwise a Node
+        Node& child() const { return *static_cast<Node*>(below); }
+    };
+    // Nodes split when full and go when empty. They are never merged.
+    struct Node {
+        static constexpr int capacity = 16;
 
-    static Interval* update(Interval* node) {
-        node->reach_ = std::max({node->end, node->left_ ? node->left_->reach_ : 0,
-                                 node->right_ ? node->right_->reach_ : 0});
-        return node;
-    }
+        // The last slot whose key is not above `key`, or -1.
+        int place_of(const Interval& key) const;
+        Slot as_slot();
+        // Each returns the new right half, if the node had to split.
+        Node* put(int place, const Slot& slot);
+        Node* insert(Interval& added);
+        void erase(const Interval& removed) noexcept;
 
-    static void split(Interval* node, const Interval& at, Interval*& before, Interval*& after) {
-        if (!node) return void(before = after = nullptr);
-        if (node->precedes(at)) {
-            split(node->right_, at, node->right_, after);
-            before = update(node);
-        } else {
-            split(node->left_, at, before, node->left_);
-            after = update(node);
-        }
-    }
-
-    static Interval* join(Interval* before, Interval* after) {
-        if (!before || !after) return before ? before : after;
-        if (before->priority_ > after->priority_)
-            return before->right_ = join(before->right_, after), update(before);
-        return after->left_ = join(before, after->left_), update(after);
-    }
-
-    static Interval* without(Interval* node, const Interval& removed) {
-        if (node == &removed) return join(node->left_, node->right_);
-        Interval*& child = toward(*node, removed);
-        child = without(child, removed);
-        return node->reach_ > removed.end ? node : update(node);
-    }
+        bool is_leaf;
+        int count = 0;
+        Slot slots[capacity];
+    };
 
     template <class Visit>
-    static void walk(Interval* node, const Interval& range, Visit& visit) {
-        for (; node && node->reach_ > range.start; node = node->right_) {
-            walk(node->left_, range, visit);
-            if (node->start >= range.end) return;
-            if (node->overlaps(range)) visit(*node);
+    static void walk(const Node& node, const Interval& range, Visit& visit) {
+        for (int i = 0; i < node.count && node.slots[i].key.start < range.end; ++i) {
+            const Slot& slot = node.slots[i];
+            if (slot.reach <= range.start) continue;
+            node.is_leaf ? visit(*static_cast<const Interval*>(slot.below))
+                         : walk(slot.child(), range, visit);
         }
     }
 
-    Interval* root_ = nullptr;
-    uint64_t random_ = 1;
+    Node* root_ = nullptr;
 };
 
 }  // namespace interop

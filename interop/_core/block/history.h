@@ -48,7 +48,7 @@ private:
         size_t blocks;
     };
 
-    explicit History(const Interval& range) : Interval(range.start, range.end) {}
+    explicit History(const Interval& range) : Interval(range) {}
     Entry* find(const User& user);
     void count(const User& user);
     void discount(const User& user) noexcept;

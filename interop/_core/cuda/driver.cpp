@@ -139,6 +139,14 @@ bool cuda_is_running() noexcept {
     return probe && probe.load()(&current) == CUDA_SUCCESS && device_count() > 0;
 }
 
+RelaxedIfStarted::RelaxedIfStarted() noexcept
+    : exchanged_(started && !forked &&
+                 driver.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
+
+RelaxedIfStarted::~RelaxedIfStarted() {
+    if (exchanged_ && !forked) driver.cuThreadExchangeStreamCaptureMode(&mode_);
+}
+
 void driver_failed(CUresult status, const char* call) {
     std::string message = text(call, " failed with ", describe(status));
     if (status == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message);

@@ -74,4 +74,16 @@ private:
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
+// The same for cleanup, which cannot throw, and may have no driver.
+class RelaxedIfStarted {
+public:
+    RelaxedIfStarted() noexcept;
+    ~RelaxedIfStarted();
+    RelaxedIfStarted(const RelaxedIfStarted&) = delete;
+
+private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool exchanged_;
+};
+
 }  // namespace interop
