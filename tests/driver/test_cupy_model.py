@@ -53,6 +53,22 @@ def test_an_array_wrapped_under_another_stream_is_not_reused_early(install, kept
     """)
 
 
+@pytest.mark.parametrize("install", ["", "installed()"])
+def test_a_consumer_on_another_stream_keeps_the_memory_from_reuse(install):
+    run(f"""
+        {install}
+        array, consumer = cupy.empty(SIZE), interop.Stream()
+        cuda.write(1, array.data.ptr, 1), cuda.sync()
+        with Latch(consumer):
+            taken = interop.wrap(array).to_cupy(stream=consumer)
+            seen = cuda.read(consumer, array.data.ptr)
+            del taken, array
+            cuda.write(1, cupy.empty(SIZE).data.ptr, 2), cuda.sync(1)
+        cuda.sync()
+        assert (seen == 1).all()
+    """)
+
+
 def test_a_live_array_costs_no_look_at_its_stream_and_no_memory():
     run("""
         array = cupy.empty(SIZE)
