@@ -60,7 +60,7 @@ def test_a_graphs_memory_goes_back_unasked():
 
 
 @pytest.mark.parametrize("guard", ["seen", "deferred", "announced"])
-def test_the_helper_takes_no_fence_during_a_capture(guard):
+def test_neither_the_helper_nor_drain_fences_during_a_capture(guard):
     mr = Recording(interop.DeviceMemoryResource())
     stream = interop.Stream() if guard == "seen" else RawStream()
     buffer = mr.allocate(SIZE, stream=RawStream())
@@ -68,6 +68,8 @@ def test_the_helper_takes_no_fence_during_a_capture(guard):
     with deferral, Graph(stream, announced=guard == "announced") as graph:
         del buffer
         assert not eventually(lambda: mr.freed, seconds=0.15)
+        interop.drain()
+        assert not mr.freed
     assert eventually(lambda: mr.freed)
     graph.destroy()
 
@@ -117,26 +119,36 @@ def test_a_deleter_on_a_worker_has_let_go_when_it_returns():
     assert all(on_new_thread(drop) for _ in range(20))
 
 
-def stranded_after(count, size, consumer):
-    """The most arrays that were alive at once, in a loop whose consumer is slow."""
-    producer, references, most = interop.Stream(), [], 0
-    interop.empty(count * size, "uint8", stream=producer)  # growing the pool may wait for a latch
-    for _ in range(count):
-        buffer, alive = owned(producer, size)
-        references.append(alive)
-        most = max(most, sum(reference() is not None for reference in references))
-        Latch(consumer, patience=0.3 if len(references) == 1 else 0.02)
-        buffer.record_stream(consumer)
-        del buffer
-    cuda.sync()
-    return most
-
-
 @streams
 @pytest.mark.parametrize("allowed", [1, 2, 4])
 def test_wrap_waits_until_few_dropped_arrays_are_held(kind, allowed):
     interop.configure(max_held_arrays=allowed)
-    assert stranded_after(6, BLOCK, kind()) == allowed
+    producer, consumer = interop.Stream(), kind()
+    blocks = [interop.empty(BLOCK, "uint8", stream=producer) for _ in range(allowed + 1)]
+    owners = [Cai(block, stream=producer.handle) for block in blocks]
+    oldest = weakref.ref(owners[-1])
+    with ThreadPoolExecutor(1, initializer=cuda.prepare) as pool:
+        with Latch(consumer):
+            for _ in range(allowed):
+                interop.wrap(owners.pop()).record_stream(consumer)
+            one_more = pool.submit(lambda: (interop.wrap(owners.pop()), oldest()))
+            assert not eventually(one_more.done, seconds=0.2)
+        assert one_more.result(10)[1] is None
+
+
+def test_wrap_waits_for_an_array_that_another_thread_is_giving_back():
+    class Slow(Cai):
+        def __del__(self):
+            inside.set()
+            time.sleep(0.1)
+            back.set()
+
+    inside, back, consumer = threading.Event(), threading.Event(), interop.Stream()
+    block = interop.empty(BLOCK, "uint8")
+    with Latch(consumer):
+        interop.wrap(Slow(block, stream=1)).record_stream(consumer)
+    assert inside.wait(10)
+    assert interop.wrap(Cai(block, stream=1)) and back.is_set()
 
 
 def test_small_arrays_never_make_it_wait():

@@ -122,7 +122,10 @@ private:
     void wake_idle_dormant();
 
     // pressure.cpp
+    // Less than this is not worth a stall, however many arrays it is.
+    static constexpr size_t small_change = size_t(32) << 20;
     bool is_too_much(const Loans::Stranded& stranded) const;
+    void wait_for_returning_loan();
     void return_older_loans(const Loan& newest) noexcept;
 
     // fences.cpp. Blocks that need a fence share one mark for each context, which is recorded
@@ -169,6 +172,8 @@ private:
     Inbox arrivals_;                          // no lock: on their way to postponed_
     std::atomic<size_t> postponed_count_{0};  // no lock: with the arrivals
     std::atomic<uint64_t> tickets_{0};        // no lock
+    // The ticket of the large loan that last stopped being held, or 0.
+    std::atomic<uint64_t> returning_loan_{0};  // no lock
     // The program has been here since the helper's last round.
     std::atomic<bool> attended_{false};                                 // no lock
     std::atomic<std::thread::id> latest_caller_{std::thread::id()};     // no lock

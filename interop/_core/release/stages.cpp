@@ -111,6 +111,7 @@ void ReleaseQueue::hold(Allocation& block, Marks marks, size_t extent) {
 
 Held ReleaseQueue::take_held(Key key, const Lock& lock) {
     Held held = held_.take(key);
+    if (held.loan && held.loan->bytes >= small_change / 2) returning_loan_ = held.block->ticket_;
     if (held.loan) loans_.remove(key, *held.loan);
     move(*held.block, Stage::released, lock);
     return held;
