@@ -136,7 +136,7 @@ def test_a_reused_address_starts_afresh():
 
 
 def test_every_address_of_grown_memory_has_the_one_history():
-    mr, writer = interop.VirtualMemoryResource(reserve=1), interop.Stream()
+    mr = interop.VirtualMemoryResource(reserve=1)
     small = mr.allocate(SIZE, stream=idle())
     small.fill(0), ALIASES["cai"](small), cuda.sync()
     grown = mr.grow(small, 64 << 20)
@@ -145,7 +145,7 @@ def test_every_address_of_grown_memory_has_the_one_history():
         (ALIASES["cai"](small), ALIASES["cai"](grown.view(shape=SIZE))),
         (ALIASES["cai"](end := grown.view(offset=grown.size - SIZE)), end),
     ):
-        with Latch(writer):
+        with Latch(writer := interop.Stream()):
             write(written, writer, 7)
             seen = read(other, interop.Stream())
         cuda.sync()
