@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import threading
 
 import pytest
@@ -116,7 +117,8 @@ def test_a_loader_that_fences_while_captures_begin_and_end():
             interop.drain()
             rounds.append(1)
 
-    loader = threading.Thread(target=load)
+    loader, interval = threading.Thread(target=load), sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)  # so that the two meet at many more places
     loader.start()
     try:
         for _ in range(60):
@@ -127,6 +129,7 @@ def test_a_loader_that_fences_while_captures_begin_and_end():
     finally:
         stop.set()
         loader.join()
+        sys.setswitchinterval(interval)
     assert x.tolist() == [60] * 8 and len(rounds) > 60
 
 
