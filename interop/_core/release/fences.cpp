@@ -44,6 +44,18 @@ void ReleaseQueue::take_fence(Mark& mark) {
     fences_wanted_ = !open_fences_.empty();
 }
 
+bool ReleaseQueue::settle_soon() {
+    if (!held_.count() || deferring() || exiting || forked) return false;
+    take_fences();
+    const Marks latest = locked([&] {
+        const Held* held = held_.find(held_.latest());
+        return held ? held->marks : Marks();
+    });
+    for (const Ref<Mark>& mark : latest) mark->passes_soon();
+    settle_finished(unset);
+    return true;
+}
+
 // Where that is allowed. Returns those that were wanted.
 Marks ReleaseQueue::take_fences() {
     if (!fences_wanted_) return {};

@@ -36,6 +36,9 @@ public:
     bool is_waiting() const noexcept { return held_.count() || postponed_count_ || !tasks.empty(); }
     // The same, but looks at every stream.
     void poll_all() noexcept { advance_within_budget(true); }
+    // Gives the last block released a moment to finish, and gives back all that have. Whether any
+    // was held.
+    bool settle_soon();
     // Waits for every block released before the call, and for those that only they kept alive.
     // What an open capture or defer_cleanup() keeps back stays.
     void drain();

@@ -9,7 +9,7 @@
 namespace interop {
 namespace {
 
-constexpr size_t cache_budget = size_t(1) << 30;
+constexpr size_t cache_budget = size_t(1) << 30, largest_coarse = size_t(256) << 20;
 
 class PageCache final : public Resource {
 public:
@@ -23,18 +23,25 @@ private:
     Ref<Allocation> allocate(size_t size, Stream* stream) override {
         void* pointer = nullptr;
         if (size) {
-            const Key key{&stream->context, SizeClass(size).bytes};
+            Key key{&stream->context, rounded(size)};
             pointer = take_cached(key);
+            // Waiting a moment for a released block costs far less than pinning another.
+            if (!pointer && kind_ == Kind::pinned && releases.settle_soon())
+                pointer = take_cached(key);
             if (!pointer) pointer = take_new(key);
             Lock lock(mutex_);
             live_[pointer] = key;
+            most_live_bytes_ = std::max<size_t>(most_live_bytes_, live_bytes_ += key.second);
         }
         return hand_out(pointer, size, {kind_}, stream);
     }
 
     void deallocate(void* pointer, size_t, Stream*) override {
         Lock lock(mutex_);
-        if (auto node = live_.extract(pointer)) cache(node.mapped(), pointer);
+        if (auto node = live_.extract(pointer)) {
+            live_bytes_ -= node.mapped().second;
+            cache(node.mapped(), pointer);
+        }
     }
 
     void trim() override {
@@ -43,6 +50,7 @@ private:
             Lock lock(mutex_);
             blocks.swap(cached_);
             cached_bytes_ = 0;
+            most_live_bytes_ = live_bytes_;
         }
         std::exception_ptr failure;
         for (auto [key, pointer] : blocks) {
@@ -62,16 +70,29 @@ private:
         cached_bytes_ += key.second;
     }
 
-    void* take_cached(Key key) {
+    // Pinning takes milliseconds, so sizes that vary must share few classes.
+    size_t rounded(size_t size) const {
+        const size_t fine = SizeClass(size).bytes;
+        return kind_ == Kind::pinned && fine <= largest_coarse
+                   ? size_t(1) << (64 - __builtin_clzll(fine - 1))
+                   : fine;
+    }
+
+    // A pinned block may be up to twice as large as `key` asks, which is then raised to match.
+    void* take_cached(Key& key) {
+        const Key largest{key.first, kind_ == Kind::pinned ? 2 * key.second : key.second};
         Lock lock(mutex_);
-        auto found = cached_.find(key);
-        if (found == cached_.end()) return nullptr;
+        auto found = cached_.lower_bound(key);
+        if (found == cached_.end() || found->first > largest) return nullptr;
+        key = found->first;
         cached_bytes_ -= key.second;
         return cached_.extract(found).mapped();
     }
 
     void* take_new(Key key) {
-        if (cached_bytes_ > cache_budget) trim();
+        if (cached_bytes_ >
+            std::max(cache_budget, kind_ == Kind::pinned ? 2 * most_live_bytes_ : 0))
+            trim();
         ContextScope scope(*key.first);
         RelaxedCapture relaxed;
         if (kind_ == Kind::pinned) {
@@ -103,7 +124,9 @@ private:
     std::mutex mutex_;
     std::unordered_map<void*, Key> live_;
     std::multimap<Key, void*> cached_;
-    std::atomic<size_t> cached_bytes_{0};
+    size_t live_bytes_ = 0;
+    // The second is since the last trim.
+    std::atomic<size_t> cached_bytes_{0}, most_live_bytes_{0};
 };
 
 }  // namespace
