@@ -22,6 +22,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS interop/_core/*.cpp interop/_binding
 nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native PRIVATE interop)
 target_include_directories(_native SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})
+# launch.cpp has the assembler include the kernels' PTX, which link-time optimisation cannot follow.
+set_source_files_properties(interop/_core/copy/launch.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/interop/_core/copy/kernels.ptx)
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_options(_native PRIVATE -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
 

@@ -26,6 +26,7 @@ from interop._native import (
     drain,
     empty,
     wrap,
+    zeros,
 )
 from interop._pools.install import as_resource, install, uninstall
 from interop._pools.report import report
@@ -69,6 +70,7 @@ __all__ = [
     "report",
     "uninstall",
     "wrap",
+    "zeros",
 ]
 
 stop_freeing_at_exit()

@@ -1,13 +1,16 @@
 """A Buffer by value. docs/pickle.md defines the format; stored pickles name `restore` here."""
 
+import contextlib
 import pickle
+import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from interop import _native
 from interop._arrays import layouts
-from interop._native import Buffer, CUDAError
+from interop._native import Buffer, CUDAError, OutOfMemoryError
 from interop.resources.base import MemoryResource
 from interop.resources.default import resource_for_kind
 from interop.resources.host import HostMemoryResource
@@ -43,8 +46,7 @@ def describe(buffer: Buffer) -> dict[str, Any]:
 def host_bytes(buffer: Buffer) -> np.ndarray[Any, Any]:
     """The elements in address order. Not a copy if the host can read them and they have no gaps."""
     elements = layouts.elements(buffer).view(readonly=True)
-    on_host = elements.to_numpy() if elements.is_host_accessible else np.array(elements)
-    return np.ascontiguousarray(on_host).reshape(-1)
+    return elements.to_numpy(copy=None if elements.is_c_contiguous else True).reshape(-1)
 
 
 def reduce(buffer: Buffer, protocol: int) -> tuple[Any, ...]:
@@ -52,40 +54,62 @@ def reduce(buffer: Buffer, protocol: int) -> tuple[Any, ...]:
     return restore, (header, pickle.PickleBuffer(data.data) if protocol >= 5 else data.tobytes())
 
 
-def check_version(header: dict[str, Any]) -> None:
-    if (version := header.get("version")) != VERSION:
+def check_version(header: Any) -> None:
+    version = header.get("version") if isinstance(header, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged(f"its header has no format number, but {reprlib.repr(version)}")
+    if version != VERSION:
         raise pickle.UnpicklingError(
             f"this Buffer is stored in format {version!r}, and this release of interop reads "
             f"format {VERSION}. Upgrade gpu-interop"
         )
 
 
+class _NoRoomError(OutOfMemoryError, pickle.UnpicklingError):
+    """Damaged strides look like a view of a very large array."""
+
+
+def _damaged(why: object) -> pickle.UnpicklingError:
+    return pickle.UnpicklingError(f"the stored Buffer is damaged: {why}")
+
+
+@contextlib.contextmanager
+def reading_header() -> Iterator[None]:
+    """Whatever goes wrong inside is the header's fault, unless it is the machine's."""
+    try:
+        yield
+    except (CUDAError, MemoryError, pickle.UnpicklingError):
+        raise
+    except Exception as error:
+        why = f"its header has no {error}" if isinstance(error, KeyError) else error
+        raise _damaged(why) from None
+
+
 def restore(header: dict[str, Any], data: Any) -> Buffer:
     """A new Buffer with the layout in `header` and a copy of `data`."""
     check_version(header)
-    try:
+    with reading_header():
         layout, stored = layouts.Layout.parse(header), np.frombuffer(data, np.uint8)
         if stored.size != layout.stored_bytes:
             raise ValueError(f"it has {stored.size} bytes of data, not {layout.stored_bytes}")
-        span = _native.empty(layout.span, "uint8", mr=_resource_to_load_into(header["memory"]))
+        mr = _resource_to_load_into(header["memory"])
+        try:
+            span = _native.empty(layout.span, "uint8", mr=mr)
+        except MemoryError as error:
+            if layout.span <= stored.size:
+                raise
+            raise _NoRoomError(
+                f"the stored Buffer has {stored.size} bytes, but its strides span {layout.span}. "
+                f"It is damaged, or a view of an array that does not fit here: {error}"
+            ) from None
         buffer = layout.over(span)
-    except (KeyError, TypeError, ValueError) as error:
-        why = f"its header has no {error}" if isinstance(error, KeyError) else error
-        raise pickle.UnpicklingError(f"the stored Buffer is damaged: {why}") from None
     if layouts.has_gaps(buffer):
-        spread = np.zeros(layout.span, np.uint8)
-        target = layouts.elements(layout._replace(readonly=False).over(_native.wrap(spread)))
-        target.copy_from(stored.reshape(target.shape))
-        stored = spread
-    span.copy_from(stored)
+        span.fill(0)
+    target = layouts.elements(layout._replace(readonly=False).over(span))
+    target.copy_from(stored.reshape(target.shape))
     return buffer
 
 
 def duplicate(buffer: Buffer) -> Buffer:
-    """A copy from the same resource, made on the recorded stream."""
-    source = layouts.span(buffer)
-    if (mr := buffer.memory_resource) is None:
-        mr = resource_for_kind(buffer.__dlpack_device__()[0], buffer.device_id)
-    span = _native.empty(source.nbytes, "uint8", mr=mr, stream=buffer.deallocation_stream)
-    span.copy_from(source)
-    return layouts.Layout.of(buffer).over(span)
+    """A copy with the same strides, from the same resource, made on the recorded stream."""
+    return layouts.Layout.of(buffer).over(layouts.span(buffer).copy())

@@ -54,6 +54,8 @@ def pytest_configure(config):
         os.environ["JAX_PLATFORMS"] = "cpu"
         sim.load()
     cuda.prepare()
+    # Loading interop's kernels would wait for a latch too.
+    interop.empty((2, 2, 2), "uint8").T.copy().sync()
     # The driver makes room for more streams now and then, which would wait for a latch.
     [cuda.RawStream() for _ in range(512)]
 

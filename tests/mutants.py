@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ORDERING, WAITS = "_core/block/ordering.cpp", "_core/cuda/waits.cpp"
 STEPS, PROGRESS = "_core/release/steps.cpp", "_core/release/progress.cpp"
 LENDERS, BLOCK = "_core/release/lenders.cpp", "_core/block/allocation.cpp"
+COPIES = "_bindings/buffer/copies.cpp"
 CALLBACKS = "_bindings/resources/callback_resource.cpp"
 
 # What is taken out: (file under interop/, its code, the replacement).
@@ -42,7 +43,7 @@ MUTANTS = {
     "ordering='context'": (STEPS, "if (ordering == Ordering::context)", "if (false)"),
     "the budget's stream wait": (PROGRESS, "stream.wait(mark->event)", "void()"),
     "drain's wait": (PROGRESS, "mark->event.wait_on_host()", "void()"),
-    "a host copy's wait": ("_bindings/buffer/operations.cpp", "Kind::pinned) return copier.sync();", "Kind::pinned) return;"),
+    "a host copy's wait": (COPIES, "Kind::pinned) return wait_on_host();", "Kind::pinned) return;"),
     "a settled block's wait": ("_core/resources/resource.cpp", "quiet.sync();", "(void)0;"),
     "the capture check before a record": (STEPS, "if (stream.capture())", "if (false)"),
     "the capture check before a free": (STEPS, "|| stream->capture()", ""),
@@ -85,18 +86,23 @@ MUTANTS = {
     "wrap's wait for other blocks": ("_bindings/buffer/wrap.cpp", "view.block->order_after_others(*recorded);", "(void)0;"),
     "a writable export's wait for readers": ("_core/block/view.h", "readonly ? Access::write : Access::read", "Access::write"),
     "a source's wait for a copy": ("_core/copy/transfer.cpp", "from.block->publish(*stream);", "(void)0;"),
-    "an untied stream's wait for a copy": ("_bindings/buffer/operations.cpp", "follow(*producer.stream, copier)", "void()"),
-    "the host's wait for a copy with no stream": ("_bindings/buffer/operations.cpp", ": copier.sync();", ": void();"),
-    "the host's wait for a copy through DLPack": ("_bindings/buffer/operations.cpp", "!array.readonly) return copier.sync();", "false) return;"),
+    "an untied stream's wait for a copy": (COPIES, "follow(*producer.stream, copier)", "void()"),
+    "the host's wait for a copy with no stream": (COPIES, ": wait_on_host();", ": void();"),
+    "the host's wait for a copy through DLPack": (COPIES, "!array.readonly) return wait_on_host();", "false) return;"),
     "the wait for a blocked legacy stream": (WAITS, "Mark::behind(source.context.bridge())", "Mark::behind(source.context.quiet())"),
     "a blocked legacy stream's wait": (WAITS, "return consumer.context.bridge().wait(mark->event);", "return;"),
     "a graph's wait": (WAITS, "if (mark->passes_soon())", "if (true)"),
     "the fence before a capture": ("_core/cuda/capture_notice.cpp", "record_fence(fence->event, granted);", ""),
+    # Copies
+    "contiguous()'s wait": (COPIES, "view.lend(*stream_for(view, stream));", "(void)0;"),
+    "a copy's wait for its source": ("_core/copy/transfer.cpp", "from.begin_use(stream, false);", ""),
+    "a graph's share of a host array": ("_core/copy/transfer.cpp", "from.block->outlive_capture(stream);", "(void)0;"),
+    "the temporary for an overlap": ("_core/copy/transfer.cpp", "if (overlap(to, from))", "if (false)"),
 }  # fmt: skip
 
 # Quickest to fail first. The tests of load and exit guard no wait of their own.
 SUITES = ["freshness", "release", "capture", "waits_and_captures", "history", "contexts"]
-SUITES += ["resource_contract", "memory", "cupy_model", "sharing", "state_machine"]
+SUITES += ["resource_contract", "memory", "cupy_model", "sharing", "copies", "state_machine"]
 
 
 def mutated(source, code, replacement):

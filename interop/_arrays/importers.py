@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from interop import _native
+from interop._arrays import host_arrays
 from interop._native import Buffer
 
 _CUDA, _MANAGED = 2, 13
@@ -84,8 +85,7 @@ def from_cai(obj: Any, interface: Any, stream: Any) -> Buffer:
 
 
 def from_ndarray(array: np.ndarray[Any, Any], stream: Any) -> Buffer:
-    if type(array).__name__ == "MaskedArray":
-        raise BufferError("a masked array has a mask, which a Buffer cannot carry. Wrap its .data")
+    host_arrays.refuse_mask(array)
     return _native.import_pointer(
         array.ctypes.data,
         array.shape,
@@ -108,12 +108,17 @@ def from_any(obj: Any, stream: Any) -> Buffer:
                 raise
     if (interface := getattr(obj, "__cuda_array_interface__", None)) is not None:
         return from_cai(obj, interface, stream)
-    try:
-        memory = memoryview(obj)
-    except TypeError:
-        raise TypeError(
-            f"cannot wrap this {type(obj).__name__}: it has neither __dlpack__, "
-            "__cuda_array_interface__ nor the buffer protocol. "
-            "Make an array of it first, as with numpy.asarray() or cupy.asarray()"
-        ) from None
-    return from_ndarray(np.asarray(memory), stream)
+    return from_ndarray(host_arrays.view_of(obj), stream)
+
+
+def read_ndarray(array: np.ndarray[Any, Any]) -> Buffer:
+    host_arrays.refuse_mask(array)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return from_ndarray(array, None)
+
+
+def read_any(obj: Any) -> Buffer:
+    if hasattr(obj, "__dlpack__") or hasattr(obj, "__cuda_array_interface__"):
+        return from_any(obj, None)
+    return read_ndarray(host_arrays.values_of(obj))

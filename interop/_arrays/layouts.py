@@ -1,7 +1,6 @@
 """A Buffer's layout as plain data, and its bytes apart from the layout."""
 
 import math
-import operator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +8,13 @@ import numpy as np
 from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer
+
+
+def _integers(header: dict[str, Any], key: str) -> tuple[int, ...]:
+    values = header[key]
+    if not isinstance(values, list | tuple) or any(type(value) is not int for value in values):
+        raise ValueError(f"its {key} is not a list of integers")
+    return tuple(values)
 
 
 class Layout(NamedTuple):
@@ -23,10 +29,12 @@ class Layout(NamedTuple):
 
     @classmethod
     def parse(cls, header: dict[str, Any]) -> Self:
-        shape, strides = (tuple(map(operator.index, header[key])) for key in ("shape", "strides"))
+        shape, strides = _integers(header, "shape"), _integers(header, "strides")
+        if not isinstance(header["readonly"], bool):
+            raise ValueError("its read-only flag is not a bool")
         if len(shape) != len(strides) or min(shape, default=0) < 0:
             raise ValueError(f"shape {shape} with strides {strides} is not a layout")
-        return cls(dtypes.decode(header["dtype"]), shape, strides, bool(header["readonly"]))
+        return cls(dtypes.decode(header["dtype"]), shape, strides, header["readonly"])
 
     def _reaches(self) -> list[int]:
         return [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]

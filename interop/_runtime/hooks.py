@@ -17,10 +17,11 @@ _HOMES = {
         "element_bytes",
         "cai_type",
     ),
+    "interop._arrays.host_arrays": ("copy_to_swapped",),
     "interop._runtime.sizes": ("parse_size",),
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),
-    "interop.resources.default": ("default_resource", "allocate_for_copy"),
+    "interop.resources.default": ("default_resource", "resource_for_kind", "resource_like"),
     "interop.resources.tracking": ("is_library_file",),
     "interop.adapters.torch_lender": (
         "note_write",
@@ -32,6 +33,7 @@ _HOMES = {
     "interop.adapters": (
         "adapter",
         "cai_reader_streams",
+        "export_copy",
         "export_like",
         "library_hides_captures",
         "library_is_capturing",

@@ -21,6 +21,8 @@ class Route(NamedTuple):
 
     importer: Callable[[Any, Any], Buffer] | None
     native: object = None
+    reader: Callable[[Any], Buffer] | None = None
+    """For copy_from(), where that takes more than wrap() does."""
 
 
 def adapter(library: str) -> ModuleType:
@@ -80,13 +82,23 @@ def route_for(cls: type) -> Route:
     for base in cls.__mro__:
         if base.__name__ == "Buffer" and base.__module__.startswith("cuda.core"):
             return Route(importers.from_unordered_dlpack)
-    return Route(importers.from_any)
+    return Route(importers.from_any, reader=importers.read_any)
 
 
-def export_like(buffer: Buffer, array: object, stream: Any) -> Any:
+def export_copy(library: str, buffer: Buffer, stream: Any, copy: bool | None) -> Any:
+    """to_*() with copy=None or copy=True."""
+    module = adapter(library)
+    if copy or not module.can_share(buffer):
+        buffer, stream = module.copy_for(buffer, stream)
+    return module.export(buffer, stream)
+
+
+def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> Any:
     if isinstance(array, Buffer):
         from interop._native import lend
 
+        if copy:
+            return buffer.copy(stream=stream)
         return buffer.view() if stream is None else lend(buffer, stream)
     library = library_of(type(array))
     if library is None:
@@ -94,7 +106,9 @@ def export_like(buffer: Buffer, array: object, stream: Any) -> Any:
             "to_like() takes an array of CuPy, torch, Numba, JAX, NumPy or interop, "
             f"not a {type(array).__name__}"
         )
-    return adapter(library).export(buffer, stream)
+    if library == "cupy" and getattr(array, "dtype", None) == buffer.dtype:
+        return adapter(library).export_container(buffer, stream, copy)
+    return getattr(buffer, f"to_{library}")(stream=stream, copy=copy)
 
 
 def stream_keeper(source: object, handle: int, device: int) -> object:

@@ -58,7 +58,9 @@ def _from_cuda_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffe
     if not hasattr(frame, "__cuda_array_interface__"):
         return pickling.restore(header, frame)
     pickling.check_version(header)
-    return layouts.Layout.parse(header).over(_native.wrap(frame).view("uint8", -1))
+    span = _native.wrap(frame).view("uint8", -1)
+    with pickling.reading_header():
+        return layouts.Layout.parse(header).over(span)
 
 
 sizeof.register(Buffer, _size)

@@ -7,8 +7,9 @@ import jax.dlpack
 
 from interop import _native
 from interop._arrays import importers
+from interop._arrays.host_arrays import NoMemoryError
 from interop._native import Buffer
-from interop.adapters import Route
+from interop.adapters import Route, copies
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -17,7 +18,13 @@ def _import(array: Any, stream: Any) -> Buffer:
     return buffer
 
 
+def _refuse_tracer(*_: Any) -> Buffer:
+    raise NoMemoryError("cannot wrap an array inside jax.jit, vmap or grad: it has no memory yet")
+
+
 def route_for(cls: type) -> Route | None:
+    if issubclass(cls, jax.core.Tracer):
+        return Route(_refuse_tracer)
     return Route(_import) if hasattr(cls, "__dlpack__") else None
 
 
@@ -67,10 +74,26 @@ def _is_compact(buffer: Buffer) -> bool:
     return True
 
 
+def _narrowed(dtype: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype) if dtype.kind in "iufc" else dtype
+
+
+def _missed_alignment(buffer: Buffer) -> int:
+    alignment = 16 if buffer.is_device_accessible else 64
+    return alignment if buffer.size and buffer.handle % alignment else 0
+
+
+def can_share(buffer: Buffer) -> bool:
+    return _is_compact(buffer) and not _missed_alignment(buffer)
+
+
+def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
+    return copies.plain_copy(buffer, stream), None
+
+
 def export(buffer: Buffer, stream: Any) -> Any:
-    dtype, on_gpu = buffer.dtype, buffer.is_device_accessible
-    narrowed = jax.dtypes.canonicalize_dtype(dtype) if dtype.kind in "iufc" else dtype
-    if narrowed != dtype:
+    dtype = buffer.dtype
+    if (narrowed := _narrowed(dtype)) != dtype:
         raise BufferError(
             f"JAX would copy {dtype} down to {narrowed}. "
             "Call jax.config.update('jax_enable_x64', True) first"
@@ -78,13 +101,12 @@ def export(buffer: Buffer, stream: Any) -> Any:
     if not _is_compact(buffer):
         raise BufferError(
             f"JAX takes only compact layouts, not shape {buffer.shape} with strides "
-            f"{buffer.strides}. Copy the array first"
+            f"{buffer.strides}. Pass copy=None"
         )
-    alignment = 16 if on_gpu else 64
-    if buffer.size and buffer.handle % alignment:
+    if alignment := _missed_alignment(buffer):
         raise BufferError(
             f"JAX shares only memory aligned to {alignment} bytes, and {buffer.handle:#x} is not. "
-            "Copy it into interop.empty(...)"
+            "Pass copy=None"
         )
     if stream is not None:
         buffer.record_stream(stream)
@@ -93,3 +115,14 @@ def export(buffer: Buffer, stream: Any) -> Any:
         return jax.dlpack.from_dlpack(_Producer(reader), copy=False)
     except jax.errors.JaxRuntimeError as error:
         raise BufferError(f"JAX cannot take {buffer!r}: {error}") from None
+
+
+def as_array(buffer: Buffer) -> Any:
+    """For jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
+    if not can_share(buffer):
+        buffer = copies.plain_copy(buffer, None)
+    narrowed = _narrowed(buffer.dtype)
+    if narrowed == buffer.dtype:
+        return export(buffer, None)
+    with jax.enable_x64():
+        return export(buffer, None).astype(narrowed)

@@ -14,7 +14,7 @@ from numba.cuda.np.numpy_support import from_dtype
 from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
-from interop.adapters import Route
+from interop.adapters import Route, copies
 from interop.adapters.numba_allocator import InteropNumbaManager
 
 
@@ -72,6 +72,13 @@ def export(buffer: Buffer, stream: Any) -> Any:
     _, high = _native.extent(share)
     memory = driver.MemoryPointer(_context(device), CUdeviceptr(share.handle), high, owner=share)
     return devicearray.DeviceNDArray(share.shape, share.strides, dtype, stream or 0, memory)
+
+
+can_share = copies.gpu_can_share
+
+
+def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
+    return copies.copy_for_gpu(buffer, stream), stream
 
 
 def convert_stream(stream: Stream) -> Any:

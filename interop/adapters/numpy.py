@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._arrays import importers
+from interop._arrays import dtypes, importers, layouts
 from interop._native import Buffer
 from interop.adapters import Route
 
@@ -26,7 +26,9 @@ class _Base:
 
 
 def route_for(cls: type) -> Route | None:
-    return Route(importers.from_ndarray) if issubclass(cls, np.ndarray) else None
+    if issubclass(cls, np.ndarray):
+        return Route(importers.from_ndarray, reader=importers.read_ndarray)
+    return None
 
 
 def export(buffer: Buffer, stream: Any) -> np.ndarray[Any, Any]:
@@ -38,6 +40,49 @@ def export(buffer: Buffer, stream: Any) -> np.ndarray[Any, Any]:
     return array
 
 
+def can_share(buffer: Buffer) -> bool:
+    return buffer.is_host_accessible
+
+
+def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
+    return _native.wrap(_download(buffer, "C", stream)), None
+
+
+def _download(buffer: Buffer, order: str, stream: Any) -> np.ndarray[Any, Any]:
+    """Into NumPy's own memory, whose large pages are much quicker to touch than malloc's."""
+    axes = list(range(buffer.ndim))
+    if order == "K" and not buffer.is_c_contiguous:
+        axes.sort(key=lambda axis: -abs(buffer.strides[axis]))
+    array = np.empty([buffer.shape[axis] for axis in axes], buffer.dtype)
+    if axes != sorted(axes):
+        array = array.transpose(np.argsort(axes))
+    buffer.copy_to(array, stream=stream)
+    return array
+
+
+def tobytes(buffer: Buffer) -> bytes:
+    shared = buffer.is_host_accessible
+    return (export(buffer, None) if shared else _download(buffer, "C", None)).tobytes()
+
+
+def array_interface(buffer: Buffer) -> dict[str, Any]:
+    """`data` is an array with a share of its own, so that what is made of it outlives close().
+    `strides` is always there: without it, Pillow would want the buffer protocol."""
+    if buffer.is_closed or not buffer.is_host_accessible:
+        raise AttributeError("only an open Buffer that the host can read has __array_interface__")
+    dtype = buffer.dtype
+    if dtype.kind == "V" or dtypes.is_extension(dtype) or not buffer.size:
+        raise AttributeError(f"__array_interface__ does not describe {buffer!r}. Use to_numpy()")
+    return {
+        "version": 3,
+        "data": export(layouts.span(buffer), None),
+        "offset": -_native.extent(buffer)[0],
+        "shape": buffer.shape,
+        "strides": buffer.strides,
+        "typestr": dtype.str,
+    }
+
+
 def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
     if buffer.is_host_accessible:
         return np.array(export(buffer, None), dtype, copy=copy)
@@ -46,8 +91,4 @@ def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, A
             "NumPy cannot use device memory in place. "
             "Ask for a copy, with numpy.array(buffer) or buffer.copy_to(array)"
         )
-    # As bytes, which DLPack can always express.
-    raw = buffer.view("uint8", (*buffer.shape, buffer.dtype.itemsize), strides=(*buffer.strides, 1))
-    host = _native.wrap(raw.__dlpack__(max_version=(1, 0), dl_device=(1, 0)))
-    typed = host.view(buffer.dtype, buffer.shape, strides=host.strides[:-1])
-    return np.array(export(typed, None), dtype, copy=None if typed.is_c_contiguous else True)
+    return np.asarray(_download(buffer, "K", None), dtype)

@@ -9,7 +9,7 @@ import torch
 from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
-from interop.adapters import Route, allocator
+from interop.adapters import Route, allocator, copies
 
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
@@ -28,6 +28,10 @@ def _objection(tensor: Any) -> str | None:
         return f"a {'meta' if tensor.is_meta else 'fake'} tensor: it has no memory"
     if tensor.layout != torch.strided or tensor.is_nested:
         return f"a sparse or nested tensor ({tensor.layout}). Make it dense first"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "a tensor inside torch.vmap or another torch.func transform: it has no memory"
+    if tensor._is_zerotensor():
+        return "an efficient zero tensor: it has no memory. Wrap tensor.clone()"
     if tensor.is_quantized:
         return "a quantized tensor. Wrap tensor.int_repr()"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -99,11 +103,28 @@ def _require_supported(dtype: Any) -> None:
         raise BufferError(f"torch has no dtype {dtype}. Pass it buffer.view('uint8') instead")
 
 
+def _is_cpu_tensor(buffer: Buffer) -> bool:
+    """Pinned memory is a CPU tensor to torch, and managed memory a CUDA one."""
+    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13
+
+
+def can_share(buffer: Buffer) -> bool:
+    steps = (step for step, n in zip(buffer.strides, buffer.shape, strict=True) if n > 1)
+    itemsize = buffer.dtype.itemsize
+    forward = not buffer.size or all(step >= 0 and not step % itemsize for step in steps)
+    return forward and (_is_cpu_tensor(buffer) or _native.is_aligned(buffer))
+
+
+def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
+    if stream is None and buffer.device_id is not None and not _is_cpu_tensor(buffer):
+        stream = current_stream(buffer.device_id)
+    return copies.plain_copy(buffer, stream), stream
+
+
 def export(buffer: Buffer, stream: Any) -> Any:
     _meet()
     _require_supported(buffer.dtype)
-    # Pinned memory is a CPU tensor to torch, and managed memory a CUDA one.
-    if buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13:
+    if _is_cpu_tensor(buffer):
         return _native.export_tensor(_native.lend_to_host(buffer, stream), True)
     if not torch.cuda.is_initialized():
         if not torch.cuda.is_available():

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from interop import _native
 from interop.resources.base import MemoryResource
@@ -40,6 +39,8 @@ def resource_for_kind(dlpack_type: int, device: int | None) -> MemoryResource:
     return special[dlpack_type]() if dlpack_type in special else default_resource(device)
 
 
-def allocate_for_copy(size: int, dlpack_type: int, device: int | None, stream: Any) -> Any:
-    """Bytes of the DLPack device type that a consumer asked for."""
-    return _native.empty(size, "uint8", stream=stream, mr=resource_for_kind(dlpack_type, device))
+def resource_like(buffer: _native.Buffer) -> MemoryResource:
+    """The Buffer's own resource, or for wrapped memory a source of the same kind."""
+    if (mr := buffer.memory_resource) is not None:
+        return mr
+    return resource_for_kind(buffer.__dlpack_device__()[0], buffer.device_id)

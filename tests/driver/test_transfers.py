@@ -7,7 +7,7 @@ from support.layouts import LAYOUTS, base, on_gpu
 
 import interop
 
-PITCHED = ["contiguous", "offset", "pitched", "length 1", "0-d", "empty", "reversed length 1"]
+WRITABLE = [name for name in LAYOUTS if name != "broadcast"]
 KINDS = {2: "Device", 3: "Pinned", 13: "Managed", 1: "Host"}
 
 
@@ -22,7 +22,7 @@ def test_any_layout_is_copied_to_the_host_on_request(layout):
     assert not duplicate.is_host_accessible and (not view.size or duplicate.handle != view.handle)
 
 
-@pytest.mark.parametrize("layout", PITCHED)
+@pytest.mark.parametrize("layout", WRITABLE)
 @pytest.mark.parametrize("source", ["host", "device"])
 def test_copy_from(layout, source):
     cut, expected = LAYOUTS[layout], base()
@@ -32,7 +32,7 @@ def test_copy_from(layout, source):
     np.testing.assert_array_equal(np.array(whole), expected)
 
 
-@pytest.mark.parametrize("layout", [*PITCHED, "transposed", "reversed", "partly reversed"])
+@pytest.mark.parametrize("layout", WRITABLE)
 @pytest.mark.parametrize(
     "value", [np.uint8(7), np.int16(-2), np.float32(1.5), 1.5, 0.0, 1 + 2j, np.bytes_(b"abc")]
 )
@@ -42,17 +42,6 @@ def test_fill(layout, value):
     view.fill(value)
     cut(expected)[...] = value
     np.testing.assert_array_equal(np.array(whole), expected)
-
-
-def test_what_needs_a_kernel_is_refused():
-    whole, stepped = on_gpu(base(), LAYOUTS["stepped"])
-    with pytest.raises(BufferError, match="needs a kernel"):
-        stepped.fill(0)
-    with pytest.raises(BufferError, match="needs a kernel"):
-        whole.copy_from(np.asfortranarray(base()))
-    with pytest.raises(BufferError, match="overlap"):
-        whole.view(shape=8).copy_from(whole.view(shape=8, offset=4))
-    np.testing.assert_array_equal(np.array(whole), base())
 
 
 def test_device_memory_is_never_copied_silently():

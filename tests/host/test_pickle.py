@@ -1,5 +1,6 @@
 """Pickles and copies of host Buffers, and the stored format."""
 
+import contextlib
 import copy
 import json
 import pickle
@@ -7,6 +8,8 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import sim
 from support.layouts import LAYOUTS, base
 
@@ -114,6 +117,13 @@ def test_the_header_is_as_documented():
         ({"dtype": "float7"}, "not a data type"),
         ({"dtype": ">f4"}, "foreign byte order"),
         ({"memory": "tape"}, "unknown kind, 'tape'"),
+        ({"version": True}, "no format number"),
+        ({"version": ...}, "no format number"),
+        ({"shape": "", "strides": ""}, "not a list of integers"),
+        ({"strides": [1 << 70]}, "damaged"),
+        ({"strides": [1 << 55]}, "damaged, or a view"),
+        ({"dtype": {"names": ["a"], "formats": ["<f4"], "offsets": [1 << 70]}}, "damaged"),
+        ({"readonly": "no"}, "not a bool"),
         ({"readonly": ...}, "its header has no 'readonly'"),
     ],
 )
@@ -121,6 +131,30 @@ def test_a_damaged_or_newer_pickle(change, message):
     header = pickling.describe(interop.wrap(np.zeros(4, "float32"))) | change
     with pytest.raises(pickle.UnpicklingError, match=message):
         pickling.restore({key: value for key, value in header.items() if value != ...}, bytes(16))
+
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.floats()
+    | st.text(max_size=4)
+    | st.integers(-9, 9)
+    | st.sampled_from([-(2**63), 2**63, 2**60]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["base", "shape", "names", "formats"]), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@settings(max_examples=500, deadline=None)
+@given(st.sampled_from([None, "version", "memory", "dtype", "shape", "strides", "readonly"]), JSON)
+def test_any_header_loads_or_is_called_damaged(key, value):
+    header = pickling.describe(interop.wrap(np.zeros(4, "float32")))
+    with contextlib.suppress(pickle.UnpicklingError):
+        assert pickling.restore(header | {key: value} if key else value, bytes(16)).nbytes == 16
 
 
 @pytest.mark.parametrize("route", COPIES)

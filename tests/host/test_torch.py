@@ -87,6 +87,7 @@ def fake():
         (lambda: torch.ones(2, dtype=torch.complex64).conj().imag, "negated"),
         (lambda: torch.ones(2, device="meta"), "meta"),
         (fake, "fake"),
+        (lambda: torch._efficientzerotensor(2), "zero tensor"),
         (lambda: torch.eye(2).to_sparse(), "sparse"),
         (lambda: torch.eye(2).to_sparse_csr(), "sparse"),
         (lambda: torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]), "nested"),
@@ -97,6 +98,21 @@ def fake():
 def test_tensors_whose_memory_is_not_their_value(make, cause):
     with pytest.raises(BufferError, match=cause):
         interop.wrap(make())
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, torch.func.functionalize])
+def test_a_tensor_inside_a_transform(transform):
+    with pytest.raises(BufferError, match=r"^cannot wrap a tensor inside torch.vmap.{,70}$"):
+        transform(interop.wrap)(torch.ones(2, 2))
+
+
+def test_a_copy_only_where_torch_needs_one():
+    array = np.arange(6, dtype="float32")
+    for part, shares in ((array[::2], True), (array[::-1], False)):
+        for copy in (None, True):
+            tensor = interop.wrap(part).to_torch(copy=copy)
+            assert tensor.tolist() == part.tolist()
+            assert (tensor.data_ptr() == part.ctypes.data) == (shares and not copy)
 
 
 def test_a_tensor_that_requires_grad_wraps_inside_a_function():

@@ -9,6 +9,7 @@
 #include "_core/cuda/fence.h"
 #include "_core/resources/pool.h"
 #include "_core/block/published.h"
+#include "_core/copy/transfer.h"
 #include "_core/release/queue.h"
 #include "_core/block/view.h"
 #include "_core/resources/virtual_resource.h"
@@ -52,7 +53,7 @@ View wrapped(const View& view, Stream& stream) {
 void check(Parcel parcel, Stream& stream) {
     char seen = 0;
     const View first = parcel.view.reinterpret(byte, bytes(1).shape, {}, 0);
-    copy(View::over(&seen, bytes(1), {}, nullptr, false), first, &stream);
+    copy(View::over(&seen, bytes(1), {}, nullptr, false), first, &stream, nullptr);
     expect(seen == parcel.value, "a block keeps its bytes");
 }
 

@@ -32,6 +32,8 @@ bool starts_with(const std::string& name, const std::string& prefix) {
 
 }  // namespace
 
+void count_call(const std::string& name) { ++calls[std::this_thread::get_id()][name]; }
+
 void note_violation(const std::string& what) {
     const std::string line = std::string(current_call) + ": " + what + "\n";
     if (violations.size() < 4096) violations += line;
@@ -51,7 +53,7 @@ CUresult api(const char* name, const std::function<void()>& body) {
     std::lock_guard lock(mutex);
     if (!initialised) return CUDA_ERROR_NOT_INITIALIZED;
     current_call = name;
-    ++calls[std::this_thread::get_id()][name];
+    count_call(name);
     if (fault.countdown && fault.thread == std::this_thread::get_id() && starts_with(name, fault.prefix) && !--fault.countdown) {
         fault.struck = name;
         return fault.result;

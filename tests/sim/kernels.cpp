@@ -59,8 +59,9 @@ Work latch(uintptr_t address, uint64_t nanoseconds) {
             }};
 }
 
-void launch(const std::string& name, CUstream stream, void** arguments) {
+void launch(const std::string& name, CUstream stream, void** arguments, unsigned blocks, unsigned shared_bytes) {
     if (resolve(stream)->context != current_context()) violate("wrong context", CUDA_ERROR_INVALID_HANDLE);
+    if (std::isdigit(name.back())) return launch_ours(name, arguments[0], blocks, shared_bytes, resolve(stream));
     const auto argument = [&](int i) { return *static_cast<uint64_t*>(arguments[i]); };
     if (name == "latch") return enqueue(resolve(stream), latch(argument(0), argument(1)));
     const size_t size = argument(2);
@@ -73,11 +74,14 @@ void launch(const std::string& name, CUstream stream, void** arguments) {
 
 extern "C" {
 
-CUresult cuModuleLoadData(CUmodule* module, const void*) API(*module = reinterpret_cast<CUmodule>(current_context()))
+CUresult cuModuleLoadData(CUmodule* module, const void*) API(
+    unsafe_call();
+    *module = reinterpret_cast<CUmodule>(current_context()))
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) API(*function = new CUfunc_st{name})
 
-CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        CUstream stream, void** arguments, void**) API(launch(function->name, stream, arguments))
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned shared_bytes, CUstream stream, void** arguments, void**) API(
+    launch(function->name, stream, arguments, blocks, shared_bytes))
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
     API(copy(to, size, from, size, size, 1, stream))

@@ -131,6 +131,7 @@ inline auto& captures = *new std::map<uint64_t, CaptureSession>;
 
 // control.cpp. A call's body throws the CUresult that it fails with.
 CUresult api(const char* name, const std::function<void()>& body);
+void count_call(const std::string& name);
 void note_violation(const std::string& what);
 [[noreturn]] void violate(const std::string& what, CUresult result);
 inline bool initialised = false;
@@ -144,6 +145,9 @@ CUstream resolve(CUstream handle);
 
 // memory.cpp
 int new_file(size_t size);
+
+// copy_kernels.cpp
+void launch_ours(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes, CUstream stream);
 
 // virtual.cpp
 long virtual_objects();

@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import ptx
+
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "tests" / "sim"
 library = None
@@ -25,13 +27,16 @@ def include_path(suffix, header):
 def build(*flags):
     """The folder that holds libcuda.so.1."""
     files = sorted(SOURCES.iterdir())
-    digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, files)))
+    digest = hashlib.sha256(
+        repr(flags).encode() + b"".join(map(Path.read_bytes, files + ptx.HEADERS))
+    )
     folder = ROOT / "build" / f"sim-{digest.hexdigest()[:12]}"
     if not (folder / "libcuda.so.1").exists():
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f"partial-{os.getpid()}"
         command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-std=c++17", "-O1", *flags]
-        command += ["-Wall", "-Wextra", "-shared", "-fPIC", "-o", partial]
+        command += ["-fno-strict-aliasing"]  # the kernels read memory as several types
+        command += ["-Wall", "-Wextra", "-Wno-unknown-pragmas", "-shared", "-fPIC", "-o", partial]
         command += ["-Werror"] if os.environ.get("CI") else []
         command += ["-isystem", include_path("nvidia/cu13/include", "cuda.h")]
         command += ["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"]

@@ -103,6 +103,7 @@ void bind_properties(nb::class_<Buffer>& type) {
         .def_prop_ro("nbytes", [](Self self) { return self.peek().layout.nbytes(); })
         .def_prop_ro(
             "size", [](Self self) { return self.peek().layout.count; }, "The number of elements.")
+        .def_prop_ro("ndim", [](Self self) { return self.peek().layout.shape.size(); })
         .def_prop_ro("shape", [](Self self) -> Tuple { return to_tuple(self.peek().layout.shape); })
         .def_prop_ro(
             "strides", [](Self self) -> Tuple { return to_tuple(self.peek().layout.strides); },
@@ -205,6 +206,8 @@ void bind_buffer(nb::module_& module) {
     bind_protocols(type);
     bind_travel(type);
     bind_operations(module, type);
+    bind_copies(module, type);
+    bind_indexing(type);
     type.def_static(
             "from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(),
             "owner"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),

@@ -69,6 +69,11 @@ inline BufferObject make_buffer(Ref<Allocation> block, size_t size) {
     });
 }
 
+inline void note_write(const View& view) {
+    const Owner& owner = view.block->owner;
+    if (owner.lender()) owner.lender()->note_write(owner);
+}
+
 // collector.cpp
 extern PyType_Slot buffer_slots[];
 void collect_owner_cycles();
@@ -80,6 +85,8 @@ Ref<Stream> stream_for(const View& view, nb::handle stream);
 
 // wrap.cpp
 View wrap(nb::handle object, nb::handle stream);
+// The same values, to be read once. They may be in a temporary copy.
+View wrap_to_read(nb::handle object);
 
 // Wraps the arrays of one type without running Python. An adapter passes it on in a capsule.
 // False leaves the array to the adapter.
@@ -142,6 +149,16 @@ nb::dict export_cai(Buffer& self);
 
 // operations.cpp
 void bind_operations(nb::module_& module, nb::class_<Buffer>& type);
+
+// copies.cpp
+void bind_copies(nb::module_& module, nb::class_<Buffer>& type);
+void transfer(const Buffer& self, nb::handle other, nb::handle stream, bool inward,
+              bool non_blocking);
+// A C-contiguous copy in memory from `resource`, made on `stream` unless that is None.
+View duplicate(const View& source, nb::handle resource, nb::handle stream);
+
+// indexing.cpp
+void bind_indexing(nb::class_<Buffer>& type);
 
 // resource.cpp
 BufferObject from_handle(nb::handle pointer, nb::handle size, nb::handle resource, nb::handle owner,

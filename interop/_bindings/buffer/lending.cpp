@@ -20,7 +20,8 @@ BufferObject lend_to_host(const Buffer& buffer, nb::handle stream) {
     View view = buffer.open();
     if (view.kind() == Kind::device) {
         fail<BufferError>(
-            "the host cannot read device memory. Copy it with copy_to(), or numpy.array(buffer)");
+            "the host cannot read device memory. Pass copy=None, or use copy_to() or "
+            "numpy.array(buffer)");
     }
     releases.poll();
     if (!stream.is_none()) {
@@ -42,7 +43,8 @@ View open_for_gpu(const Buffer& buffer) {
                 "this is host memory, and there is no usable GPU to copy it to (`interop info` "
                 "says why). Use to_numpy(), or a library that has host arrays");
         fail<BufferError>(
-            "a GPU cannot use host memory. Copy it into interop.empty(...) with copy_from(), "
+            "a GPU cannot use host memory. Pass copy=None, copy it into interop.empty(...) with "
+            "copy_from(), "
             "or allocate it from PinnedMemoryResource");
     }
     view.require_aligned();
@@ -63,6 +65,9 @@ void bind_lending(nb::module_& module) {
             return std::pair(buffer.peek().layout.low, buffer.view.layout.high);
         },
         "The bytes that the Buffer touches, relative to its first element.");
+    module.def(
+        "is_aligned", [](const Buffer& buffer) { return buffer.peek().is_aligned(); },
+        "Whether a GPU can read its elements where they are.");
     module.def("legacy_capsule", [](const Buffer& lent, bool on_host) {
         const View view = lent.open();
         return make_capsule(view, plain_device(view, on_host), false);

@@ -1,15 +1,9 @@
-// A Buffer's own work: use(), copies, fill() and sync().
-#include "_core/cuda/waits.h"
+// use() and sync().
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
 namespace interop {
 namespace {
-
-void note_write(const View& view) {
-    const Owner& owner = view.block->owner;
-    if (owner.lender()) owner.lender()->note_write(owner);
-}
 
 struct Use {
     uintptr_t enter() {
@@ -41,42 +35,6 @@ struct Use {
     Ref<Stream> stream = {};
 };
 
-// A foreign array's library knows nothing of our copy. The copy itself has made a recorded stream
-// wait. Here another named stream does, and the host does where there is none.
-void make_safe_to_use(const View& array, const Users& producers, Stream& copier) {
-    if (array.kind() == Kind::pinned) return copier.sync();
-    if (array.kind() == Kind::host || copier.capture()) return;
-    // DLPack does not show the producer's stream.
-    if (!array.block->owner.object() && !array.readonly) return copier.sync();
-    for (const User& producer : producers) {
-        if (producer.stream->tied()) continue;
-        producer.stream->handle ? follow(*producer.stream, copier) : copier.sync();
-    }
-}
-
-void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, bool inward) {
-    const View mine = self.open();
-    releases.poll();
-    const Buffer* buffer = as_buffer(other);
-    const View theirs = buffer ? buffer->open() : wrap(other, nb::none());
-    const Ref<Stream> stream =
-        stream_for(mine.kind() == Kind::host ? theirs : mine, stream_argument);
-    const Users producers = buffer || !theirs.block->context ? Users() : theirs.block->producers();
-    const View& target = inward ? mine : theirs;
-    copy(target, inward ? theirs : mine, stream.get());
-    note_write(target);
-    if (!buffer && stream) make_safe_to_use(theirs, producers, *stream);
-    if (!inward) mine.block->require_whole();
-}
-
-void fill_with(const Buffer& self, nb::handle value, nb::handle stream) {
-    const View view = self.open();
-    releases.poll();
-    nb::object element = hook(NAME("element_bytes"), value, numpy_dtype(*view.layout.dtype));
-    fill(view, PyBytes_AS_STRING(element.ptr()), stream_for(view, stream).get());
-    note_write(view);
-}
-
 }  // namespace
 
 void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
@@ -93,22 +51,6 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
             },
             stream, nb::kw_only(), "write"_a = false,
             "A with-block that yields the pointer, for kernels launched on `stream` inside it.")
-        .def(
-            "copy_from",
-            [](const Buffer& self, nb::handle src, nb::handle on) {
-                transfer(self, src, on, true);
-            },
-            "src"_a.none(), nb::kw_only(), stream,
-            "Copy from a Buffer or array of the same shape and dtype.")
-        .def(
-            "copy_to",
-            [](const Buffer& self, nb::handle dst, nb::handle on) {
-                transfer(self, dst, on, false);
-            },
-            "dst"_a.none(), nb::kw_only(), stream,
-            "Copy to a Buffer or array of the same shape and dtype.")
-        .def("fill", fill_with, "value"_a.none(), nb::kw_only(), stream,
-             "Set every element to `value`.")
         .def(
             "sync",
             [](const Buffer& self) {

@@ -9,7 +9,7 @@ namespace interop {
 namespace {
 
 struct Route {
-    nb::object importer;
+    nb::object importer, reader;
     Importer native;
     nb::object watch;  // a weak reference to the type, which takes the route out at its end
 };
@@ -30,7 +30,7 @@ const Route& route_for(nb::handle object) {
     const nb::object native = answer.attr("native");
     static PyMethodDef forget{"interop_forget_route", forget_route, METH_O, nullptr};
     const nb::object callback = checked(PyCFunction_New(&forget, from_pointer(type).ptr()));
-    Route route{answer.attr("importer"),
+    Route route{answer.attr("importer"), answer.attr("reader"),
                 native.is_none()
                     ? nullptr
                     : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data()),
@@ -89,15 +89,21 @@ View wrap(nb::handle object, nb::handle stream) {
     return as_buffer(call(nb::object(route.importer), object, stream))->open();
 }
 
+View wrap_to_read(nb::handle object) {
+    const nb::object reader =
+        PyCapsule_CheckExact(object.ptr()) ? nb::none() : route_for(object).reader;
+    return reader.is_none() ? wrap(object, nb::none()) : as_buffer(call(reader, object))->open();
+}
+
 void bind_wrap(nb::module_& module) {
     module.def(
         "wrap",
         [](nb::handle object, nb::handle stream) { return make_buffer(wrap(object, stream)); },
         "obj"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
         "A Buffer on the memory of `obj`, which it keeps alive until every user has finished.\n\n"
-        "Takes a DLPack object or capsule, the CUDA Array Interface or the buffer protocol, and "
-        "never\n"
-        "copies. `stream` becomes the recorded stream, ordered after the producer's.");
+        "Takes a DLPack object or capsule, the CUDA Array Interface, the buffer protocol, and\n"
+        "whatever NumPy can view. It never copies.\n"
+        "`stream` becomes the recorded stream, ordered after the producer's.");
 
     // For the importers.
     module.def(

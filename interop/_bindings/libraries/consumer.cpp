@@ -36,7 +36,7 @@ bool native_caller_is(const char* path) {
 
 void refuse_negative_strides_for_torch(const Layout& layout) {
     fail<BufferError>("torch cannot take negative strides, and these are ",
-                      describe(layout.strides), ". Copy the array to a forward layout first");
+                      describe(layout.strides), ". Use to_torch(copy=None) or contiguous()");
 }
 
 void check_strides_for_dlpack(const Layout& layout) {

@@ -108,8 +108,7 @@ Ref<Stream> current_cupy_stream(Context& context) {
     return stream_from_handle(handle, &context, current);
 }
 
-nb::object try_to_cupy(const Buffer& buffer, nb::handle stream) {
-    if (!cupy.dtypes.count(buffer.peek().layout.dtype)) return {};
+static nb::object export_array(const Buffer& buffer, nb::handle stream) {
     const View view = open_for_gpu(buffer);
     const Layout& layout = view.layout;
     Context& context = *view.block->context;
@@ -124,6 +123,11 @@ nb::object try_to_cupy(const Buffer& buffer, nb::handle stream) {
         return call(cupy.ndarray, to_tuple(layout.shape), numpy_dtype(*layout.dtype), pointer);
     return call(cupy.ndarray, to_tuple(layout.shape), numpy_dtype(*layout.dtype), pointer,
                 to_tuple(layout.strides));
+}
+
+nb::object try_to_cupy(const Buffer& buffer, nb::handle stream) {
+    return cupy.dtypes.count(buffer.peek().layout.dtype) ? export_array(buffer, stream)
+                                                         : nb::object();
 }
 
 void bind_cupy_arrays(nb::module_& module) {
@@ -150,11 +154,12 @@ void bind_cupy_arrays(nb::module_& module) {
         "Returns the importer of its arrays.");
     module.def(
         "export_cupy",
-        [](const Buffer& buffer, nb::handle stream) -> Any {
-            cupy.dtypes.insert(buffer.peek().layout.dtype);
-            return try_to_cupy(buffer, stream);
+        [](const Buffer& buffer, nb::handle stream, bool always) -> Any {
+            if (always) cupy.dtypes.insert(buffer.peek().layout.dtype);
+            return export_array(buffer, stream);
         },
-        "buffer"_a, "stream"_a.none());
+        "buffer"_a, "stream"_a.none(), "always"_a,
+        "With `always`, to_cupy() need not ask about this dtype again.");
 }
 
 }  // namespace interop

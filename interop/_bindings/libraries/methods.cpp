@@ -6,16 +6,24 @@ namespace interop {
 namespace {
 
 template <const char* library>
-Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream) {
+Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream, nb::handle copy) {
     static PyObject* const name = PyUnicode_InternFromString(library);
     static PyObject* exporter = nullptr;
     self.p->peek();
+    if (copy.is_none() || truth(copy)) return hook(NAME("export_copy"), name, self.h, stream, copy);
     if (!exporter)
         exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
     return call(exporter, self.h, stream);
 }
 constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax",
                numpy[] = "numpy";
+
+template <const char* library, const char* function>
+Any ask(nb::pointer_and_handle<Buffer> self) {
+    return call(hook(NAME("adapter"), nb::str(library)).attr(function), self.h);
+}
+constexpr char as_array[] = "as_array", array_interface[] = "array_interface",
+               tobytes[] = "tobytes";
 
 // The library gets a Stream of its own, which closing this one leaves open.
 template <const char* library>
@@ -27,27 +35,32 @@ Any convert(const PyStream& self) {
 
 void bind_buffer_methods(nb::class_<Buffer> type) {
     const auto stream = "stream"_a = nb::none();
-    type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream,
-             "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).")
-        .def("to_torch", export_to<torch>, nb::kw_only(), stream,
+    const auto copy = "copy"_a.none() = false;
+    type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream, copy,
+             "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).\n\n"
+             "In every to_*() method, copy=False never copies, None copies only what the library "
+             "cannot take in place, and True always copies.")
+        .def("to_torch", export_to<torch>, nb::kw_only(), stream, copy,
              "A tensor on this memory, ready on `stream` (default: torch's current one).")
         .def(
-            "to_numba", export_to<numba>, nb::kw_only(), stream,
+            "to_numba", export_to<numba>, nb::kw_only(), stream, copy,
             "A Numba device array on this memory, bound to `stream` (default: the default stream).")
-        .def("to_jax", export_to<jax>, nb::kw_only(), stream,
+        .def("to_jax", export_to<jax>, nb::kw_only(), stream, copy,
              "A JAX array on this memory. It also waits for the work queued on `stream`.")
-        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream,
+        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream, copy,
              "A NumPy array on this memory, once its users and `stream` have finished.")
         .def(
             "to_like",
-            [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream) -> Any {
+            [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream,
+               nb::handle copy) -> Any {
                 self.p->peek();
-                return hook(NAME("export_like"), self.h, array, stream);
+                return hook(NAME("export_like"), self.h, array, stream, copy);
             },
-            "array"_a.none(), nb::kw_only(), stream,
+            "array"_a.none(), nb::kw_only(), stream, copy,
             "This memory as an array of the same library as `array`.")
-        .def("__jax_array__",
-             [](nb::pointer_and_handle<Buffer> self) { return export_to<jax>(self, nb::none()); })
+        .def("__jax_array__", ask<jax, as_array>)
+        .def("tobytes", ask<numpy, tobytes>, "A copy of the elements, in C order.")
+        .def_prop_ro("__array_interface__", ask<numpy, array_interface>)
         .def(
             "__array__",
             [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {

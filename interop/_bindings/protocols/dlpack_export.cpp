@@ -27,7 +27,8 @@ void require_expressible(const View& view, bool versioned) {
     for (size_t axis = 0; layout.count && axis < layout.shape.size(); ++axis) {
         if (layout.shape[axis] > 1 && layout.strides[axis] & (dtype.itemsize - 1)) {
             fail<BufferError>("DLPack cannot express strides ", describe(layout.strides),
-                              ", which are not whole elements of ", dtype.name);
+                              ", which are not whole elements of ", dtype.name,
+                              ". Use contiguous()");
         }
     }
 }
@@ -119,29 +120,11 @@ bool reachable(const View& view, DLDevice target) {
     }
 }
 
-// A compact copy if that needs no kernel, and otherwise the whole extent with the same strides.
-View duplicate(const View& view, DLDevice target, nb::handle stream_argument) {
-    const Layout& layout = view.layout;
-    Layout packed = Layout::contiguous(*layout.dtype, layout.shape);
-    const bool all_host = view.kind() == Kind::host && target.device_type == kDLCPU;
-    const bool compact = all_host || can_copy_without_kernel(packed, layout);
-    if (!compact) check_strides_for_dlpack(layout);
-    const int64_t extent = compact ? packed.nbytes() : layout.high - layout.low;
+View copy_for(DLDevice target, const View& view, nb::handle stream) {
     const int device = target.device_type == kDLCUDA ? target.device_id : view.block->place.device;
-    nb::object fresh =
-        hook(NAME("allocate_for_copy"), nb::int_(extent), nb::int_(int(target.device_type)),
-             device < 0 ? nb::none() : nb::object(nb::int_(device)), stream_argument);
-    View made = as_buffer(fresh)->open();
-    const Ref<Stream> stream = stream_for(made.kind() == Kind::host ? view : made, nb::none());
-    if (compact) {
-        made.layout = std::move(packed);
-        copy(made, view, stream.get());
-    } else {
-        copy(made, View{view.block, view.data + layout.low, made.layout}, stream.get());
-        made.data -= layout.low;
-        made.layout = layout;
-    }
-    return made;
+    const nb::object resource = hook(NAME("resource_for_kind"), nb::int_(int(target.device_type)),
+                                     device < 0 ? nb::none() : nb::object(nb::int_(device)));
+    return duplicate(view, resource, stream);
 }
 
 // Orders the consumer named by DLPack's `stream`.
@@ -216,7 +199,7 @@ Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
                           ") takes a copy, but copy=False");
     }
     if (copied) {
-        view = duplicate(view, target, unordered ? nb::none() : stream);
+        view = copy_for(target, view, unordered ? nb::none() : stream);
     } else if (view.readonly && !versioned && !consumer_never_writes()) {
         fail<BufferError>(
             "a legacy DLPack capsule cannot say that the buffer is read-only. "

@@ -110,20 +110,23 @@ void View::begin_use(Stream& stream, bool write) const {
 
 void View::require_writable() const {
     if (readonly)
-        fail(
-            "the buffer is read-only. Copy it into interop.empty(...) with copy_from(), and write "
-            "there");
+        fail("the buffer is read-only. Copy it into new memory with copy(), and write there");
 }
 
-void View::require_aligned() const {
+bool View::is_aligned() const {
     auto bits = reinterpret_cast<uintptr_t>(data);
     for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
         if (layout.shape[axis] > 1) bits |= layout.strides[axis];
     }
-    if (layout.count && bits & (layout.dtype->alignment - 1)) {
+    return !layout.count || !(bits & (layout.dtype->alignment - 1));
+}
+
+void View::require_aligned() const {
+    if (!is_aligned()) {
         fail<BufferError>("a GPU needs ", layout.dtype->name, " aligned to ",
                           layout.dtype->alignment, " bytes, but this view is at ",
-                          static_cast<void*>(data), " with strides ", describe(layout.strides));
+                          static_cast<void*>(data), " with strides ", describe(layout.strides),
+                          ". Use copy(), or pass copy=None to a to_*() method");
     }
 }
 

@@ -28,6 +28,7 @@ struct View {
 
     void require_writable() const;
     // A misaligned access in a kernel is fatal for the whole context.
+    bool is_aligned() const;
     void require_aligned() const;
 
     Kind kind() const { return block->place.kind; }
@@ -40,12 +41,5 @@ struct View {
     Layout layout;
     bool readonly = false;
 };
-
-// Any layouts on the host. With a GPU, those that collapse to rows with a constant pitch.
-// `stream` is null only if both are host memory.
-void copy(const View& to, const View& from, Stream* stream);
-bool can_copy_without_kernel(const Layout& to, const Layout& from);
-// `element` has the view's itemsize.
-void fill(const View& to, const char* element, Stream* stream);
 
 }  // namespace interop

@@ -1,69 +1,26 @@
-// Copies and fills, with the driver's memcpy and memset alone.
-#include <algorithm>
-#include <cstring>
-#include <memory>
+// Copies. The driver does what it is good at, and a kernel the rest. Memory that the kernel cannot
+// reach, on the host or another GPU, travels without its gaps and in its own order.
+#include "_core/copy/transfer.h"
 
-#include "_core/block/view.h"
+#include <algorithm>
+
+#include "_core/copy/launch.h"
+#include "_core/copy/writing.h"
+#include "_core/resources/resource.h"
 
 namespace interop {
 namespace {
 
-struct Axis {
-    int64_t length, to, from;
-};
-
-// Two layouts of one shape, reduced to a run of contiguous bytes that repeats along `axes`.
-struct Plan {
-    Plan(const Layout& to, const Layout& from) : run(to.dtype->itemsize) {
-        SmallVector<Axis, 4> all;
-        for (size_t i = 0; i < to.shape.size(); ++i) {
-            Axis axis{to.shape[i], to.strides[i], from.strides[i]};
-            if (axis.length == 1 || (!axis.to && !axis.from)) continue;
-            if (axis.to < 0 && axis.from < 0) {  // walk both backwards
-                to_offset += (axis.length - 1) * axis.to;
-                from_offset += (axis.length - 1) * axis.from;
-                axis = {axis.length, -axis.to, -axis.from};
-            }
-            all.push_back(axis);
-        }
-        std::sort(all.begin(), all.end(), [](const Axis& a, const Axis& b) { return a.to < b.to; });
-        for (const Axis& axis : all) {
-            if (axes.empty() && axis.to == run && axis.from == run) {
-                run *= axis.length;
-            } else if (!axes.empty() && axis.to == axes.back().to * axes.back().length &&
-                       axis.from == axes.back().from * axes.back().length) {
-                axes.back().length *= axis.length;
-            } else {
-                axes.push_back(axis);
-            }
-        }
-    }
-
-    Axis rows() const { return axes.empty() ? Axis{1, run, run} : axes[0]; }
-    bool is_pitched() const { return axes.size() <= 1 && rows().to >= run && rows().from >= run; }
-
-    int64_t run, to_offset = 0, from_offset = 0;
-    SmallVector<Axis, 4> axes;  // innermost first
-};
-
-void copy_runs(const Plan& plan, size_t depth, char* to, const char* from) {
-    if (!depth) return void(std::memcpy(to, from, plan.run));
-    const Axis& axis = plan.axes[depth - 1];
-    for (int64_t i = 0; i < axis.length; ++i) {
-        copy_runs(plan, depth - 1, to + i * axis.to, from + i * axis.from);
-    }
-}
-
-void copy_on_host(char* to, const Layout& to_layout, const char* from, const Layout& from_layout) {
-    const Plan plan(to_layout, from_layout);
-    const auto work = [&] {
-        return copy_runs(plan, plan.axes.size(), to + plan.to_offset, from + plan.from_offset), 0;
-    };
-    to_layout.nbytes() > 65536 ? blocking(work) : work();
-}
+// The driver takes about as long for a row as for this many bytes.
+constexpr int64_t wide_row = 512;
 
 bool on_host_side(const View& view) {
     return view.kind() == Kind::host || view.kind() == Kind::pinned;
+}
+
+bool kernel_reaches(const View& view, const Stream& stream) {
+    return view.kind() == Kind::device ? view.block->place.device == stream.context.device
+                                       : view.kind() != Kind::host;
 }
 
 bool overlap(const View& a, const View& b) {
@@ -71,27 +28,12 @@ bool overlap(const View& a, const View& b) {
            b.data + b.layout.low < a.data + a.layout.high;
 }
 
-[[noreturn]] void needs_kernel(const char* what, const Layout& layout,
-                               const std::string& more = "") {
-    fail<BufferError>(what, " shape ", describe(layout.shape), " with strides ",
-                      describe(layout.strides), more,
-                      " needs a kernel. Export it, and use an array library");
-}
-
-// Once the recorded stream waits for a write, later users need not wait for its stream as well.
-template <class Enqueue>
-void write_on(Stream& stream, const View& to, Enqueue enqueue) {
-    to.begin_use(stream, true);
-    ContextScope scope(stream.context);
-    if (to.kind() == Kind::host) return enqueue();
-    try {
-        enqueue();
-        if (to.block->publish(stream)) return;
-    } catch (...) {
-        to.block->add_user(stream, Access::write);
-        throw;
-    }
-    to.block->add_user(stream, Access::write);
+// For a copy in which the host has a part, which a graph could not repeat.
+void refuse_in_capture(const Stream* stream) {
+    if (stream && stream->capture())
+        fail<BufferError>(
+            "a graph capture cannot make this copy with pageable host memory. Use "
+            "PinnedMemoryResource");
 }
 
 void copy_rows(const View& to, const View& from, const Plan& plan, CUstream stream) {
@@ -113,50 +55,92 @@ void copy_rows(const View& to, const View& from, const Plan& plan, CUstream stre
     }
 }
 
-// Sets `height` rows of `width` units, each unit being the first `unit` bytes of `value`.
-void set_rows(char* to, size_t pitch, const char* value, size_t unit, size_t width, size_t height,
-              CUstream stream) {
-    const CUdeviceptr at = device_address(to);
-    uint32_t word = 0;
-    std::memcpy(&word, value, unit);
-    if (height == 1) {
-        if (unit == 4) return CU(cuMemsetD32Async, at, word, width, stream);
-        if (unit == 2) return CU(cuMemsetD16Async, at, word, width, stream);
-        return CU(cuMemsetD8Async, at, word, width, stream);
-    }
-    if (unit == 4) return CU(cuMemsetD2D32Async, at, pitch, word, width, height, stream);
-    if (unit == 2) return CU(cuMemsetD2D16Async, at, pitch, word, width, height, stream);
-    CU(cuMemsetD2D8Async, at, pitch, word, width, height, stream);
-}
+class Copier {
+public:
+    explicit Copier(const Scratch& scratch) : scratch_(scratch) {}
 
-void fill_rows(const View& to, const char* element, const Plan& plan, CUstream stream) {
-    char* first = to.data + plan.to_offset;
-    const Axis rows = plan.rows();
-    const int64_t itemsize = to.layout.dtype->itemsize;
-    const uint64_t bits = device_address(first) | itemsize | rows.to;
-    const int64_t unit = bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
-    if (!std::memcmp(element, element + unit, itemsize - unit)) {
-        set_rows(first, rows.to, element, unit, plan.run / unit, rows.length, stream);
-    } else {
-        // A memset repeats at most 4 bytes, so each part of the element gets a strided pass.
-        Axis inner{plan.run / itemsize, itemsize, 0}, outer = rows;
-        if (inner.length < outer.length) std::swap(inner, outer);
-        for (int64_t line = 0; line < outer.length; ++line) {
-            for (int64_t part = 0; part < itemsize; part += unit) {
-                set_rows(first + line * outer.to + part, inner.to, element + part, unit, 1,
-                         inner.length, stream);
-            }
+    void copy(const View& to, const View& from, Stream* stream) const {
+        const Plan plan(to.layout, from.layout);
+        if (overlap(to, from)) {
+            const bool near = stream && to.kind() != Kind::host;
+            return through(temporary(without_gaps(to.layout), near ? stream : nullptr), to, from,
+                           stream, stream);
         }
+        if (to.kind() == Kind::host && from.kind() == Kind::host)
+            return copy_on_host(to, from.data, plan);
+        const bool reaches_to = kernel_reaches(to, *stream),
+                   reaches_from = kernel_reaches(from, *stream);
+        const bool by_driver = suits_driver(plan, to, from, *stream);
+        if (by_driver || (reaches_to && reaches_from))
+            return enqueue(to, from, plan, by_driver, *stream);
+        const View& far = reaches_from ? to : from;
+        const Layout packed = without_gaps(far.layout);
+        const Plan journey = reaches_from ? Plan(far.layout, packed) : Plan(packed, far.layout);
+        if (is_few_rows(journey))
+            return through(temporary(packed, stream), to, from, stream, stream);
+        // Its gaps are taken out, or put in, on its own side.
+        if (far.kind() == Kind::host) refuse_in_capture(stream);
+        const Ref<Stream> home = far.kind() == Kind::host ? nullptr : home_stream(far);
+        through(temporary(packed, home.get()), to, from, reaches_from ? stream : home.get(),
+                reaches_from ? home.get() : stream);
     }
-}
+
+private:
+    static bool is_few_rows(const Plan& plan) {
+        return plan.is_pitched() && (plan.run >= wide_row || plan.rows().length <= 256);
+    }
+
+    static bool suits_driver(const Plan& plan, const View& to, const View& from,
+                             const Stream& stream) {
+        if (plan.axes.empty()) return true;
+        if (!plan.is_pitched()) return false;
+        if (to.layout.nbytes() <= small_transfer && !kernels_are_loaded(stream.context))
+            return true;
+        const auto is_near = [&](const View& view) {
+            return kernel_reaches(view, stream) && !on_host_side(view);
+        };
+        return is_few_rows(plan) && !(is_near(to) && is_near(from));
+    }
+
+    // On the host, for no stream.
+    View temporary(Layout layout, Stream* stream) const {
+        const size_t bytes = layout.high - layout.low;
+        Ref<Allocation> block =
+            stream ? scratch_(bytes, *stream) : allocate(host_resource(), bytes, nullptr);
+        char* first = static_cast<char*>(block->pointer) - layout.low;
+        return {std::move(block), first, std::move(layout)};
+    }
+
+    void through(const View& middle, const View& to, const View& from, Stream* first,
+                 Stream* second) const {
+        copy(middle, from, first);
+        copy(to, middle, second);
+    }
+
+    static void enqueue(const View& to, const View& from, const Plan& plan, bool by_driver,
+                        Stream& stream) {
+        from.begin_use(stream, false);
+        if (from.kind() == Kind::host) from.block->outlive_capture(stream);
+        write_on(stream, to, [&] {
+            by_driver ? copy_rows(to, from, plan, stream.handle)
+                      : launch_copy(to.data, from.data, plan, stream);
+        });
+        // Its own library knows nothing of our read, and may overwrite it on the recorded stream.
+        if (from.block->library() == Library::wrapped && !on_host_side(from))
+            from.block->publish(stream);
+        // Host memory has no stream to order later uses, so we must be done with it when we return.
+        // The driver has already staged a source that is really pageable.
+        if (to.kind() == Kind::host ||
+            (from.kind() == Kind::host && locate(from.data).kind != Kind::host))
+            stream.sync();
+    }
+
+    const Scratch& scratch_;
+};
 
 }  // namespace
 
-bool can_copy_without_kernel(const Layout& to, const Layout& from) {
-    return !to.count || Plan(to, from).is_pitched();
-}
-
-void copy(const View& to, const View& from, Stream* stream) {
+void copy(const View& to, const View& from, Stream* stream, const Scratch& scratch) {
     to.require_writable();
     const Dims &shape = to.layout.shape, &other = from.layout.shape;
     if (to.layout.dtype != from.layout.dtype ||
@@ -166,47 +150,9 @@ void copy(const View& to, const View& from, Stream* stream) {
              ". A copy does not convert: cast or reshape the array first");
     }
     if (!to.layout.count) return;
-    if (!stream) {
-        if (!overlap(to, from)) return copy_on_host(to.data, to.layout, from.data, from.layout);
-        const Layout packed = Layout::contiguous(*to.layout.dtype, shape);
-        std::unique_ptr<char[]> spare(new char[packed.nbytes()]);
-        copy_on_host(spare.get(), packed, from.data, from.layout);
-        return copy_on_host(to.data, to.layout, spare.get(), packed);
-    }
-    const Plan plan(to.layout, from.layout);
-    if (!plan.is_pitched())
-        needs_kernel("copying", from.layout, " to strides " + describe(to.layout.strides));
-    if (overlap(to, from))
-        fail<BufferError>("a GPU copy needs a source and a destination that do not overlap");
-    const bool on_host = to.kind() == Kind::host || from.kind() == Kind::host;
-    if (on_host && stream->capture()) {
-        fail<BufferError>(
-            "a graph capture cannot copy pageable host memory. Use PinnedMemoryResource");
-    }
-    from.begin_use(*stream, false);
-    write_on(*stream, to, [&] { copy_rows(to, from, plan, stream->handle); });
-    // Its own library knows nothing of our read, and may overwrite it on the recorded stream.
-    if (from.block->library() == Library::wrapped && !on_host_side(from))
-        from.block->publish(*stream);
-    // Host memory has no stream to order later uses, so we must be done with it when we return.
-    // The driver has already staged a source that is really pageable.
-    if (to.kind() == Kind::host || (on_host && locate(from.data).kind != Kind::host))
-        stream->sync();
+    if (to.kind() == Kind::host) refuse_in_capture(stream);
+    Copier(scratch).copy(to, from, stream);
     from.block->require_whole();
-}
-
-void fill(const View& to, const char* element, Stream* stream) {
-    to.require_writable();
-    const Layout& layout = to.layout;
-    if (!layout.count) return;
-    if (!stream) {
-        Layout repeated = layout;
-        std::fill(repeated.strides.begin(), repeated.strides.end(), 0);
-        return copy_on_host(to.data, layout, element, repeated);
-    }
-    const Plan plan(layout, layout);
-    if (!plan.is_pitched()) needs_kernel("filling", layout);
-    write_on(*stream, to, [&] { fill_rows(to, element, plan, stream->handle); });
 }
 
 }  // namespace interop

@@ -26,7 +26,8 @@ namespace interop {
     X(cuUserObjectRelease) X(cuGraphRetainUserObject) X(cuMemGetAllocationGranularity) \
     X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) \
-    X(cuStreamWriteValue32) X(cuStreamWaitValue32) X(cuPointerGetAttribute)
+    X(cuStreamWriteValue32) X(cuStreamWaitValue32) X(cuPointerGetAttribute) \
+    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on
 
 struct Driver {

@@ -1,0 +1,35 @@
+// Two layouts of one shape, reduced to as few axes as can be.
+#pragma once
+
+#include "_core/block/layout.h"
+
+namespace interop {
+
+struct Axis {
+    int64_t length, to, from;
+};
+
+// A run of contiguous bytes that repeats along `axes`.
+struct Plan {
+    Plan(const Layout& to, const Layout& from);
+
+    Axis rows() const { return axes.empty() ? Axis{1, run, run} : axes[0]; }
+    // Whether the driver's two-dimensional copy and memset can serve.
+    bool is_pitched() const;
+
+    // The offsets lead from the first elements to where the walk starts.
+    int64_t run, to_offset = 0, from_offset = 0;
+    // By rising stride in the target, which is never negative.
+    SmallVector<Axis, 6> axes;
+};
+
+// The same elements with no gaps between them, in the same order in memory.
+Layout without_gaps(const Layout& layout);
+
+// The same, but every element has a place of its own, and every stride is positive.
+Layout in_same_order(const Layout& layout);
+
+// Both on the host, and not overlapping.
+void copy_on_host(char* to, const char* from, const Plan& plan);
+
+}  // namespace interop

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "_core/block/view.h"
+#include "_core/copy/plan.h"
+
+namespace interop {
+
+// Once the recorded stream waits for a write, later users need not wait for its stream as well.
+template <class Enqueue>
+void write_on(Stream& stream, const View& to, Enqueue enqueue) {
+    to.begin_use(stream, true);
+    ContextScope scope(stream.context);
+    if (to.kind() == Kind::host) return enqueue();
+    try {
+        enqueue();
+        if (to.block->publish(stream)) return;
+    } catch (...) {
+        to.block->add_user(stream, Access::write);
+        throw;
+    }
+    to.block->add_user(stream, Access::write);
+}
+
+// A stream on the GPU that the device memory is on.
+inline Ref<Stream> home_stream(const View& view) {
+    const Ref<Stream> recorded = view.block->stream();
+    const int device = view.block->place.device;
+    return recorded->context.device == device ? recorded : Context::on(device).legacy;
+}
+
+// Lets other threads run meanwhile, unless it is too short for that.
+inline void copy_on_host(const View& to, const char* from, const Plan& plan) {
+    const auto work = [&] { return copy_on_host(to.data, from, plan), 0; };
+    to.layout.nbytes() > 65536 ? blocking(work) : work();
+}
+
+// Below this, a program whose copies and fills the driver can do is spared loading the kernels.
+constexpr int64_t small_transfer = 64 << 10;
+
+}  // namespace interop
