@@ -1,6 +1,6 @@
 """Draws the ratios of a saved run, and prints them as the table of docs/performance.md.
 
-python tests/benchmarks/chart.py docs/performance.json docs/performance.svg
+python tests/benchmarks/chart.py docs/performance.json docs/performance.svg docs/copies.svg
 """
 
 import json
@@ -20,7 +20,7 @@ def table(results):
     yield "|---|--:|--:|--:|--:|"
     for result in results:
         if result["work"].startswith(
-            ("Growth", "Driver", "Shortcut")
+            ("Growth", "Driver", "Shortcut", "Copy:")
         ):  # the page gives these apart
             continue
         cells = [result["work"]]
@@ -49,11 +49,50 @@ def draw(results, path):
     ax.axvline(1, color="grey", linewidth=0.8)
     ax.set_xlabel("interop ÷ peer (lower is better; orange misses its target)")
     ax.legend(loc="lower right", frameon=False)
+    save(figure, path)
+
+
+def save(figure, path):
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "interop"}):
         figure.savefig(path, metadata={"Date": None})
 
 
+def copy_table(copies):
+    yield "| Source | interop | CuPy | torch | interop, cold cache | Target |"
+    yield "|---|--:|--:|--:|--:|--:|"
+    for result in copies:
+        shares, target = result["shares"], result["target"]
+        cells = [f"{share:.2f}" for share in (*shares["loop"].values(), shares["cold"]["interop"])]
+        cells.append(f"{1 / target:.2f}{'' if met(result) else ', **missed**'}" if target else "")
+        yield f"| {result['work'].removeprefix('Copy: ')} | {' | '.join(cells)} |"
+
+
+def draw_copies(copies, path):
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    bars, dots = figure.subplots(1, 2, width_ratios=(3, 2))
+    for place, (name, colour) in enumerate(
+        zip(("interop", "CuPy", "torch"), ("#4477aa", "#66ccaa", "#ee7733"), strict=True)
+    ):
+        shares = [result["shares"]["loop"][name] for result in copies]
+        rows = [row + 0.27 * (place - 1) for row in range(len(copies))]
+        bars.barh(rows, shares, 0.27, color=colour, label=name)
+    bars.set_yticks(
+        range(len(copies)), [result["work"].removeprefix("Copy: ") for result in copies]
+    )
+    bars.invert_yaxis()
+    bars.set_xlabel("Speed ÷ a plain copy's")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    cases = [one["loop"] for result in copies for one in result.get("cases", {}).values()]
+    peers = [max(one["CuPy"], one["torch"]) for one in cases]
+    dots.scatter(peers, [one["interop"] for one in cases], s=14, color="#4477aa")
+    dots.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+    dots.set(xlabel="The better of CuPy and torch", ylabel="interop", title="Each random layout")
+    save(figure, path)
+
+
 if __name__ == "__main__":
     saved = json.loads(Path(sys.argv[1]).read_text())["results"]
-    draw(saved, sys.argv[2])
-    print(*table(saved), sep="\n")
+    copies = [result for result in saved if "shares" in result]
+    draw([result for result in saved if result not in copies], sys.argv[2])
+    draw_copies(copies, sys.argv[3])
+    print(*table(saved), "", *copy_table(copies), sep="\n")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
-SUITES = ("calls", "lone", "memory", "scaling", "programs", "growth", "shortcuts", "driver")
+SUITES = ("calls", "lone", "copies", "transfers", "memory", "scaling", "programs", "growth")
+SUITES += ("shortcuts", "driver")
 
 
 def describe(result):
