@@ -13,6 +13,7 @@ nav:
   - Using it:
       - Ownership and streams: ownership.md
       - Libraries: libraries.md
+      - Views and copies: copies.md
       - Memory resources: resources.md
       - One pool: one-pool.md
       - Cleanup: cleanup.md
@@ -20,7 +21,7 @@ nav:
       - Coming from RMM or cuda.core: migrating.md
   - Going further:
       - Growing a buffer: growth.md
-      - Pickles and copies: pickle.md
+      - Pickles: pickle.md
       - Sharing between processes: sharing.md
       - Dask: dask.md
   - Reference:
