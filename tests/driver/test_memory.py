@@ -28,7 +28,10 @@ def owned(stream, size=SIZE):
 
 @streams
 @pytest.mark.parametrize("run", [lambda work: work(), on_new_thread], ids=["main", "worker"])
-def test_a_held_owner_is_let_go_unasked(kind, run):
+@pytest.mark.parametrize("jax_runs", [False, True], ids=["", "beside JAX"])
+def test_a_held_owner_is_let_go_unasked(kind, run, jax_runs, monkeypatch):
+    monkeypatch.setattr(interop._hooks, "library_hides_captures", lambda: jax_runs)
+
     def release_and_watch():
         cuda.prepare()
         (buffer, alive), consumer = owned(interop.Stream()), kind()
@@ -36,6 +39,10 @@ def test_a_held_owner_is_let_go_unasked(kind, run):
         with Latch(consumer):
             del buffer
             assert not eventually(lambda: alive() is None, seconds=0.1)
+        if jax_runs and kind is RawStream and run is on_new_thread:
+            # This thread could be in one of JAX's captures, so the fence waits for its next call.
+            assert not eventually(lambda: alive() is None, seconds=0.1)
+            interop.empty(8, "uint8")
         return eventually(lambda: alive() is None)
 
     assert run(release_and_watch)
