@@ -67,6 +67,7 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
                 return sum(s.live + s.held for s in report.shares) + sum(report.cached.values())
             return torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes()
 
+        is_control = pool_of("cupy") == "cupy"
         cupy.ones(8, "float32") * 1 + 1
         for _ in range(200):
             with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -74,7 +75,7 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
                 stream.synchronize()
         print("streams", reserved() >> 20)
         # CuPy's own pool keeps a block for each handle that the driver happens to give out.
-        assert reserved() <= (800 if way == "alone" else 128) << 20
+        assert reserved() <= (800 if is_control else 128) << 20
 
         del stream
         empty_caches(), interop.default_resource().trim()
@@ -84,10 +85,10 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
             for _ in range(25):
                 y = y * 1 + 1
             graph = stream.end_capture()
-            taken = sum(s.live for s in interop.report().shares) if way != "alone" else cupy.get_default_memory_pool().total_bytes()
+            taken = sum(s.live for s in interop.report().shares) if not is_control else cupy.get_default_memory_pool().total_bytes()
             print("graph", taken >> 20)
             graph.launch(), graph.launch()
-            assert taken <= 64 << 20 and (y == 26).all()
+            assert taken >> 20 <= 64 and (y == 26).all()
     """
     run(way, program)
 
