@@ -10,6 +10,8 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+COLOURS = {"interop": "#4477aa", "CuPy": "#66ccaa", "torch": "#ee7733"}
+
 
 def met(result):
     return result["target"] is None or result["ratio"] <= result["target"]
@@ -20,7 +22,7 @@ def table(results):
     yield "|---|--:|--:|--:|--:|"
     for result in results:
         if result["work"].startswith(
-            ("Growth", "Driver", "Shortcut", "Copy:")
+            ("Growth", "Driver", "Shortcut", "Copy:", "The worst")
         ):  # the page gives these apart
             continue
         cells = [result["work"]]
@@ -57,42 +59,36 @@ def save(figure, path):
         figure.savefig(path, metadata={"Date": None})
 
 
+def share(result, name):
+    return 1 / result["times"][name]["median"]
+
+
 def copy_table(copies):
-    yield "| Source | interop | CuPy | torch | interop, cold cache | Target |"
-    yield "|---|--:|--:|--:|--:|--:|"
+    yield f"| Source | {' | '.join(COLOURS)} | Target |"
+    yield "|---|--:|--:|--:|--:|"
     for result in copies:
-        shares, target = result["shares"], result["target"]
-        cells = [f"{share:.2f}" for share in (*shares["loop"].values(), shares["cold"]["interop"])]
+        cells, target = [f"{share(result, name):.2f}" for name in COLOURS], result["target"]
         cells.append(f"{1 / target:.2f}{'' if met(result) else ', **missed**'}" if target else "")
         yield f"| {result['work'].removeprefix('Copy: ')} | {' | '.join(cells)} |"
 
 
 def draw_copies(copies, path):
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
-    bars, dots = figure.subplots(1, 2, width_ratios=(3, 2))
-    for place, (name, colour) in enumerate(
-        zip(("interop", "CuPy", "torch"), ("#4477aa", "#66ccaa", "#ee7733"), strict=True)
-    ):
-        shares = [result["shares"]["loop"][name] for result in copies]
-        rows = [row + 0.27 * (place - 1) for row in range(len(copies))]
-        bars.barh(rows, shares, 0.27, color=colour, label=name)
-    bars.set_yticks(
-        range(len(copies)), [result["work"].removeprefix("Copy: ") for result in copies]
-    )
-    bars.invert_yaxis()
-    bars.set_xlabel("Speed ÷ a plain copy's")
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    ax, rows = figure.add_subplot(), range(len(copies))
+    for place, (name, colour) in enumerate(COLOURS.items()):
+        places = [row + 0.27 * (place - 1) for row in rows]
+        ax.barh(places, [share(result, name) for result in copies], 0.27, color=colour, label=name)
+    ax.set_yticks(rows, [result["work"].removeprefix("Copy: ") for result in copies])
+    ax.invert_yaxis()
+    ax.axvline(1, color="grey", linewidth=0.8)
+    ax.set_xlabel("Speed ÷ a plain copy's (higher is better)")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    cases = [one["loop"] for result in copies for one in result.get("cases", {}).values()]
-    peers = [max(one["CuPy"], one["torch"]) for one in cases]
-    dots.scatter(peers, [one["interop"] for one in cases], s=14, color="#4477aa")
-    dots.axline((0, 0), slope=1, color="grey", linewidth=0.8)
-    dots.set(xlabel="The better of CuPy and torch", ylabel="interop", title="Each random layout")
     save(figure, path)
 
 
 if __name__ == "__main__":
     saved = json.loads(Path(sys.argv[1]).read_text())["results"]
-    copies = [result for result in saved if "shares" in result]
+    copies = [result for result in saved if result["work"].startswith("Copy: ")]
     draw([result for result in saved if result not in copies], sys.argv[2])
     draw_copies(copies, sys.argv[3])
     print(*table(saved), "", *copy_table(copies), sep="\n")

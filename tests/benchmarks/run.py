@@ -23,7 +23,8 @@ def describe(result):
     )
     lines = [f"{result['work']}: {result['ratio']:.2f} of {result['peer']}{verdict}"]
     for name, times in result["times"].items():
-        lines.append(f"    {name:<36}{times['median']:>10,.1f} {unit} ±{times['spread'] / 2:.0%}")
+        median = f"{times['median']:,.{1 if times['median'] >= 10 else 3}f}"
+        lines.append(f"    {name:<36}{median:>10} {unit} ±{times['spread'] / 2:.0%}")
     return "\n".join(lines)
 
 
