@@ -31,5 +31,17 @@ target_compile_options(_native PRIVATE -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP
 nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi INCLUDE_PRIVATE
   PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
 
+# The race checker shares no code with the rest.
+file(GLOB_RECURSE check_sources CONFIGURE_DEPENDS interop/_check/*.cpp)
+nanobind_add_module(_engine NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${check_sources})
+target_include_directories(_engine PRIVATE interop)
+target_include_directories(_engine SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})
+target_link_libraries(_engine PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+target_compile_options(_engine PRIVATE -Wall -Wextra $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
+nanobind_add_stub(_engine_stub MODULE _engine OUTPUT _engine.pyi
+  PYTHON_PATH $<TARGET_FILE_DIR:_engine> DEPENDS _engine)
+
+install(TARGETS _engine LIBRARY DESTINATION interop/_check)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_engine.pyi DESTINATION interop/_check)
 install(TARGETS _native LIBRARY DESTINATION interop)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION interop)

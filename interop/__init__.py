@@ -33,6 +33,7 @@ from interop._pools.report import report
 from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop.adapters import meet_dask
 from interop.adapters.captures import hear_of_captures
+from interop.adapters.protection import protect
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -67,6 +68,7 @@ __all__ = [
     "drain",
     "empty",
     "install",
+    "protect",
     "report",
     "uninstall",
     "wrap",

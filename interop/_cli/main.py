@@ -1,11 +1,13 @@
 """Parses the command line."""
 
 import argparse
+import contextlib
 import re
 import sys
 from collections.abc import Sequence
 
 import interop
+from interop._cli import launch
 from interop._pools.install import LIBRARIES
 from interop._runtime.sizes import parse_size
 
@@ -32,25 +34,63 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="share arrays between libraries, and check the results")
     commands.add_parser("info", help="print the driver, GPUs, libraries and known problems")
-    run = commands.add_parser("run", help="run a script with CuPy, Numba and torch on one pool")
+    run = commands.add_parser("run", help="run a script on one pool, or with safe hand-overs")
+    run.add_argument("--safe", action="store_true", help="protect the libraries' own hand-overs")
     run.add_argument("--limit", type=_size, help="for each process and GPU, such as 20GiB")
     run.add_argument("--track", action="store_true", help="print who holds memory at exit")
     run.add_argument("--ordering", choices=["auto", "context", "declared"])
     run.add_argument(
         "--libraries",
         type=_libraries,
-        default="cupy,numba",
-        help="which allocators to replace (default: %(default)s, on torch's if it is imported)",
+        help="which allocators to replace (default: cupy,numba, on torch's if it is imported; "
+        "none for --safe without --limit or --track)",
     )
-    run.add_argument(
-        "script", nargs=argparse.REMAINDER, help="script.py and its arguments, or -- -m module"
-    )
+    check = commands.add_parser("check", help="run a script, and report its races on the GPU")
+    check.add_argument("--strict", action="store_true", help="fail on possible races too")
+    check.add_argument("--json", metavar="FILE", help="also write the findings there")
+    for each in (run, check):
+        each.add_argument(
+            "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
+        )
+        each.add_argument(
+            "script",
+            nargs=argparse.REMAINDER,
+            help="script.py or a command such as torchrun, and its arguments",
+        )
     return parser
+
+
+def _command(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[str]:
+    if arguments.module:
+        words = ["-m", *arguments.module, *arguments.script]
+    else:
+        words = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
+    name = arguments.command
+    if not words:
+        parser.error(f"{name} needs a script: interop {name} [options] script.py [arguments]")
+    try:
+        return launch.command_line(words)
+    except OSError as error:
+        parser.error(str(error))
+
+
+def _check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from interop._cli import checker
+
+    command = _command(parser, arguments)
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(open(arguments.json, "w")) if arguments.json else None
+        except OSError as error:
+            parser.error(f"--json: {error}")
+        return checker.run(command, arguments.strict, file)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
+    if arguments.command == "check":
+        return _check(parser, arguments)
     if arguments.command != "run":
         from interop._cli import demo, info
 
@@ -65,8 +105,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         words[unit - 1 : unit + 1] = [words[unit - 1] + words[unit]]
         arguments = parser.parse_args(words)
 
-    command = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
-    if not command:
-        parser.error("run needs a script: interop run [options] script.py [arguments]")
+    if arguments.libraries is None:
+        needs_pool = not arguments.safe or arguments.track or arguments.limit is not None
+        arguments.libraries = ["cupy", "numba"] if needs_pool else []
     options = (getattr(arguments, name) for name in runner.Settings._fields)
-    runner.run(runner.Settings(*options), command)
+    runner.run(runner.Settings(*options), _command(parser, arguments))

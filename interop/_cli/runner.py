@@ -1,4 +1,4 @@
-"""`interop run`: installs one pool in a script that cannot be edited, and in its children.
+"""`interop run`: one pool, or protect(), in a script that cannot be edited and in its children.
 
 Nothing here imports a library or starts CUDA before the script does, since the script may still
 set CUDA_VISIBLE_DEVICES, or fork.
@@ -15,6 +15,7 @@ from typing import NamedTuple, NoReturn
 
 import interop
 from interop import _native, adapters
+from interop._cli import launch
 from interop._pools import install
 from interop._runtime.imports import when_imported
 from interop.resources import default
@@ -27,16 +28,15 @@ class Settings(NamedTuple):
     track: bool
     ordering: str | None
     libraries: list[str]
+    safe: bool
 
 
 def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     """Becomes the script's process, which so keeps its signals and exit status."""
-    startup = os.path.join(os.path.dirname(__file__), "startup")
-    env = os.environ | {_SETTINGS: json.dumps(settings)}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, env.get("PYTHONPATH")]))
+    env = launch.environment(**{_SETTINGS: json.dumps(settings)})
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
-    os.execve(sys.executable, [sys.executable, *command], env)
+    os.execve(command[0], list(command), env)
 
 
 class _Run:
@@ -80,6 +80,10 @@ def start_in_this_process() -> None:
         return
     settings = Settings(*json.loads(os.environ[_SETTINGS]))
     interop.configure(ordering=settings.ordering)
+    if settings.safe:
+        interop.protect()
+    if not settings.libraries:
+        return
     this = _Run(settings)
     when_imported("torch", lambda _: this.torch_imported())
     if "cupy" in settings.libraries:

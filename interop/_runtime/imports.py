@@ -13,8 +13,8 @@ Callback = Callable[[ModuleType], None]
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, real: Any, callback: Callback) -> None:
-        self._real, self._callback = real, callback
+    def __init__(self, real: Any, callbacks: list[Callback]) -> None:
+        self._real, self._callbacks = real, callbacks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), name)
@@ -24,12 +24,13 @@ class _Loader:
         if module.__spec__:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
-        self._callback(module)
+        for callback in self._callbacks:
+            callback(module)
 
 
 class _Finder:
     def __init__(self) -> None:
-        self.callbacks: dict[str, Callback] = {}
+        self.callbacks: dict[str, list[Callback]] = {}
         self._searching = False  # the import lock guards it
 
     def find_spec(self, name: str, *_args: object, **_kwargs: object) -> ModuleSpec | None:
@@ -52,6 +53,6 @@ def when_imported(name: str, callback: Callback) -> None:
     """Gives `callback` the module: now if it has been imported, and otherwise straight after."""
     if module := sys.modules.get(name):
         return callback(module)
-    _finder.callbacks[name] = callback
+    _finder.callbacks.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

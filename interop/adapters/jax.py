@@ -117,6 +117,29 @@ def export(buffer: Buffer, stream: Any) -> Any:
         raise BufferError(f"JAX cannot take {buffer!r}: {error}") from None
 
 
+def view_of(buffer: Buffer) -> Any:
+    """In the Buffer's own dtype, and at once even while JAX is tracing."""
+    with jax.enable_x64(), jax.ensure_compile_time_eval():
+        return export(buffer, None)
+
+
+def wrap_twin(array: Any) -> Buffer:
+    """A Buffer that holds another array on the same memory. A capsule would hold `array` itself,
+    and keep it from being donated."""
+    twin = jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array])
+    return _native.import_pointer(
+        twin.block_until_ready().unsafe_buffer_pointer(),
+        twin.shape,
+        None,
+        twin.dtype,
+        readonly=True,
+        owner=twin,
+        on_host=False,
+        producer=1,
+        stream=None,
+    )
+
+
 def as_array(buffer: Buffer) -> Any:
     """For jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
     if not can_share(buffer):

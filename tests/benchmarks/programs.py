@@ -1,13 +1,10 @@
 """Whole programs: a pipeline, training, and the import."""
 
-import json
-import subprocess
-import sys
 import time
 
 import torch
 from support import process
-from timing import interleave, row
+from timing import children_in_turn, interleave, row
 
 import interop
 
@@ -74,26 +71,10 @@ for _ in sys.stdin:
 
 
 def training(rounds):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    children = {
-        name: subprocess.Popen(
-            [sys.executable, "-Pc", TRAINER, name], env=process.environment(), **pipes
-        )
-        for name in ("interop", "torch's allocator")
-    }
-    reserved = {}
-
-    def epoch(name):
-        print(file=children[name].stdin)
-        step, memory = json.loads(children[name].stdout.readline())
-        reserved[name] = {"median": memory, "spread": 0}
-        return step
-
-    times = interleave({name: lambda name=name: epoch(name) for name in children}, rounds)
-    for child in children.values():
-        child.communicate()
-    yield row("Transformer step", *children, times, 1.02, "ms")
-    yield row("Transformer, reserved memory", *children, reserved, 1.1, "MiB")
+    commands = {name: ["-Pc", TRAINER, name] for name in ("interop", "torch's allocator")}
+    times, reserved = children_in_turn(commands, rounds)
+    yield row("Transformer step", *commands, times, 1.02, "ms")
+    yield row("Transformer, reserved memory", *commands, reserved, 1.1, "MiB")
 
 
 def imports(rounds):

@@ -1,9 +1,14 @@
 """Times several statements in turn, round after round, so that they meet the same conditions."""
 
 import gc
+import json
 import statistics
+import subprocess
+import sys
 import time
 import timeit
+
+from support import process
 
 
 def summary(samples):
@@ -18,6 +23,24 @@ def interleave(contenders, rounds):
         for name, sample in contenders.items():
             samples[name].append(sample())
     return {name: summary(taken[1:]) for name, taken in samples.items()}
+
+
+def children_in_turn(commands, rounds):
+    """Each child answers a line of input with a list of samples. Gives the times for each place."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    children = {
+        name: subprocess.Popen([sys.executable, *words], env=process.environment(), **pipes)
+        for name, words in commands.items()
+    }
+    answers = {name: [] for name in children}
+    for _ in range(rounds + 1):
+        for name, child in children.items():
+            print(file=child.stdin)
+            answers[name].append(json.loads(child.stdout.readline()))
+    for child in children.values():
+        child.communicate()
+    columns = [map(summary, zip(*rows[1:], strict=True)) for rows in answers.values()]
+    return [dict(zip(children, each, strict=True)) for each in zip(*columns, strict=True)]
 
 
 def per_call(statement, namespace, settle, seconds=0.01):

@@ -18,7 +18,7 @@ LAYERS = [
     ["resources"],
     ["pickling", "sharing"],
     ["adapters"],
-    ["_pools"],
+    ["_pools", "_check"],
     ["adapters.dask"],
     ["__init__", "__main__", "_cli"],
 ]

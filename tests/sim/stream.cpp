@@ -99,6 +99,7 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) API(
     if (stream->capture) invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     *id = stream->id)
 
+CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) API(*flags = !resolve(stream)->blocking)
 CUresult cuStreamQuery(CUstream stream) API(if (!observe(awaited(stream))) throw CUDA_ERROR_NOT_READY)
 CUresult cuStreamSynchronize(CUstream stream) API(wait_for(awaited(stream)))
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) API(wait(resolve(stream), event, flags))

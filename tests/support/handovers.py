@@ -21,6 +21,7 @@ BLOCK = 64 << 20
 WAYS = ("alone", "on torch's", "on ours", "all on ours")
 OWNERS, CONSUMERS = ("torch", "cupy", "jax"), ("cupy", "torch", "numba", "jax")
 PAIRS = list(itertools.product(OWNERS, CONSUMERS))
+FOREIGN = [pair for pair in PAIRS if pair[0] != pair[1]]
 MAKE = {
     "torch": lambda: torch.ones(BLOCK // 4, device="cuda"),
     "cupy": lambda: cupy.ones(BLOCK // 4, "float32"),

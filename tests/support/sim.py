@@ -26,7 +26,7 @@ def include_path(suffix, header):
 @functools.cache
 def build(*flags):
     """The folder that holds libcuda.so.1."""
-    files = sorted(SOURCES.iterdir())
+    files = sorted(SOURCES.glob("*.*"))
     digest = hashlib.sha256(
         repr(flags).encode() + b"".join(map(Path.read_bytes, files + ptx.HEADERS))
     )

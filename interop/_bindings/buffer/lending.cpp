@@ -57,6 +57,14 @@ void bind_lending(nb::module_& module) {
                "reads_there"_a = false,
                "A share for a consumer on `stream`. A roaming one may use other streams too, and "
                "with `reads_there` is known to.");
+    module.def(
+        "roam",
+        [](const Buffer& buffer) {
+            View view = open_for_gpu(buffer);
+            view.block->add_user(*view.block->context->anyone, Access::keep);
+            return make_buffer(std::move(view));
+        },
+        "A share for a consumer that may use any stream, with no wait.");
     module.def("lend_to_host", lend_to_host, "buffer"_a, "stream"_a.none(),
                "A share for a consumer on the host.");
     module.def(

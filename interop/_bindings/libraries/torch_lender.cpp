@@ -100,7 +100,8 @@ private:
 
 void meet_torch_lender(nb::handle package) {
     untyped_storage = nb::object(package.attr("Tensor").attr("untyped_storage")).release();
-    record_stream = nb::object(package.attr("Tensor").attr("record_stream")).release();
+    record_stream =
+        nb::object(package.attr("_C").attr("TensorBase").attr("record_stream")).release();
 }
 
 const Lender& torch_lender() { return lender; }

@@ -1,6 +1,7 @@
 // Export through the CUDA Array Interface. Import is in interop/_arrays/importers.py.
 #include <algorithm>
 
+#include "_core/base/observer.h"
 #include "_core/cuda/side_streams.h"
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
@@ -75,6 +76,7 @@ nb::dict export_cai(Buffer& self) {
     const bool capturing = order_likely_readers(view);
     const Ref<Stream> named = capturing ? block.stream() : covering_stream(view);
     block.add_user(*block.context->cai_readers, view.lent_access());
+    observe(false, view.data + layout.low, layout.high - layout.low);
 
     interface["version"] = 3;
     interface["shape"] = to_tuple(layout.shape);

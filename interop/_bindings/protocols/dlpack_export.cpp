@@ -6,6 +6,7 @@
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 #include "_bindings/libraries/consumer.h"
+#include "_bindings/protocols/lent.h"
 
 namespace interop {
 namespace {
@@ -31,6 +32,14 @@ void require_expressible(const View& view, bool versioned) {
                               ". Use contiguous()");
         }
     }
+}
+
+template <class Managed, bool is_in_table>
+void delete_tensor(Managed* self) {
+    auto* block = static_cast<Allocation*>(self->manager_ctx);
+    if constexpr (is_in_table) lent::remove(self->dl_tensor.data, *block);
+    std::free(self);
+    if (block->give_up()) releases.release_in_deleter(*block);
 }
 
 template <class Managed>
@@ -59,11 +68,11 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
                           strides,
                           0};
     managed->manager_ctx = Ref<Allocation>(view.block).detach();
-    managed->deleter = [](Managed* self) {
-        auto* block = static_cast<Allocation*>(self->manager_ctx);
-        std::free(self);
-        if (block->give_up()) releases.release_in_deleter(*block);
-    };
+    managed->deleter = delete_tensor<Managed, false>;
+    if (lent::is_kept.load(std::memory_order_relaxed) && device.device_type != kDLCPU) {
+        lent::add(managed->dl_tensor.data, *view.block);
+        managed->deleter = delete_tensor<Managed, true>;
+    }
     if constexpr (is_versioned<Managed>) {
         managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
         managed->flags = (view.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |

@@ -1,4 +1,5 @@
 // Process-wide settings and calls.
+#include "_core/base/observer.h"
 #include "_core/cuda/capture_notice.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
@@ -59,6 +60,9 @@ void bind_control(nb::module_& module) {
         .def("begun", [](CaptureNotice& self,
                          uintptr_t stream) { self.begun(reinterpret_cast<CUstream>(stream)); })
         .def("end", &CaptureNotice::end);
+    module.def(
+        "set_observer", [](uintptr_t function) { observer = reinterpret_cast<Observer>(function); },
+        "Takes the address of an interop::Observer.");
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);

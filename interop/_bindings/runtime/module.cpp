@@ -11,6 +11,7 @@ NB_MODULE(_native, module) {
     bind_resources(module);
     bind_wrap(module);
     bind_lending(module);
+    bind_lent(module);
     bind_sharing(module);
     bind_control(module);
     bind_defaults(module);

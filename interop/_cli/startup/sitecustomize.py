@@ -1,4 +1,4 @@
-"""`interop run` puts this folder on PYTHONPATH, so every Python process below it starts here."""
+"""`interop run` and `check` put this folder on PYTHONPATH, so each Python process starts here."""
 
 import importlib.machinery
 import importlib.util
@@ -9,9 +9,14 @@ import sys
 def _start() -> None:
     try:
         from interop._cli import runner
+
+        if "INTEROP_CHECK" in os.environ:
+            from interop._check import process
+
+            process.start_if_asked()
     except ImportError as error:
         os.environ.pop("NUMBA_CUDA_MEMORY_MANAGER", None)
-        print(f"interop run: {sys.executable} runs without interop: {error}", file=sys.stderr)
+        print(f"interop: {sys.executable} runs without interop: {error}", file=sys.stderr)
     else:
         runner.start_in_this_process()
 

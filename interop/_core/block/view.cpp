@@ -1,5 +1,6 @@
 #include "_core/block/view.h"
 
+#include "_core/base/observer.h"
 #include <algorithm>
 
 #include "_core/release/queue.h"
@@ -93,6 +94,7 @@ View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optio
 void View::lend(Stream& stream) const {
     block->order(stream, awaited_access());
     block->add_user(stream, lent_access());
+    observe(false, data + layout.low, layout.high - layout.low);
 }
 
 void View::lend_to_host() const {

@@ -1,6 +1,7 @@
 // Sources of memory.
 #pragma once
 
+#include "_core/base/observer.h"
 #include "_core/release/queue.h"
 
 namespace interop {
@@ -40,6 +41,7 @@ protected:
     explicit Resource(Code code = Code::native) : code(code) {}
     Ref<Allocation> hand_out(void* pointer, size_t size, Place place, Stream* stream,
                              bool stream_ordered = false) {
+        if (stream) observe(true, pointer, size);
         return Allocation::make(pointer, size, place, stream, Serving::now,
                                 Owner::resource(*this, stream_ordered));
     }

@@ -1,0 +1,1 @@
+"""`interop check`: finds races in a program that does not use interop."""

@@ -1,0 +1,92 @@
+"""interop.protect() changes nothing but the ordering. test_check.py has the races that it ends."""
+
+import pytest
+from support import process
+from support.checking import PROGRAMS
+
+pytestmark = pytest.mark.children
+
+
+def test_results_copies_and_errors_are_the_libraries_own():
+    result = process.python(PROGRAMS / "keywords.py")
+    assert not result.returncode, result.stderr
+    *differences, total = result.stdout.splitlines()
+    print(result.stdout)
+    assert not differences and int(total.split()[2]) > 1000
+
+
+def test_peak_memory_beside_the_plain_hand_over():
+    program = """
+        from support import handovers
+        import interop
+        handovers.start("alone")
+        plain = {pair: handovers.peak_blocks(*pair, ours=False) for pair in handovers.FOREIGN}
+        interop.protect()
+        for pair, blocks in plain.items():
+            extra = handovers.peak_blocks(*pair, ours=False) - blocks
+            print(pair, blocks, extra)
+            assert extra <= (0 if pair == ("torch", "cupy") else 2), (pair, extra)
+    """
+    print(process.run(program, quiet=False, CUDA_DEVICE_MAX_CONNECTIONS="32"))
+
+
+def test_the_libraries_keep_their_features():
+    program = """
+        import copy, gc, pickle, warnings, weakref
+        import cupy, jax, jax.numpy as jnp, torch
+        from numba import cuda as numba
+        import interop
+        from interop import _native
+        warnings.simplefilter("error", RuntimeWarning)
+        interop.protect()
+        interop.protect()
+        torch.backends.cudnn.benchmark = True
+        torch.nn.Conv2d(3, 4, 3).cuda()(torch.ones(1, 3, 8, 8, device="cuda"))
+        assert torch.cuda.get_allocator_backend() == "native" and torch.cuda.memory_stats()
+
+        # An array that was read is still an ordinary one, and ends when it is dropped.
+        for make in (lambda: torch.ones(4, device="cuda"), lambda: cupy.ones(4),
+                     lambda: jnp.ones(4), lambda: numba.to_device(cupy.ones(4).get())):
+            array = make()
+            assert numba.as_cuda_array(array).shape == (4,) and cupy.asarray(array).sum() == 4
+            if not hasattr(array, "copy_to_host"):
+                assert pickle.loads(pickle.dumps(copy.deepcopy(array))).sum() == 4
+            alive = weakref.ref(array)
+            del array
+            assert alive() is None
+        x = jnp.ones(4)
+        assert cupy.asarray(x).sum() == 4
+        assert jax.jit(lambda x: x + 1, donate_argnums=0)(x).sum() == 8 and x.is_deleted()
+        del x
+        assert jax.jit(lambda: jnp.asarray(cupy.ones(4, "f4")).sum())() == 4
+
+        # A hand-over inside a capture, and record_stream on a tensor from a Buffer.
+        t, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+        cupy.asarray(t).__iadd__(0)
+        with torch.cuda.graph(graph), cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
+            cupy.from_dlpack(t).__iadd__(1)
+            doubled = t * 2
+            cupy.asarray(doubled).__iadd__(1)
+        graph.replay()
+        assert doubled.tolist() == [5] * 4
+        del t, graph, doubled
+
+        from support import cuda
+        cuda.prepare()
+        side = torch.cuda.Stream()
+        while not cuda.are_independent(side, 1):
+            side = torch.cuda.Stream()
+        t = interop.zeros(cuda.SIZE, "uint8").to_torch()
+        cuda.sync()
+        with cuda.Latch(side):
+            t.record_stream(side)
+            seen = cuda.read(side, t.data_ptr())
+            del t
+            interop.empty(cuda.SIZE, "uint8").fill(7)
+            cuda.sync(1)
+        cuda.sync()
+        assert not seen.any()
+        jax.clear_caches(), gc.collect(), jax.live_arrays(), interop.drain()
+        assert _native.unreturned() < 1024
+    """
+    process.run(program, quiet=False)
