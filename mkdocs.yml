@@ -12,6 +12,7 @@ nav:
   - Getting started: index.md
   - Using it:
       - Ownership and streams: ownership.md
+      - Finding and ending races: checking.md
       - Libraries: libraries.md
       - Views and copies: copies.md
       - Memory resources: resources.md

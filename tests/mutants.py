@@ -115,7 +115,9 @@ def mutated(source, code, replacement):
 
 def first_failure(copy):
     """Builds the copy and tests it."""
-    subprocess.run(["cmake", "--build", copy / "cmake"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        ["cmake", "--build", copy / "cmake", "-t", "_native"], check=True, stdout=subprocess.DEVNULL
+    )
     shutil.copy(next((copy / "cmake").glob("_native*.so")), copy / "interop")
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "--tb=no", "--timeout=30", "-m", "not control"]

@@ -56,6 +56,8 @@ def _export_for(hand_over: Entry) -> str:
     named = [name for name, call in _CALLS.items() if re.search(call, source)]
     guesses = [name for name in named if name != hand_over["producer"]]
     consumer = hand_over["consumer"] or (guesses[0] if len(guesses) == 1 else None)
+    if consumer == "numba":
+        return "to_numba(stream=stream)"
     return f"to_{consumer}()" if consumer else "to_like(other)"
 
 

@@ -1,18 +1,19 @@
 """Listens in on the hand-overs that the libraries make among themselves.
 
-Every one starts with the producer's `__dlpack__` or `__cuda_array_interface__`, so those are all
-that is replaced. The consumers stay as they are, with their own keywords, copies and errors.
+Nearly every one starts with the producer's `__dlpack__` or `__cuda_array_interface__`, so those are
+what is replaced. The consumers stay as they are, with their own keywords, copies and errors.
 """
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from interop._runtime.imports import when_imported
 
-DLPACK, CAI = "DLPack", "the CUDA Array Interface"
+DLPACK, CAI, ARGUMENT = "DLPack", "the CUDA Array Interface", "a kernel's argument"
 _CONSUMERS = ("cupy", "torch", "numba", "jax", "interop")
 # A tensor's __dlpack__ passes through these when it has a __torch_function__.
 _GO_BETWEENS = (__name__, "torch._tensor", "torch.overrides")
@@ -81,7 +82,21 @@ def _meet_cupy(cupy: ModuleType) -> None:
 
 
 def _meet_numba(cuda: ModuleType) -> None:
-    _hear_interface("numba", cuda.cudadrv.devicearray.DeviceNDArrayBase)
+    arrays = cuda.cudadrv.devicearray
+    _hear_interface("numba", arrays.DeviceNDArrayBase)
+    # A launch reads a tensor through torch's C interface, and never calls its __dlpack__.
+    if not (original := getattr(arrays, "_to_strided_memory_view", None)):
+        message = "interop cannot see the tensors that are passed to this Numba's kernels"
+        return warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    @functools.wraps(original)
+    def to_view(obj: Any, stream: Any = 0, *args: Any, **kwargs: Any) -> Any:
+        result = original(obj, stream, *args, **kwargs)
+        if isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ())):
+            _tell("torch", obj, ARGUMENT, {"stream": stream}, None)
+        return result
+
+    arrays._to_strided_memory_view = to_view
 
 
 def _meet_jax(jax: ModuleType) -> None:

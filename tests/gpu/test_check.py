@@ -134,7 +134,7 @@ def test_memory_is_flat_over_a_million_launches():
 
 
 def test_the_race_matrix_fails_in_its_controls_alone(tmp_path):
-    options = ["-p", "interop_pytest", "--interop-check", "-p", "no:cacheprovider", "--tb=short"]
+    options = ["-p", "interop_pytest", "--interop-strict", "-p", "no:cacheprovider", "--tb=short"]
     matrix = sim.ROOT / "tests" / "gpu" / "test_races.py"
     result = process.python(
         "-m", "pytest", *options, "--junitxml", tmp_path / "x", matrix, **LATCHES
@@ -150,7 +150,7 @@ def test_the_race_matrix_fails_in_its_controls_alone(tmp_path):
             print(name, text)
     assert [name for name, text in verdicts.items() if bool(text) != ("control" in name)] == []
     assert all(
-        re.match("interop check: (Early|Unordered)", text)
+        re.match("interop check: (Early|Unordered|Possible)", text)
         for text in filter(None, verdicts.values())
     )
 

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.children
 
 def test_results_copies_and_errors_are_the_libraries_own():
     result = process.python(PROGRAMS / "keywords.py")
-    assert not result.returncode, result.stderr
+    assert not result.returncode, result.stderr.partition("Traceback")[0][-2000:]
     *differences, total = result.stdout.splitlines()
     print(result.stdout)
     assert not differences and int(total.split()[2]) > 1000

@@ -14,7 +14,8 @@ def test_it_is_saved_with_the_plots_of_a_gpu_run(name):
     assert "NVIDIA" in notebooks.printed(saved) and notebooks.SKIPPED not in notebooks.printed(
         saved
     )
-    assert any("image/png" in output.get("data", {}) for output in notebooks.outputs(saved))
+    has_plot = any("image/png" in output.get("data", {}) for output in notebooks.outputs(saved))
+    assert "Early reuse" in notebooks.printed(saved) if "check" in name else has_plot
     assert all(output.get("name") != "stderr" for output in notebooks.outputs(saved))
 
 

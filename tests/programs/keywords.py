@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import warnings
 
 import cupy
@@ -62,10 +63,12 @@ SOURCES = {
 
 @numba.jit
 def first_element(out, array):
-    out[0] = array[0, 0] + 1
+    out[0] = array[0, 0] + 1 if array.size else 0
 
 
 def launch(array):
+    if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (1, 3):
+        raise TypeError("Numba would give the kernel a host pointer")
     out = numba.device_array(1, "float32")
     first_element[1, 1](out, array)
     return out
@@ -111,8 +114,9 @@ def values(array):
     return array.tolist()
 
 
-def outcome(make, call, options):
-    source = make()
+def outcome(name, call, options):
+    print(name, call, options, file=sys.stderr)  # some calls can end the process
+    source = SOURCES[name]()
     torch.cuda.synchronize()
     jax.block_until_ready(source)
     with warnings.catch_warnings(record=True) as warned:
@@ -135,8 +139,8 @@ def outcome(make, call, options):
 
 def outcomes():
     return {
-        f"call {index}, {call.__name__}({name}, {options})": outcome(make, call, options)
-        for name, make in SOURCES.items()
+        f"call {index}, {call.__name__}({name}, {options})": outcome(name, call, options)
+        for name in SOURCES
         for index, (call, keywords) in enumerate(CALLS)
         for chosen in itertools.product(*keywords.values())
         for options in [dict(zip(keywords, chosen, strict=True))]

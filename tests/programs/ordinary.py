@@ -42,6 +42,7 @@ def transformers_training_and_generate():
 def lightning_with_a_pinned_loader():
     import lightning
     import torch
+    from lightning.fabric.plugins.environments import LightningEnvironment
 
     class Module(lightning.LightningModule):
         def __init__(self):
@@ -55,7 +56,7 @@ def lightning_with_a_pinned_loader():
             return torch.optim.Adam(self.parameters())
 
     options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    environment = lightning.pytorch.plugins.environments.LightningEnvironment()
+    environment = LightningEnvironment()  # or it would start MPI to look for a cluster
     trainer = lightning.Trainer(max_epochs=2, precision="16-mixed", plugins=environment, **options)
     trainer.fit(Module(), _batches())
 

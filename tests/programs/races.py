@@ -474,4 +474,5 @@ if __name__ == "__main__":
         for is_held in (False, "held" in sys.argv):  # noqa: B007
             right[function.__name__] = is_right(function, "fixed" in sys.argv)
             interop.drain()
+    raw.destroy()
     print(json.dumps(right))
