@@ -29,6 +29,7 @@ target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_options(_native PRIVATE -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
 
 nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi INCLUDE_PRIVATE
+  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/interop/_bindings/stubs.pat
   PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
 
 # The race checker shares no code with the rest.

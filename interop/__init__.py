@@ -28,6 +28,7 @@ from interop._native import (
     wrap,
     zeros,
 )
+from interop._ops.public import empty_like, get_include, op
 from interop._pools.install import as_resource, install, uninstall
 from interop._pools.report import report
 from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
@@ -67,7 +68,10 @@ __all__ = [
     "defer_cleanup",
     "drain",
     "empty",
+    "empty_like",
+    "get_include",
     "install",
+    "op",
     "protect",
     "report",
     "uninstall",

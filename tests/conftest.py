@@ -16,6 +16,8 @@ from support import cuda, process, sim
 import interop
 from interop import _native
 
+pytest.register_assert_rewrite("support.op_contract")
+
 # Streams that share a hardware queue would wait for each other's latches.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -98,11 +98,18 @@ MUTANTS = {
     "a copy's wait for its source": ("_core/copy/transfer.cpp", "from.begin_use(stream, false);", ""),
     "a graph's share of a host array": ("_core/copy/transfer.cpp", "from.block->outlive_capture(stream);", "(void)0;"),
     "the temporary for an overlap": ("_core/copy/transfer.cpp", "if (overlap(to, from))", "if (false)"),
+    "an op's wait for its input": ("_bindings/buffer/body.cpp", "begin_work(source_, stream_, writes);", ""),
+    "an input's wait for an op": ("_bindings/buffer/body.cpp", "source_.block->publish(*stream_);", ""),
+    "an op's wait for its body": (ORDERING, "if (!others.empty()) wait_for(others, *stream);", ""),
+    "an op's wait on the host": ("_bindings/buffer/body.cpp", "source_.lend_to_host();", ""),
+    "a C tensor's wait": ("_bindings/protocols/c_api.cpp", "begin_work(view, worker.get(), writes);", ""),
+    "a C release's wait": ("_bindings/protocols/c_api.cpp", "void(block.publish(*taken->worker))", "void()"),
 }  # fmt: skip
 
 # Quickest to fail first. The tests of load and exit guard no wait of their own.
 SUITES = ["freshness", "release", "capture", "waits_and_captures", "history", "contexts"]
-SUITES += ["resource_contract", "memory", "cupy_model", "sharing", "copies", "state_machine"]
+SUITES += ["resource_contract", "memory", "cupy_model", "sharing", "copies"]
+SUITES += ["op_ordering", "c_api", "state_machine"]
 
 
 def mutated(source, code, replacement):

@@ -23,13 +23,13 @@ _HOMES = {
     "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "resource_for_kind", "resource_like"),
     "interop.resources.tracking": ("is_library_file",),
+    "interop.adapters.torch": ("note_write", "torch_stream"),
     "interop.adapters.torch_lender": (
-        "note_write",
         "torch_allocator_facts",
         "torch_current_gpu",
         "torch_graph_keeps",
-        "torch_stream",
     ),
+    "interop._ops.public": ("empty_like",),
     "interop.adapters": (
         "adapter",
         "cai_reader_streams",

@@ -48,6 +48,12 @@ def allocator(library: str) -> ModuleType:
     return import_module(f"{__name__}.{library}_allocator")
 
 
+def op_support(library: str) -> ModuleType:
+    """For a library that traces and differentiates: how it calls an op."""
+    adapter(library)
+    return import_module(f"{__name__}.{library}_op")
+
+
 def in_use(library: str) -> ModuleType | None:
     """The adapter, if the program has finished importing the library."""
     if library in _loaded:

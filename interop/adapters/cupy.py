@@ -1,5 +1,8 @@
 """CuPy."""
 
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -7,8 +10,10 @@ import cupy
 from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
+from interop._ops.eager import Bare
 from interop.adapters import Route, copies
 
+ARRAY = cupy.ndarray
 current_stream = cupy.cuda.get_current_stream
 _ROUTE = Route(None, _native.meet_cupy(cupy))
 
@@ -61,3 +66,54 @@ def stream_keeper(source: Any, handle: int, device: int) -> Any:
 def is_capturing(device: int) -> bool:
     stream = current_stream(device)
     return stream.ptr > 1 and _native.is_capturing(stream, device)
+
+
+def stream_of(array: Any) -> Stream:
+    device = array.data.device_id
+    return _native.resolve_stream(current_stream(device), device)
+
+
+def is_ordered_on(_array: Any, _stream: Any) -> bool:
+    return True
+
+
+def describe(array: Any, device: int) -> Bare | None:
+    if array.data.device_id != device:
+        return None
+    strides = None if array.flags.c_contiguous else array.strides
+    return Bare(array, array.data.ptr, array.shape, strides, array.dtype)
+
+
+def note_write(_array: Any) -> None:
+    """CuPy keeps no count of them."""
+
+
+def address(array: Any) -> int:
+    return array.data.ptr
+
+
+def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
+    if (device := array.data.device_id) == cupy.cuda.runtime.getDevice():
+        return ARRAY(shape, dtype)
+    with cupy.cuda.Device(device):
+        return ARRAY(shape, dtype)
+
+
+def is_current(stream: Stream) -> bool:
+    return (current_stream(stream.device_id).ptr or 1) == stream.handle
+
+
+@functools.lru_cache(256)
+def _stream_with(handle: int) -> Any:
+    if handle == 1:
+        return cupy.cuda.Stream.null
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+
+def call_on_stream(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
+    before = current_stream()
+    try:
+        with _stream_with(stream.handle):
+            return body(stream, *args, **kwargs)
+    finally:
+        before.use()  # the end of a with-block forgets a stream that was set with use()

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from interop import adapters
 from interop._runtime.imports import when_imported
 
 DLPACK, CAI, ARGUMENT = "DLPack", "the CUDA Array Interface", "a kernel's argument"
@@ -129,13 +130,9 @@ def span(export: Export) -> tuple[int, int]:
     array = export.array
     if export.producer == "jax":
         return array.unsafe_buffer_pointer(), array.nbytes
-    if export.producer == "torch":
-        first, itemsize = array.data_ptr(), array.element_size()
-        strides = [step * itemsize for step in array.stride()]
-    else:
-        is_cupys = export.producer == "cupy"
-        first = array.data.ptr if is_cupys else array.device_ctypes_pointer.value or 0
-        itemsize, strides = array.dtype.itemsize, array.strides
+    first, itemsize = adapters.adapter(export.producer).address(array), array.dtype.itemsize
+    is_tensor = export.producer == "torch"
+    strides = [step * itemsize for step in array.stride()] if is_tensor else array.strides
     if 0 in array.shape:
         return first, 0
     steps = [(length - 1) * step for length, step in zip(array.shape, strides, strict=True)]

@@ -22,9 +22,20 @@ def _refuse_tracer(*_: Any) -> Buffer:
     raise NoMemoryError("cannot wrap an array inside jax.jit, vmap or grad: it has no memory yet")
 
 
+def _import_callback_argument(argument: Any, stream: Any) -> Buffer:
+    buffer = importers.from_unordered_dlpack(argument, stream)
+    return buffer if argument.writeable else buffer.view(readonly=True)
+
+
+def is_traced(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
 def route_for(cls: type) -> Route | None:
     if issubclass(cls, jax.core.Tracer):
         return Route(_refuse_tracer)
+    if hasattr(cls, "writeable"):  # only those of buffer_callback have it
+        return Route(_import_callback_argument)
     return Route(_import) if hasattr(cls, "__dlpack__") else None
 
 
@@ -91,13 +102,26 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     return copies.plain_copy(buffer, stream), None
 
 
-def export(buffer: Buffer, stream: Any) -> Any:
-    dtype = buffer.dtype
+def require_unnarrowed(dtype: Any) -> None:
     if (narrowed := _narrowed(dtype)) != dtype:
         raise BufferError(
             f"JAX would copy {dtype} down to {narrowed}. "
             "Call jax.config.update('jax_enable_x64', True) first"
         )
+
+
+def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
+    require_unnarrowed(dtype)
+    if is_traced(array) or not array.committed:
+        return jax.numpy.empty(shape, dtype)
+    is_split = len(array.devices()) > 1
+    if is_split and shape != array.shape:
+        raise ValueError("a sharded JAX array does not say how to shard another shape")
+    return jax.numpy.empty(shape, dtype, device=array.sharding)
+
+
+def export(buffer: Buffer, stream: Any) -> Any:
+    require_unnarrowed(buffer.dtype)
     if not _is_compact(buffer):
         raise BufferError(
             f"JAX takes only compact layouts, not shape {buffer.shape} with strides "

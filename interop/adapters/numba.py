@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from cuda.bindings.driver import CUdeviceptr
-from numba.cuda import types
+from numba.cuda import api, types
 from numba.cuda.cudadrv import devicearray, devices, driver
 from numba.cuda.np.numpy_support import from_dtype
 
@@ -16,6 +16,8 @@ from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop.adapters import Route, copies
 from interop.adapters.numba_allocator import InteropNumbaManager
+
+ARRAY = devicearray.DeviceNDArrayBase
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -89,6 +91,30 @@ def convert_stream(stream: Stream) -> Any:
 
 def stream_keeper(source: Any) -> Any:
     return source if isinstance(source, driver.Stream) and not source.external else None
+
+
+def _device_of(array: Any) -> int:
+    device = _import(array, array.stream or 1).device_id  # its context may be an importer's
+    assert device is not None
+    return device
+
+
+def stream_of(array: Any) -> Stream:
+    return _native.resolve_stream(array.stream or None, _device_of(array))
+
+
+def is_ordered_on(array: Any, stream: Stream | None) -> bool:
+    return stream is not None and stream_of(array).handle == stream.handle
+
+
+def address(array: Any) -> int:
+    return array.device_ctypes_pointer.value or 0
+
+
+def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
+    _element_type(dtype)
+    with devices.gpus[_device_of(array)]:
+        return api.device_array(shape, dtype, stream=array.stream)
 
 
 _numba_memory_manager = InteropNumbaManager

@@ -9,6 +9,8 @@ from interop._arrays import dtypes, importers, layouts
 from interop._native import Buffer
 from interop.adapters import Route
 
+ARRAY = np.ndarray
+
 
 class _Base:
     """The `base` of an exported array, which holds its share."""
@@ -92,3 +94,19 @@ def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, A
             "Ask for a copy, with numpy.array(buffer) or buffer.copy_to(array)"
         )
     return np.asarray(_download(buffer, "K", None), dtype)
+
+
+def stream_of(_array: Any) -> None:
+    return None
+
+
+def is_ordered_on(_array: Any, _stream: Any) -> bool:
+    return True
+
+
+def address(array: Any) -> int:
+    return np.asarray(array).ctypes.data
+
+
+def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
+    return np.empty(shape, dtype)

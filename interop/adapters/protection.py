@@ -39,7 +39,7 @@ def _wrap_twin(export: Export) -> Buffer:
     if export.producer == "torch":
         return _native.wrap(array.detach())
     if export.producer == "cupy":
-        ndarray = adapters.adapter("cupy").cupy.ndarray
+        ndarray = adapters.adapter("cupy").ARRAY
         return _native.wrap(ndarray(array.shape, array.dtype, array.data, array.strides))
     if export.producer == "numba":
         return _native.wrap(copy.copy(array))

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 import functools
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
+from interop._ops.eager import Bare
 from interop.adapters import Route, allocator, copies
 
+ARRAY = torch.Tensor
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
 
@@ -95,12 +98,13 @@ def pooled_streams(device: int) -> frozenset[int]:
 
 
 @functools.cache
-def _require_supported(dtype: Any) -> None:
+def own_dtype(dtype: Any) -> Any:
     name = dtypes.name_of(dtype)
     # torch's int4 and its like are placeholders that it cannot import.
     padded = name in ("int1", "int2", "int4", "uint1", "uint2", "uint4")
     if padded or not isinstance(getattr(torch, name, None), torch.dtype):
         raise BufferError(f"torch has no dtype {dtype}. Pass it buffer.view('uint8') instead")
+    return getattr(torch, name)
 
 
 def _is_cpu_tensor(buffer: Buffer) -> bool:
@@ -123,7 +127,7 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
 
 def export(buffer: Buffer, stream: Any) -> Any:
     _meet()
-    _require_supported(buffer.dtype)
+    own_dtype(buffer.dtype)
     if _is_cpu_tensor(buffer):
         return _native.export_tensor(_native.lend_to_host(buffer, stream), True)
     if not torch.cuda.is_initialized():
@@ -154,3 +158,68 @@ def convert_stream(stream: Stream) -> Any:
     external = torch.cuda.ExternalStream(stream.handle, stream.device_id)
     external._interop_stream = stream
     return external
+
+
+def data_ptr(buffer: Buffer) -> int:
+    if not buffer.is_device_accessible:
+        return buffer.handle
+    assert buffer.device_id is not None
+    return _native.lend(buffer, current_stream(buffer.device_id)).handle
+
+
+def stream_of(tensor: Any) -> Stream | None:
+    if not tensor.is_cuda:
+        return None
+    device = tensor.get_device()
+    return _native.resolve_stream(torch._C._cuda_getCurrentRawStream(device), device)
+
+
+def is_ordered_on(tensor: Any, _stream: Any) -> bool:
+    """The host may write a pinned one."""
+    return tensor.is_cuda
+
+
+def describe(tensor: Any, device: int) -> Bare | None:
+    if tensor.get_device() != device or _objection(tensor):
+        return None
+    size = tensor.element_size()
+    strides = None if tensor.is_contiguous() else tuple(step * size for step in tensor.stride())
+    dtype = _native.as_dtype(tensor.dtype)
+    return Bare(tensor, tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
+
+
+def note_write(tensor: Any) -> None:
+    """Lets autograd notice that a saved tensor has changed."""
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
+def address(tensor: Any) -> int:
+    return tensor.data_ptr()
+
+
+def empty_like(tensor: Any, shape: Any, dtype: Any) -> Any:
+    return tensor.new_empty(shape, dtype=own_dtype(dtype))
+
+
+def is_current(stream: Stream) -> bool:
+    """Also true if this torch cannot use a GPU."""
+    return (current_stream(stream.device_id) or 1) == stream.handle or not torch.version.cuda
+
+
+@functools.lru_cache(256)
+def torch_stream(handle: int, device: int) -> Any:
+    if handle == 1:
+        return torch.cuda.default_stream(device)
+    torch.cuda.init()
+    return torch.cuda.ExternalStream(handle, device)
+
+
+def call_on_stream(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
+    wanted = torch_stream(stream.handle, stream.device_id)
+    before = torch.cuda.current_stream(stream.device_id)
+    torch.cuda.set_stream(wanted)
+    try:
+        return body(stream, *args, **kwargs)
+    finally:
+        torch.cuda.set_stream(before)

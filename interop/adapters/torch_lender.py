@@ -8,12 +8,6 @@ import torch
 from interop.adapters import torch_allocator
 
 
-def note_write(tensor: Any) -> None:
-    """Lets autograd notice that a saved tensor has changed."""
-    if not tensor.is_inference():
-        torch.autograd.graph.increment_version(tensor)
-
-
 def torch_allocator_facts() -> tuple[str, Callable[[int], bool] | None, Callable[[], int] | None]:
     """Whose allocator torch has, whether it owns a storage, and how many dispatch modes are on."""
     owns_storage = getattr(torch._C, "_has_Standard_Deleter", None)
@@ -28,12 +22,6 @@ def torch_allocator_facts() -> tuple[str, Callable[[int], bool] | None, Callable
 
 def torch_current_gpu() -> int | None:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else None
-
-
-def torch_stream(handle: int, device: int) -> Any:
-    if handle == 1:
-        return torch.cuda.default_stream(device)
-    return torch.cuda.ExternalStream(handle, device)
 
 
 class _Capture:

@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
 SUITES = ("calls", "lone", "copies", "transfers", "memory", "scaling", "programs", "growth")
-SUITES += ("checking", "shortcuts", "driver")
+SUITES += ("authors", "checking", "shortcuts", "driver")
 
 
 def describe(result):

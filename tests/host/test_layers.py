@@ -17,7 +17,7 @@ LAYERS = [
     ["_arrays"],
     ["resources"],
     ["pickling", "sharing"],
-    ["adapters"],
+    ["adapters", "_ops"],
     ["_pools", "_check"],
     ["adapters.dask"],
     ["__init__", "__main__", "_cli"],

@@ -134,6 +134,13 @@ def are_independent(held, other):
     return independent
 
 
+def independent_streams():
+    """The second goes on while the first is held."""
+    while not are_independent(*(pair := (_native.Stream(), _native.Stream()))):
+        pass
+    return pair
+
+
 class Latch:
     """Holds a stream until the with-block ends. Fails if it had to give up waiting first."""
 

@@ -79,7 +79,7 @@ nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {
 }
 
 nb::str repr(const Buffer& self) {
-    if (self.closed) return nb::str("<interop.Buffer, closed>");
+    if (self.is_closed()) return nb::str("<interop.Buffer, closed>");
     const View& view = self.view;
     const char* kinds[] = {"host", "device", "pinned", "managed"};
     const std::string gpu =
@@ -113,7 +113,7 @@ void bind_properties(nb::class_<Buffer>& type) {
         .def_prop_ro("readonly", [](Self self) { return self.peek().readonly; })
         .def_prop_ro("is_c_contiguous",
                      [](Self self) { return self.peek().layout.is_c_contiguous(); })
-        .def_prop_ro("is_closed", [](Self self) { return self.closed; })
+        .def_prop_ro("is_closed", [](Self self) { return self.is_closed(); })
         .def_prop_ro("is_host_accessible",
                      [](Self self) { return self.peek().kind() != Kind::device; })
         .def_prop_ro("is_device_accessible",

@@ -14,8 +14,14 @@ struct Buffer {
             fail(
                 "the Buffer is closed, by close(), release() or the end of its with-block. Take a "
                 "view() or an array before that: those stay valid");
+        if (view.block->borrowing_is_over())
+            fail(
+                "this Buffer was an argument of an op's body, and was valid only until the body "
+                "returned. Keep the op's input or result instead, or a copy() made inside the "
+                "body");
         return view;
     }
+    bool is_closed() const { return closed || view.block->borrowing_is_over(); }
     // A share of its own, for a call during which another thread might close this Buffer.
     View open() const { return peek(); }
     void close() noexcept;
@@ -131,6 +137,7 @@ Described describe_tensor(const DLTensor& tensor, uint64_t flags, const void* id
 const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 
 // dlpack_export.cpp
+void require_expressible(const View& view, bool versioned);
 DLDevice dlpack_device(const View& view);
 Any export_dlpack(const Buffer& self, nb::handle stream, nb::handle max_version,
                   nb::handle dl_device, nb::handle copy);
@@ -147,10 +154,18 @@ View open_for_gpu(const Buffer& buffer);
 // cai.cpp
 nb::dict export_cai(Buffer& self);
 
-// operations.cpp
+// operations.cpp. Before launching on `stream`, which is null for host memory.
+void begin_work(const View& view, Stream* stream, bool write);
 void bind_operations(nb::module_& module, nb::class_<Buffer>& type);
 
+// body.cpp
+void bind_body(nb::module_& module);
+
 // copies.cpp
+// A foreign array's library knows nothing of our work on it, once its recorded stream has been made
+// to wait. Here any other stream of `producers` does, and the host does where there is none, if it
+// `may_block`.
+void make_safe_to_use(const View& array, const Users& producers, Stream& worker, bool may_block);
 void bind_copies(nb::module_& module, nb::class_<Buffer>& type);
 void transfer(const Buffer& self, nb::handle other, nb::handle stream, bool inward,
               bool non_blocking);

@@ -16,20 +16,6 @@ Ref<Allocation> scratch(size_t size, Stream& stream) {
                         stream.context, &stream);
 }
 
-// A foreign array's library knows nothing of our copy. The copy itself has made a recorded stream
-// wait. Here another named stream does, and the host does where there is none, if it `may_block`.
-void make_safe_to_use(const View& array, const Users& producers, Stream& copier, bool may_block) {
-    const auto wait_on_host = [&] { may_block ? copier.sync() : void(); };
-    if (array.kind() == Kind::pinned) return wait_on_host();
-    if (array.kind() == Kind::host || copier.capture()) return;
-    // DLPack does not show the producer's stream.
-    if (!array.block->owner.object() && !array.readonly) return wait_on_host();
-    for (const User& producer : producers) {
-        if (producer.stream->tied()) continue;
-        producer.stream->handle ? follow(*producer.stream, copier) : wait_on_host();
-    }
-}
-
 void copy_to(Self self, nb::handle target, nb::handle stream, bool non_blocking) {
     self.p->peek();
     if (as_buffer(target) || !truth(hook(NAME("copy_to_swapped"), self.h, target, stream)))
@@ -108,6 +94,18 @@ BufferObject contiguous(Self self, nb::handle stream) {
 }
 
 }  // namespace
+
+void make_safe_to_use(const View& array, const Users& producers, Stream& worker, bool may_block) {
+    const auto wait_on_host = [&] { may_block ? worker.sync() : void(); };
+    if (array.kind() == Kind::pinned) return wait_on_host();
+    if (array.kind() == Kind::host || worker.capture()) return;
+    // DLPack does not show the producer's stream.
+    if (!array.block->owner.object() && !array.readonly) return wait_on_host();
+    for (const User& producer : producers) {
+        if (producer.stream->tied()) continue;
+        producer.stream->handle ? follow(*producer.stream, worker) : wait_on_host();
+    }
+}
 
 View duplicate(const View& source, nb::handle resource, nb::handle stream) {
     return duplicate_as(compact(source.layout, "C"), source, resource, stream);

@@ -9,14 +9,9 @@ struct Use {
     uintptr_t enter() {
         const View opened = as_buffer(buffer)->open();
         if (view.block) fail<std::runtime_error>("this use() block is already open");
-        if (write) opened.require_writable();
         releases.poll();
         Ref<Stream> chosen = stream_for(opened, stream_argument);
-        if (chosen) {
-            opened.begin_use(*chosen, write);
-            if (write) opened.block->add_user(*chosen, Access::write);
-        }
-        if (write) note_write(opened);
+        begin_work(opened, chosen.get(), write);
         view = opened;
         stream = chosen;
         return reinterpret_cast<uintptr_t>(view.data);
@@ -37,11 +32,21 @@ struct Use {
 
 }  // namespace
 
+void begin_work(const View& view, Stream* stream, bool write) {
+    if (write) view.require_writable();
+    if (stream) {
+        view.begin_use(*stream, write);
+        if (write) view.block->add_user(*stream, Access::write);
+    }
+    if (write) note_write(view);
+}
+
 void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
     nb::class_<Use>(module, "Use", "The with-block that Buffer.use() returns.")
         .def("__enter__", &Use::enter)
         .def("__exit__", &Use::exit, exit_signature);
 
+    bind_body(module);
     const auto stream = "stream"_a = nb::none();
     type.def(
             "use",

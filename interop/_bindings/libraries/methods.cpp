@@ -23,7 +23,7 @@ Any ask(nb::pointer_and_handle<Buffer> self) {
     return call(hook(NAME("adapter"), nb::str(library)).attr(function), self.h);
 }
 constexpr char as_array[] = "as_array", array_interface[] = "array_interface",
-               tobytes[] = "tobytes";
+               tobytes[] = "tobytes", data_ptr[] = "data_ptr";
 
 // The library gets a Stream of its own, which closing this one leaves open.
 template <const char* library>
@@ -58,6 +58,8 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
             },
             "array"_a.none(), nb::kw_only(), stream, copy,
             "This memory as an array of the same library as `array`.")
+        .def("data_ptr", ask<torch, data_ptr>,
+             "The address, ready on torch's current stream. Triton takes an argument by this.")
         .def("__jax_array__", ask<jax, as_array>)
         .def("tobytes", ask<numpy, tobytes>, "A copy of the elements, in C order.")
         .def_prop_ro("__array_interface__", ask<numpy, array_interface>)
@@ -71,7 +73,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
         // CuPy turns to this where the CUDA Array Interface cannot serve, as for bfloat16.
         .def_prop_ro("__cupy_get_ndarray__",
                      [](nb::pointer_and_handle<Buffer> self) -> Any {
-                         if (self.p->closed || self.p->view.kind() == Kind::host)
+                         if (self.p->is_closed() || self.p->view.kind() == Kind::host)
                              raise(PyExc_AttributeError, "__cupy_get_ndarray__");
                          return attribute(self.h, NAME("to_cupy"));
                      })

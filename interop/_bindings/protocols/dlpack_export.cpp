@@ -16,24 +16,6 @@ constexpr bool is_versioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
 template <class Managed>
 constexpr const char* capsule_name = is_versioned<Managed> ? "dltensor_versioned" : "dltensor";
 
-void require_expressible(const View& view, bool versioned) {
-    const Layout& layout = view.layout;
-    const DType& dtype = *layout.dtype;
-    if (!dtype.dlpack.lanes) fail<BufferError>("DLPack cannot express dtype ", dtype.name);
-    if (!versioned && dtype.padded) {
-        fail<BufferError>("only DLPack 1.1 and later can express ", dtype.name,
-                          "; pass max_version");
-    }
-    // Every DLPack itemsize is a power of two.
-    for (size_t axis = 0; layout.count && axis < layout.shape.size(); ++axis) {
-        if (layout.shape[axis] > 1 && layout.strides[axis] & (dtype.itemsize - 1)) {
-            fail<BufferError>("DLPack cannot express strides ", describe(layout.strides),
-                              ", which are not whole elements of ", dtype.name,
-                              ". Use contiguous()");
-        }
-    }
-}
-
 template <class Managed, bool is_in_table>
 void delete_tensor(Managed* self) {
     auto* block = static_cast<Allocation*>(self->manager_ctx);
@@ -150,6 +132,24 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
 }
 
 }  // namespace
+
+void require_expressible(const View& view, bool versioned) {
+    const Layout& layout = view.layout;
+    const DType& dtype = *layout.dtype;
+    if (!dtype.dlpack.lanes) fail<BufferError>("DLPack cannot express dtype ", dtype.name);
+    if (!versioned && dtype.padded) {
+        fail<BufferError>("only DLPack 1.1 and later can express ", dtype.name,
+                          "; pass max_version");
+    }
+    // Every DLPack itemsize is a power of two.
+    for (size_t axis = 0; layout.count && axis < layout.shape.size(); ++axis) {
+        if (layout.shape[axis] > 1 && layout.strides[axis] & (dtype.itemsize - 1)) {
+            fail<BufferError>("DLPack cannot express strides ", describe(layout.strides),
+                              ", which are not whole elements of ", dtype.name,
+                              ". Use contiguous()");
+        }
+    }
+}
 
 DLDevice dlpack_device(const View& view) {
     const int device = view.block->place.device;

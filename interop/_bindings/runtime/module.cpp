@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
     bind_wrap(module);
     bind_lending(module);
     bind_lent(module);
+    bind_c_api(module);
     bind_sharing(module);
     bind_control(module);
     bind_defaults(module);

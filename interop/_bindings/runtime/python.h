@@ -138,6 +138,7 @@ void bind_buffer(nb::module_& module);
 void bind_wrap(nb::module_& module);
 void bind_lending(nb::module_& module);
 void bind_lent(nb::module_& module);
+void bind_c_api(nb::module_& module);
 void bind_sharing(nb::module_& module);
 void bind_control(nb::module_& module);
 void install_shortcuts(nb::handle module);

@@ -136,6 +136,14 @@ void bind_stream(nb::module_& module) {
         "tie_forever",
         [](nb::handle handle) { Stream::tie(to_handle(handle), {}).detach()->make_lasting(); },
         "Register a stream that nothing ever destroys.");
+    module.def(
+        "tie_stream",
+        [](nb::handle handle, nb::handle keeper, int device) {
+            const Ref<Stream> known =
+                Stream::without_keeper(to_handle(handle), &Context::on(device));
+            return PyStream{known ? known : Stream::tie(to_handle(handle), own(keeper))};
+        },
+        "A Stream for a handle that lives as long as `keeper`.");
     module.def("is_capturing", [](nb::handle stream, nb::handle device) {
         return bool(stream_for_device(stream, to_device(device))->capture());
     });

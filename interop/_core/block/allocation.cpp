@@ -159,7 +159,8 @@ void Allocation::set_stream(Stream& stream) {
 
 // A graph replays on the addresses it captured, so it takes a share of its own.
 void Allocation::outlive_capture(Stream& stream) {
-    if (!stream.handle || stream.handle == CU_STREAM_LEGACY) return;
+    if (!stream.handle || stream.handle == CU_STREAM_LEGACY || borrowing_ != Borrowing::none)
+        return;
     const Capture capture = stream.capture();
     if (capture.state != Capture::active || retained_by_capture_ == capture.id) return;
     if (owner.lender() && &stream == this->stream().get() && embedder->entered()) {

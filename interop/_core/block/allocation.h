@@ -71,6 +71,15 @@ public:
     // For a block that was just wrapped: the streams that its producer works on.
     Users producers() const;
 
+    // For memory that one call has been given, ready on its stream. Whoever gave it answers for its
+    // life and its history, so no graph takes a share and no other block hears of its users.
+    void begin_borrowing() { borrowing_ = Borrowing::open, expose_to_library(); }
+    // Makes `stream` wait for any other that the call has named. Null for host memory.
+    void end_borrowing(Stream* stream);
+    bool borrowing_is_over() const {
+        return borrowing_.load(std::memory_order_relaxed) == Borrowing::over;
+    }
+
     // The memory is now someone else's: the last release has nothing to wait for or to free.
     void disown();
     // Moves its bytes to another library's account.
@@ -135,6 +144,8 @@ private:
     History::Member member_{this};
     bool is_listed_ = false;  // its users are in the history
     std::atomic<bool> is_exposed_{false};
+    enum class Borrowing : uint8_t { none, open, over };
+    std::atomic<Borrowing> borrowing_{Borrowing::none};
     std::atomic<cuuint64_t> retained_by_capture_{0};
 
     // The rest belongs to the ReleaseQueue.

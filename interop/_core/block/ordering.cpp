@@ -94,6 +94,19 @@ void Allocation::join_users() {
     order(*stream(), Access::keep);
 }
 
+void Allocation::end_borrowing(Stream* stream) {
+    borrowing_ = Borrowing::over;
+    Users others;
+    {
+        Spin lock(mutex_);
+        for (const User& user : users_) {
+            if (user.stream->handle && user.stream->handle != stream->handle)
+                others.push_back(user);
+        }
+    }
+    if (!others.empty()) wait_for(others, *stream);
+}
+
 void Allocation::wait_on_host(Access at_least) {
     if (!context) return;
     context->legacy->require_usable();

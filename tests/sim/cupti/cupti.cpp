@@ -55,7 +55,8 @@ extern "C" void emit(const char* name, const void* parameters, CUresult result, 
     for (unsigned id = 0; id < count; ++id) {
         if (std::strcmp(name, names[id]) || !enabled[id] || !callback) continue;
         for (const auto site : {CUPTI_API_ENTER, CUPTI_API_EXIT}) {
-            const CUpti_CallbackData data{site, name, parameters, &result, nullptr, context, 0, nullptr, 0};
+            const CUpti_CallbackData data{site,    name, parameters, &result, nullptr,
+                                          context, 0,    nullptr,    0};
             callback(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
         }
     }

@@ -1,0 +1,2 @@
+_native._C_API:
+    _C_API: object

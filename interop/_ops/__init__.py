@@ -1,0 +1,1 @@
+"""interop.op: one kernel for the arrays of every library."""

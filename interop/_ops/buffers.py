@@ -1,0 +1,20 @@
+"""What an op needs of a library, for a caller with Buffers or with arrays that we do not know."""
+
+from typing import Any
+
+from interop import _native
+from interop._native import Buffer, Stream
+from interop._ops import eager
+from interop.resources.default import resource_like
+
+ARRAY = Buffer
+
+
+def stream_of(array: Any) -> Stream | None:
+    buffer = _native.wrap(array)
+    return None if eager.is_on_host(buffer) else buffer.deallocation_stream
+
+
+def empty_like(array: Any, shape: Any, dtype: Any) -> Buffer:
+    buffer = _native.wrap(array)
+    return _native.empty(shape, dtype, stream=buffer.deallocation_stream, mr=resource_like(buffer))

@@ -1,0 +1,189 @@
+"""Runs an op now, for a caller whose results can be allocated and then written."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from interop import _native, adapters
+from interop._native import Buffer, Stream
+from interop._ops.definition import Definition, Keywords, Spec
+
+_PINNED = 3
+
+
+class Bare(NamedTuple):
+    """An array that is ready on the op's stream, and whose library answers for its life."""
+
+    owner: Any
+    handle: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    """None if it is C-contiguous."""
+    dtype: Any
+
+    @property
+    def is_c_contiguous(self) -> bool:
+        return self.strides is None
+
+
+def is_on_host(buffer: Buffer) -> bool:
+    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] <= _PINNED
+
+
+def _place_of(stream: Stream | None) -> str:
+    return "the host" if stream is None else f"GPU {stream.device_id}"
+
+
+def wrap_input(op: Definition, place: int, array: Any) -> Buffer:
+    try:
+        return _native.wrap(array)
+    except TypeError as error:
+        raise TypeError(
+            f"input {place} of op {op.name}: {error}. Pass what is not an array by keyword"
+        ) from None
+
+
+def _wrap(op: Definition, place: int, array: Any, stream: Stream | None) -> Buffer:
+    buffer = wrap_input(op, place, array)
+    if buffer.is_host_accessible:
+        if stream is None or buffer.is_device_accessible:
+            return buffer
+    elif stream is not None and buffer.device_id == stream.device_id:
+        return buffer
+    where = "the host" if buffer.is_host_accessible else f"GPU {buffer.device_id}"
+    raise ValueError(
+        f"op {op.name} runs on {_place_of(stream)}, where its first input is, but input {place} is "
+        f"on {where}. Move one of them"
+    )
+
+
+def can_write(array: Buffer | Bare, original: Any) -> bool:
+    steps = zip(array.strides or (), array.shape, strict=False)
+    is_broadcast = any(not step and length > 1 for step, length in steps) and 0 not in array.shape
+    is_fixed = getattr(array, "readonly", False) or getattr(original, "requires_grad", False)
+    return not (is_broadcast or is_fixed)
+
+
+def _through_copies(
+    body: Callable[..., Any], places: Sequence[int], stream: Any, /, *buffers: Any, **keywords: Any
+) -> Any:
+    """The last of the Buffers are room for copies of those at `places`."""
+    arguments, copies = list(buffers[: -len(places)]), buffers[-len(places) :]
+    for place, copy in zip(places, copies, strict=True):
+        copy.copy_from(buffers[place])
+        arguments[place] = copy.view(readonly=buffers[place].readonly)
+    result = body(stream, *arguments, **keywords)
+    for place, copy in zip(places, copies, strict=True):
+        if not buffers[place].readonly:
+            buffers[place].copy_from(copy)
+    return result
+
+
+def _is_argument(array: Any, arguments: Sequence[tuple[Any, ...]]) -> bool:
+    name = adapters.library_of(type(array))
+    if type(array) is Buffer:
+        address = array.handle
+    elif name and hasattr(library := adapters.adapter(name), "address"):
+        address = library.address(array)  # wrap() would give a capturing graph a share
+    else:
+        return False
+    for each in arguments:
+        given = each[0] if len(each) == 3 else Bare(*each[:5])
+        if 0 <= address - given.handle < math.prod(given.shape) * given.dtype.itemsize:
+            return True
+    return False
+
+
+def _check_result(name: str, result: Any, arguments: Sequence[tuple[Any, ...]]) -> None:
+    """A launch may return a kernel, or its `out=`. A new array would be lost in silence."""
+    for array in result if isinstance(result, tuple | list) else [result]:
+        shape = getattr(array, "shape", (0,))
+        if 0 not in shape and not _is_argument(array, arguments):
+            raise TypeError(
+                f"the body of op {name} returned a new {type(array).__name__} of shape "
+                f"{tuple(shape)}. It must write into the outputs that it is given"
+            )
+
+
+def call_body(
+    op: Definition,
+    body: Callable[..., Any],
+    stream: Stream | None,
+    arguments: list[tuple[Any, ...]],
+    keywords: Keywords,
+    caller: ModuleType | None = None,
+) -> None:
+    """With `stream` current in torch and CuPy. In the caller's library it is already."""
+    if stream is not None:
+        for name in ("torch", "cupy"):
+            library = adapters.in_use(name)
+            if library and library is not caller and not library.is_current(stream):
+                body = functools.partial(library.call_on_stream, body)
+    _native.call_body(body, stream, arguments, keywords, _check_result, op.name)
+
+
+def _allocate(library: ModuleType, like: Any, shape: Any, dtype: Any) -> tuple[Any, ...]:
+    """A new array, as the argument that the native module takes."""
+    made = library.empty_like(like, shape, dtype)
+    if type(made) is Buffer:
+        return made, True, False
+    return made, library.address(made), shape, None, dtype, True
+
+
+def run(
+    op: Definition,
+    library: ModuleType,
+    inputs: Sequence[Any],
+    keywords: Keywords,
+    *,
+    bare: bool = False,
+    written: Sequence[int] | None = None,
+) -> Any:
+    """`library` is the first input's. With `bare`, it answers for the order and life of its arrays,
+    as it does in a graph capture, where a share of ours would keep each from being reused."""
+    first = inputs[0]
+    stream = library.stream_of(first)
+    own = library.ARRAY
+    if stream is None or not hasattr(library, "describe"):
+        bare = False
+    elif not bare and stream.handle != 1:
+        bare = _native.is_capturing(stream, stream.device_id)
+    arrays: list[Any] = []
+    specs = []
+    for place, given in enumerate(inputs):
+        array = bare and isinstance(given, own) and library.describe(given, stream.device_id)
+        array = array or _wrap(op, place, given, stream)
+        arrays.append(array)
+        specs.append(Spec(array.shape, array.dtype))
+    outputs, is_single = op.outputs(specs, keywords)
+    if written is None and (op.writes or not outputs):
+        written = op.written(
+            len(outputs), len(inputs), lambda at: can_write(arrays[at], inputs[at])
+        )
+    written = written or ()
+
+    arguments = [_allocate(library, first, shape, dtype) for shape, dtype in outputs]
+    to_copy = []
+    for place, array in enumerate(arrays):
+        if type(array) is Bare:
+            arguments.append((*array, place in written))
+            if place in written:
+                library.note_write(array.owner)
+        else:
+            given = inputs[place]
+            is_foreign = type(given) is not Buffer and not (
+                isinstance(given, own) and library.is_ordered_on(given, stream)
+            )
+            arguments.append((array, place in written, is_foreign))
+        if op.contiguous and not array.is_c_contiguous:
+            to_copy.append(place)
+    body = op.body
+    if to_copy:
+        arguments += [_allocate(library, first, *specs[place]) for place in to_copy]
+        body = functools.partial(_through_copies, body, [len(outputs) + place for place in to_copy])
+    call_body(op, body, stream, arguments, keywords, library)
+    if is_single:
+        return arguments[0][0]
+    return tuple(each[0] for each in arguments[: len(outputs)]) or None
