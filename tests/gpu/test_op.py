@@ -161,6 +161,7 @@ def test_an_input_of_another_library_on_its_own_stream():
     with side_stream("cupy") as stream:
         y = cupy.array(BASE)
         y += 0
+        y.fill(9)  # loading a kernel would wait for a latch
         y.fill(0), product(x, y), product(x, y), cuda.sync()
         with Latch(stream):
             y += 1

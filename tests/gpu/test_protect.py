@@ -7,12 +7,13 @@ from support.checking import PROGRAMS
 pytestmark = pytest.mark.children
 
 
-def test_results_copies_and_errors_are_the_libraries_own():
-    result = process.python(PROGRAMS / "keywords.py")
-    assert not result.returncode, result.stderr.partition("Traceback")[0][-2000:]
+@pytest.mark.parametrize("part", range(4))
+def test_results_copies_and_errors_are_the_libraries_own(part):
+    result = process.python(PROGRAMS / "keywords.py", part, 4, PYTHONFAULTHANDLER="")
+    assert not result.returncode, result.stderr
     *differences, total = result.stdout.splitlines()
-    print(result.stdout)
-    assert not differences and int(total.split()[2]) > 1000
+    print(result.stdout, result.stderr[-6000:])
+    assert not differences and int(total.split()[2]) > 200
 
 
 def test_peak_memory_beside_the_plain_hand_over():

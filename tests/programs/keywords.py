@@ -1,6 +1,11 @@
-"""Makes every kind of hand-over with every keyword, before protect() and after, and compares."""
+"""Makes every kind of hand-over with every keyword, with protect() and without, and compares.
+
+keywords.py PART PARTS
+"""
 
 import itertools
+import json
+import os
 import re
 import sys
 import warnings
@@ -74,6 +79,10 @@ def launch(array):
     return out
 
 
+def jax_from_dlpack(array, copy, platform):
+    return jnp.from_dlpack(array, copy=copy, device=platform and jax.devices(platform)[0])
+
+
 COPY, DEVICES = (None, True, False), (None, "cuda", "cpu")
 CALLS = [
     (torch.from_dlpack, {"copy": COPY, "device": DEVICES}),
@@ -89,7 +98,7 @@ CALLS = [
     (cupy.negative, {}),
     (numba.as_cuda_array, {"sync": (True, False)}),
     (launch, {}),
-    (jnp.from_dlpack, {"copy": COPY, "device": (None, jax.devices()[0], jax.devices("cpu")[0])}),
+    (jax_from_dlpack, {"copy": COPY, "platform": (None, "gpu", "cpu")}),
     (jnp.asarray, {"copy": COPY, "dtype": (None, "float16")}),
     (jnp.array, {"copy": COPY, "ndmin": (0, 3)}),
     (numpy.from_dlpack, {"copy": COPY, "device": (None, "cpu")}),
@@ -115,7 +124,6 @@ def values(array):
 
 
 def outcome(name, call, options):
-    print(name, call, options, file=sys.stderr)  # some calls can end the process
     source = SOURCES[name]()
     torch.cuda.synchronize()
     jax.block_until_ready(source)
@@ -133,25 +141,49 @@ def outcome(name, call, options):
             )
             seen = [type(result), facts, values(result), address(result) == address(source)]
         except Exception as error:
+            torch.cuda.synchronize()  # ends the process if the GPU's context is lost
             seen = [type(error), re.sub(r"0x\w+|\d{6,}", "", str(error))]
     return [*seen, [str(each.message) for each in warned if "interop" in str(each.message)]]
 
 
-def outcomes():
-    return {
-        f"call {index}, {call.__name__}({name}, {options})": outcome(name, call, options)
-        for name in SOURCES
-        for index, (call, keywords) in enumerate(CALLS)
-        for chosen in itertools.product(*keywords.values())
-        for options in [dict(zip(keywords, chosen, strict=True))]
-    }
+def cases(name):
+    for index, (call, keywords) in enumerate(CALLS):
+        for chosen in itertools.product(*keywords.values()):
+            options = dict(zip(keywords, chosen, strict=True))
+            yield f"call {index}, {call.__name__}({name}, {options})", call, options
+
+
+def outcomes(names, protected):
+    """In a child, since some calls end the process. Then another goes on with the next."""
+    todo, seen = [(name, *case) for name in names for case in cases(name)], {}
+    while todo:
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            if protected:
+                interop.protect()
+            try:
+                for name, _, call, options in todo:
+                    line = json.dumps(repr(outcome(name, call, options)))
+                    os.write(writer, f"{line}\n".encode())
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader) as lines:
+            for line in lines:
+                seen[todo.pop(0)[1]] = json.loads(line)
+        os.waitpid(child, 0)
+        if todo:
+            name, title, call, _ = todo[0]
+            seen[title] = "the process ends"
+            print(title, "ends the process", "when protected" * protected, file=sys.stderr)
+            todo = [case for case in todo if (case[0], case[2]) != (name, call)]
+    return seen
 
 
 if __name__ == "__main__":
-    own = outcomes()
-    interop.protect()
-    protected = outcomes()
-    for case in own:
-        if own[case] != protected[case]:
-            print(f"{case}\n  own: {own[case]!s:.300}\n  now: {protected[case]!s:.300}")
-    print(len(own), "calls,", sum(len(seen) > 3 for seen in own.values()), "with a result")
+    part, parts = map(int, sys.argv[1:])
+    own, protected = (outcomes(list(SOURCES)[part::parts], each) for each in (False, True))
+    for title, expected in own.items():
+        if protected.get(title) != expected:
+            print(f"{title}\n  own: {expected:.300}\n  now: {protected.get(title)!s:.300}")
+    print(len(own), "calls,", sum("Error'>" not in each for each in own.values()), "with a result")

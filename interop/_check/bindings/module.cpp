@@ -24,8 +24,8 @@ void start(const std::string& cupti, const std::string& folder,
     subscribe(cupti);
     set_library_folders(std::move(libraries));
     Watched::engine = new Engine(folder);
-    const auto unlock = [] { Watched::mutex.unlock(); };
-    pthread_atfork([] { Watched::mutex.lock(); }, unlock, unlock);
+    const auto unlock = [] { names_mutex.unlock(), Watched::mutex.unlock(); };
+    pthread_atfork([] { Watched::mutex.lock(), names_mutex.lock(); }, unlock, unlock);
     Watched::is_on = true;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,8 @@ namespace check {
 // Interned, so that it lasts and compares by address. Null for none.
 using Name = const std::string*;
 Name intern(std::string_view text);
+// intern() takes it, after any other lock.
+inline std::mutex names_mutex;
 
 // A line of the program.
 struct Site {

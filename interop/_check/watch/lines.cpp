@@ -10,6 +10,8 @@
 #endif
 #undef Py_BUILD_CORE
 
+#include <array>
+
 #include "_check/watch/watch.h"
 
 namespace check {
@@ -37,23 +39,47 @@ std::string to_utf8(PyObject* text) {
     return bytes;
 }
 
-// We can hold no reference, so the hash tells a string from a later one at its address.
+// We can hold no reference, so an address may come to mean another object. Each entry is checked
+// against the object's contents.
+template <class Entry>
+Entry& entry_for(uintptr_t key) {
+    static auto& entries = *new std::array<Entry, 1024>;  // under Watched
+    return entries[key * 0x9E3779B97F4A7C15 >> 54];
+}
+
 struct File {
-    const PyObject* object;
-    Py_hash_t hash;
-    Name name;
-    bool is_library;
+    std::string letters;
+    Name name = nullptr;
+    bool is_library = false;
 };
 
-const File& file_of(PyObject* name) {
-    static thread_local File files[256];
-    const Py_hash_t hash = reinterpret_cast<PyASCIIObject*>(name)->hash;
-    File& file = files[size_t(hash) % std::size(files)];
-    if (file.object == name && file.hash == hash && hash != -1) return file;
+const File& file_of(const PyCodeObject* code) {
+    PyObject* name = code->co_filename;
+    const std::string_view letters(static_cast<const char*>(PyUnicode_DATA(name)),
+                                   PyUnicode_GET_LENGTH(name) * PyUnicode_KIND(name));
+    File& file = entry_for<File>(key_of(name));
+    if (file.name && file.letters == letters) return file;
     const std::string path = to_utf8(name);
     const auto has_it = [&](const std::string& folder) { return path.rfind(folder, 0) == 0; };
     const bool is_library = std::any_of(library_folders.begin(), library_folders.end(), has_it);
-    return file = {name, hash, intern(path), is_library};
+    return file = {std::string(letters), intern(path), is_library};
+}
+
+// Python searches the table from its start, which takes microseconds in a long function.
+struct Line {
+    std::string table;
+    int offset = -1, past_first = 0;
+};
+
+Site site_of(_PyInterpreterFrame* frame) {
+    PyCodeObject* code = code_of(frame);
+    const int offset = 2 * _PyInterpreterFrame_LASTI(frame);
+    const std::string_view table(PyBytes_AS_STRING(code->co_linetable),
+                                 PyBytes_GET_SIZE(code->co_linetable));
+    Line& line = entry_for<Line>(key_of(code) + offset);
+    if (line.offset != offset || line.table != table)
+        line = {std::string(table), offset, PyCode_Addr2Line(code, offset) - code->co_firstlineno};
+    return {file_of(code).name, code->co_firstlineno + line.past_first};
 }
 
 Site latest;  // of any thread, under Watched
@@ -65,22 +91,13 @@ void set_library_folders(std::vector<std::string> folders) { library_folders = s
 Site current_site() {
     PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : nullptr;
     _PyInterpreterFrame *innermost = nullptr, *frame = thread ? top_frame(thread) : nullptr;
+    const Watched lock;
     for (; frame; frame = frame->previous) {
         if (_PyFrame_IsIncomplete(frame)) continue;
+        if (!file_of(code_of(frame)).is_library) return latest = site_of(frame);
         if (!innermost) innermost = frame;
-        if (!file_of(code_of(frame)->co_filename).is_library) break;
     }
-    const auto site_of = [&](_PyInterpreterFrame* chosen) {
-        PyCodeObject* code = code_of(chosen);
-        return Site{file_of(code->co_filename).name,
-                    PyCode_Addr2Line(code, 2 * _PyInterpreterFrame_LASTI(chosen))};
-    };
-    const Site own = frame ? site_of(frame) : Site();
-    {
-        const Watched lock;
-        if (frame) return latest = own;
-        if (latest.file) return {latest.file, latest.line, true};
-    }
+    if (latest.file) return {latest.file, latest.line, true};
     return innermost ? site_of(innermost) : Site();
 }
 
