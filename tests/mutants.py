@@ -86,7 +86,7 @@ MUTANTS = {
     "wrap's wait for other blocks": ("_bindings/buffer/wrap.cpp", "view.block->order_after_others(*recorded);", "(void)0;"),
     "a writable export's wait for readers": ("_core/block/view.h", "readonly ? Access::write : Access::read", "Access::write"),
     "a source's wait for a copy": ("_core/copy/transfer.cpp", "from.block->publish(stream);", "(void)0;"),
-    "an untied stream's wait for a copy": (COPIES, "follow(*producer.stream, copier)", "void()"),
+    "an untied stream's wait for a copy": (COPIES, "follow(*producer.stream, worker)", "void()"),
     "the host's wait for a copy with no stream": (COPIES, ": wait_on_host();", ": void();"),
     "the host's wait for a copy through DLPack": (COPIES, "!array.readonly) return wait_on_host();", "false) return;"),
     "the wait for a blocked legacy stream": (WAITS, "Mark::behind(source.context.bridge())", "Mark::behind(source.context.quiet())"),

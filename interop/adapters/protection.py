@@ -26,18 +26,30 @@ class _Kept(NamedTuple):
 class _Interface(dict[str, Any]):
     """On its way to JAX, which drops the array that it came from."""
 
-    array: Any
+    export: Export
 
 
 _kept: dict[int, _Kept] = {}
 _jax_import_is_ours = False
 
 
+def _plain_tensor(tensor: Any) -> Any:
+    """On the same bytes, which is all that torch's exports show of a lazy conjugate or negation."""
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    return (tensor._neg_view() if tensor.is_neg() else tensor).detach()
+
+
+def _wrap(export: Export, stream: Any = None) -> Buffer:
+    array = export.array
+    is_lazy = export.producer == "torch" and (array.is_conj() or array.is_neg())
+    return _native.wrap(_plain_tensor(array) if is_lazy else array, stream=stream)
+
+
 def _wrap_twin(export: Export) -> Buffer:
     """A Buffer that keeps the array's memory alive, and not the array."""
     array = export.array
     if export.producer == "torch":
-        return _native.wrap(array.detach())
+        return _native.wrap(_plain_tensor(array))
     if export.producer == "cupy":
         ndarray = adapters.adapter("cupy").ARRAY
         return _native.wrap(ndarray(array.shape, array.dtype, array.data, array.strides))
@@ -84,7 +96,7 @@ def _guard_interface(export: Export, interface: Any) -> Any:
     if not _jax_import_is_ours:
         raise BufferError("this JAX reads the CUDA Array Interface in a way that is new to interop")
     tagged = _Interface(interface)
-    tagged.array = export.array
+    tagged.export = export
     return tagged
 
 
@@ -111,13 +123,13 @@ def _guard_capsule(export: Export, capsule: Any) -> Any:
             _native.lend(_kept_with_array(export), stream)
         return capsule
     if stream == -1:
-        share = _lend_to_anyone(export, _native.wrap(export.array))
+        share = _lend_to_anyone(export, _wrap(export))
     elif export.consumer == "jax":
-        reader = _native.wrap(export.array).view(readonly=True)
+        reader = _wrap(export).view(readonly=True)
         share = _native.lend(reader, stream, roaming=True, reads_there=True)
     else:
         ready_on = stream if export.producer == "jax" else None
-        share = _native.lend(_native.wrap(export.array, stream=ready_on), stream)
+        share = _native.lend(_wrap(export, ready_on), stream)
     _native.attach_share(capsule, share)
     return capsule
 
@@ -173,7 +185,7 @@ def _meet_jax(jax: ModuleType) -> None:
         array = original(cai, *args, **kwargs)
         if not isinstance(cai, _Interface):
             return array
-        return _or_warn(lambda: adapters.adapter("jax").view_of(_native.wrap(cai.array)), array)
+        return _or_warn(lambda: adapters.adapter("jax").view_of(_wrap(cai.export)), array)
 
     setattr(home, "cuda_array_interface_to_buffer", from_interface)  # noqa: B010
     _jax_import_is_ours = True

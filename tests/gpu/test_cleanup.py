@@ -50,7 +50,7 @@ class Garbage:
 def test_collection_during_a_torch_capture(run):
     stream, graph, x = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.zeros(8, device="cuda")
     garbage = Garbage(stream)
-    with torch.cuda.graph(graph, stream=stream):
+    with cuda.torch_capture(graph, stream=stream):
         x += 1
         run(garbage.collect)
         x += 1
@@ -123,7 +123,7 @@ def test_a_loader_that_fences_while_captures_begin_and_end():
     try:
         for _ in range(60):
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=stream):
+            with cuda.torch_capture(graph, stream=stream):
                 x += 1
             graph.replay()
     finally:
@@ -139,7 +139,7 @@ def test_memory_in_a_torch_capture_outlives_the_graph(route, made_inside):
     mr = interop.TrackingResource(interop.DeviceMemoryResource())
     stream, graph, out = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.zeros(8, device="cuda")
     buffer = None if made_inside else interop.empty(8, "float32", stream=stream, mr=mr)
-    with torch.cuda.graph(graph, stream=stream):
+    with cuda.torch_capture(graph, stream=stream):
         tensor = route(buffer or interop.empty(8, "float32", stream=stream, mr=mr))
         out += tensor.fill_(2)
         del tensor, buffer
@@ -216,3 +216,23 @@ def test_exit_is_clean_200_times():
     # One thread, so that Python has no reason to warn of the fork.
     output = process.run(program, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     assert output == "200 clean exits\n"
+
+
+@pytest.mark.children
+@pytest.mark.parametrize(
+    "mode", ["thread_local", pytest.param("global", marks=pytest.mark.control)]
+)
+def test_jax_ends_a_global_capture_without_interop(mode):
+    program = f"""
+        import os, time, jax.numpy as jnp, torch
+        jnp.ones(4).block_until_ready()
+        x = torch.ones(4, device="cuda") + 1
+        try:
+            with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode={mode!r}):
+                time.sleep(6)
+                x + 1
+        except RuntimeError:
+            print("lost", end="", flush=True)
+        os._exit(0)
+    """
+    assert process.run(program, quiet=False) == "lost" * (mode == "global")

@@ -84,7 +84,7 @@ FEATURES = """
         with scope():
             x = torch.ones(1 << 20, device="cuda")
         captured = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(captured):
+        with cuda.torch_capture(captured):
             y = x
             for _ in range(50):
                 y = y + 1

@@ -125,7 +125,7 @@ def test_more_than_2_to_the_32_elements():
 
 def test_a_copy_in_a_torch_graph():
     x, graph = torch.zeros(300, 400, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with cuda.torch_capture(graph):
         y = interop.wrap(x).T[::-1].to_torch(copy=None) + 1
     x.normal_()
     graph.replay()

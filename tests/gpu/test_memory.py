@@ -235,7 +235,7 @@ def test_a_torch_graph_reuses_the_temporaries_that_it_wraps():
         cupy.ones(1, "float32").__iadd__(1)
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
-        with torch.cuda.graph(graph, stream=stream), cupy.cuda.Stream.from_external(stream):
+        with cuda.torch_capture(graph, stream=stream), cupy.cuda.Stream.from_external(stream):
             for _ in range(25):
                 x = x + 1
                 hand_over(x).__iadd__(1)

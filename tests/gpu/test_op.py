@@ -215,7 +215,7 @@ def test_a_graph_of_fifty_calls_replays_in_the_memory_of_a_few(twice):
     x, graph = torch.ones(4 << 20, device="cuda"), torch.cuda.CUDAGraph()
     twice(x), interop.drain(), torch.cuda.empty_cache()
     before = torch.cuda.memory_reserved()
-    with torch.cuda.graph(graph):
+    with cuda.torch_capture(graph):
         y = x
         for _ in range(50 if twice is not OPS["by_c_function"] else 2):
             y = twice(y.view(-1)).mul_(0.5)

@@ -38,6 +38,7 @@ def test_the_libraries_keep_their_features():
         from numba import cuda as numba
         import interop
         from interop import _native
+        from support import cuda
         warnings.simplefilter("error", RuntimeWarning)
         interop.protect()
         interop.protect()
@@ -64,7 +65,7 @@ def test_the_libraries_keep_their_features():
         # A hand-over inside a capture, and record_stream on a tensor from a Buffer.
         t, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
         cupy.asarray(t).__iadd__(0)
-        with torch.cuda.graph(graph), cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
+        with cuda.torch_capture(graph), cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
             cupy.from_dlpack(t).__iadd__(1)
             doubled = t * 2
             cupy.asarray(doubled).__iadd__(1)
@@ -72,7 +73,6 @@ def test_the_libraries_keep_their_features():
         assert doubled.tolist() == [5] * 4
         del t, graph, doubled
 
-        from support import cuda
         cuda.prepare()
         side = torch.cuda.Stream()
         while not cuda.are_independent(side, 1):

@@ -142,7 +142,7 @@ def outcome(name, call, options):
             seen = [type(result), facts, values(result), address(result) == address(source)]
         except Exception as error:
             torch.cuda.synchronize()  # ends the process if the GPU's context is lost
-            seen = [type(error), re.sub(r"0x\w+|\d{6,}", "", str(error))]
+            seen = [type(error), re.sub(r"0x\w+|\d{6,}|/tmp/\S+", "", str(error))]
     return [*seen, [str(each.message) for each in warned if "interop" in str(each.message)]]
 
 

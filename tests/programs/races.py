@@ -212,7 +212,7 @@ def jax_to_cupy(fixed):
 def cupy_in_a_graph(fixed):
     a, graph = cupy_ones(), torch.cuda.CUDAGraph()
     t = torch.from_dlpack(a)
-    with torch.cuda.graph(graph):
+    with cuda.torch_capture(graph):
         total = t * 1
     with torch.cuda.stream(side):
         hold(side)

@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import sys
 import time
 
 import numpy as np
 from cuda.bindings import driver
 
-from interop import _native
+from interop import _native, adapters
 
 SIZE = 4096
 PATIENCE = 3
@@ -187,15 +188,26 @@ class RawStream:
     __del__ = destroy
 
 
+def capture_mode():
+    """Global where it can be. Once JAX is on the GPU, a thread of its own queries its streams every
+    five seconds, which ends any global capture, and JAX with it."""
+    return "thread_local" if adapters.library_hides_captures() else "global"
+
+
+def torch_capture(graph, **options):
+    return sys.modules["torch"].cuda.graph(graph, capture_error_mode=capture_mode(), **options)
+
+
 class Graph:
-    """Captures the with-block on a stream, in global mode. If `announced`, as torch does."""
+    """Captures the with-block on a stream. If `announced`, as torch does."""
 
     def __init__(self, stream, announced=False):
         self._stream, self._announced = handle_of(stream), announced
 
     def __enter__(self):
         self._notice = self._announced and _native.CaptureNotice()
-        call("cuStreamBeginCapture", self._stream, driver.CUstreamCaptureMode(0))
+        mode = driver.CUstreamCaptureMode(int(capture_mode() != "global"))
+        call("cuStreamBeginCapture", self._stream, mode)
         if self._notice:
             self._notice.begun(self._stream)
         return self

@@ -135,6 +135,8 @@ def step(owner, consumer, ours, stream, needed):
     taken = export(array, consumer, stream) if ours else PLAIN[consumer](array)
     if consumer == "jax":
         taken.sum().block_until_ready()  # or JAX itself keeps every array that it has queued
+        # Its own thread lets go of the sum's input a moment later, and before it ends this.
+        jax.numpy.zeros(()).block_until_ready()
     cuda.Latch(stream or 1, patience=0.001 if stream is None else 0.005)
 
 
