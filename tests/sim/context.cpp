@@ -48,7 +48,18 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice) API(std::strncpy(name, 
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) API(*uuid = {}; uuid->bytes[0] = char(device))
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) API(
-    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0)
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+             : attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ? !has("NO_POOLS") : 0)
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice from, CUdevice to) API(
+    *can = checked(from) != checked(to) && !has("NO_PEERS"))
+
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc, CUdevice device, unsigned) API(
+    CUcontext made = start(new CUctx_st{checked(device)});
+    (made->primary = primaries[device])->greens.insert(made);
+    *green = reinterpret_cast<CUgreenCtx>(made))
+
+CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) API(*context = reinterpret_cast<CUcontext>(green))
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) API(
     *context = primaries[checked(device)];

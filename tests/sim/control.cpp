@@ -110,6 +110,7 @@ long sim_count(const char* what) {
 CUresult cuInit(unsigned) {
     std::lock_guard lock(mutex);
     if (initialised_in && initialised_in != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
+    if (has("BROKEN")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
     initialised_in = getpid();
     initialised = true;
     return CUDA_SUCCESS;

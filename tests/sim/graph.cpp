@@ -50,7 +50,7 @@ void sim::unsafe_call() {
 
 void sim::whole_context_call(CUcontext context) {
     for (auto& [id, capture] : captures) {
-        if (capture.context == context) invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        if (capture.context == context || capture.context->primary == context) invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
 }
 
@@ -74,11 +74,18 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) API(
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) API(end_capture(resolve(stream), graph))
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) API(capture_of(stream, status))
 
-CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
-                                const CUgraphNode**, const CUgraphEdgeData**, size_t*) API(
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                   const CUgraphNode**, size_t*) API(
     CaptureSession* capture = capture_of(stream, status);
     if (capture && id) *id = capture->id;
     if (capture && graph) *graph = capture->graph)
+
+#ifndef SIM_CUDA_12_2
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
+    return cuStreamGetCaptureInfo_v2(stream, status, id, graph, nullptr, nullptr);
+}
+#endif
 
 CUresult cuGraphInstantiate(CUgraphExec* made, CUgraph graph, unsigned long long) API(
     *made = new CUgraphExec_st{*graph})

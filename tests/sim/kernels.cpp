@@ -16,11 +16,12 @@ char* at(uintptr_t address) { return reinterpret_cast<char*>(address); }
 
 // Pageable memory is read at once, and written before the call returns.
 void copy(uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size_t width, size_t height,
-          CUstream handle) {
+          CUstream handle, bool is_peer = false) {
     CUstream stream = resolve(handle);
     if (to_pitch < width || from_pitch < width) throw CUDA_ERROR_INVALID_VALUE;
     const size_t to_span = (height - 1) * to_pitch + width, from_span = (height - 1) * from_pitch + width;
     Work work;
+    work.reaches_any_gpu = is_peer;
     auto staged = std::make_shared<std::string>();
     if (block_at(from)) {
         work.touches.push_back({from, from_span, false});
@@ -35,6 +36,11 @@ void copy(uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size
     };
     enqueue(stream, work);
     if (pageable_target) wait_for(position(stream));
+}
+
+void require_own(uintptr_t address, CUcontext context) {
+    if (!block_at(address) || block_at(address)->device != context->device)
+        violate("the memory is not on that context's GPU", CUDA_ERROR_INVALID_VALUE);
 }
 
 template <class Unit>
@@ -91,6 +97,14 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size)
     API(copy(uintptr_t(to), size, from, size, size, 1, nullptr))
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* rows, CUstream stream)
     API(copy(rows->dstDevice, rows->dstPitch, rows->srcDevice, rows->srcPitch, rows->WidthInBytes, rows->Height, stream))
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext into, CUdeviceptr from, CUcontext out_of, size_t size, CUstream stream) API(
+    require_own(to, into), require_own(from, out_of);
+    copy(to, size, from, size, size, 1, stream, true))
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* rows, CUstream stream) API(
+    require_own(rows->dstDevice, rows->dstContext), require_own(rows->srcDevice, rows->srcContext);
+    if (rows->Depth != 1) throw CUDA_ERROR_NOT_SUPPORTED;
+    copy(rows->dstDevice, rows->dstPitch, rows->srcDevice, rows->srcPitch, rows->WidthInBytes, rows->Height, stream, true))
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
     API(set(to, 0, value, count, 1, stream))

@@ -103,6 +103,7 @@ extern "C" {
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) API(
     unsafe_call();
+    if (has("NO_POOLS")) throw CUDA_ERROR_NOT_SUPPORTED;
     *pool = new CUmemPoolHandle_st{properties->location.id, properties->handleTypes ? new_file(size_t(1) << 40) : -1})
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) API(
@@ -113,6 +114,10 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) API(
     }
     if (pool->file >= 0) close(pool->file);
     delete pool)
+
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* grants, size_t count) API(
+    if (has("NO_PEERS")) throw CUDA_ERROR_INVALID_DEVICE;
+    while (count--) pool->peers.insert(grants[count].location.id))
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) API()
 CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) API(unsafe_call())
@@ -129,7 +134,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute, void* val
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream handle) API(
     CUstream stream = outside_capture(handle);
     *address = allocate(Block::pool, pool->device, size, pool);
-    enqueue(stream, {{{*address, size, true}}, [] { return true; }}))
+    enqueue(stream, {{{*address, size, true}}, [] { return true; }, {}, true}))
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) API(
     CUstream stream = outside_capture(handle);
@@ -137,7 +142,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) API(
     const auto poison = [data = block->data, size = std::min<size_t>(block->size, 1 << 20)] {
         return std::memset(data, 0xDD, size), true;
     };
-    enqueue(stream, {{{address, block->size, true}}, poison});
+    enqueue(stream, {{{address, block->size, true}}, poison, {}, true});
     retire(block))
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) API(

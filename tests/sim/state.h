@@ -9,6 +9,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <map>
@@ -38,6 +39,7 @@ struct Work {
     std::vector<Touch> touches;
     std::function<bool()> run;
     Clock after = {};  // for a graph's node that waits for an event
+    bool reaches_any_gpu = false;
 };
 
 struct CUuserObject_st {
@@ -88,6 +90,9 @@ struct CUctx_st {
     // Destroyed streams stay until the host has seen their work complete.
     std::set<CUstream> streams = {};
     std::map<std::thread::id, CUstream> per_thread = {};
+    // A green context's handle is the context that it converts to.
+    CUcontext primary = nullptr;
+    std::set<CUcontext> greens = {};
 };
 
 struct CUmemPoolHandle_st {
@@ -95,6 +100,7 @@ struct CUmemPoolHandle_st {
     int file = -1;  // if it can be shared
     size_t next_offset = 0;
     bool exported = false;
+    std::set<int> peers = {};
 };
 
 struct Block {
@@ -135,6 +141,8 @@ void count_call(const std::string& name);
 void note_violation(const std::string& what);
 [[noreturn]] void violate(const std::string& what, CUresult result);
 inline bool initialised = false;
+// A machine's quirks, from the environment: SIM_CUDA_NO_POOLS, _NO_PEERS, _12 and _BROKEN.
+inline bool has(const std::string& quirk) { return std::getenv(("SIM_CUDA_" + quirk).c_str()); }
 
 // context.cpp
 CUcontext current_context();

@@ -92,7 +92,19 @@ CUresult cuStreamDestroy(CUstream handle) API(
     stream->dead = true;
     --live_streams)
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) API(*context = resolve(stream)->context)
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) API(
+    if (resolve(stream)->context->primary && has("12")) throw CUDA_ERROR_NOT_SUPPORTED;
+    *context = resolve(stream)->context)
+
+#ifndef SIM_CUDA_12_2
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) API(
+    CUcontext context = resolve(stream)->context;
+    *green = context->primary ? reinterpret_cast<CUgreenCtx>(context) : nullptr)
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) API(
+    whole_context_call(context);
+    record(event, context, position(context), 0))
+#endif
 
 CUresult cuStreamGetId(CUstream handle, unsigned long long* id) API(
     CUstream stream = resolve(handle);
@@ -117,10 +129,6 @@ CUresult cuEventRecord(CUevent event, CUstream handle) API(
     record(event, stream->context, stream->capture ? Clock() : position(stream),
            stream->capture ? stream->capture->id : 0);
     event->recorded_on = stream)
-
-CUresult cuCtxRecordEvent(CUcontext context, CUevent event) API(
-    whole_context_call(context);
-    record(event, context, position(context), 0))
 
 CUresult cuEventQuery(CUevent event) API(if (!observe(awaited(event))) throw CUDA_ERROR_NOT_READY)
 CUresult cuEventSynchronize(CUevent event) API(wait_for(awaited(event)))

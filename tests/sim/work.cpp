@@ -67,6 +67,7 @@ Clock position(CUstream stream) {
 
 Clock position(CUcontext context) {
     Clock clock;
+    for (CUcontext green : context->greens) join(clock, position(green));
     for (auto entry = context->streams.begin(); entry != context->streams.end();) {
         CUstream stream = *entry;
         join(clock, stream->clock);
@@ -91,6 +92,10 @@ void enqueue(CUstream stream, const Work& work) {
     for (const Work::Touch& touch : work.touches) {
         auto block = block_at(touch.address);
         if (!block) violate("memory is used after its free, or was never allocated", CUDA_ERROR_INVALID_VALUE);
+        const int device = stream->context->device;
+        if (block->kind == Block::pool && block->device != device && !work.reaches_any_gpu &&
+            !(block->source && block->source->peers.count(device)))
+            violate("a pool has not granted this GPU access", CUDA_ERROR_ILLEGAL_ADDRESS);
         check_access(*block, {stream, stream->queued + 1, touch}, after);
         touched.push_back(block);
     }

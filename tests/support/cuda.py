@@ -227,6 +227,19 @@ class Graph:
         call("cuGraphExecDestroy", self._executable)
 
 
+@functools.cache
+def green_context():
+    """The handle that a new green context converts to."""
+    from support import sim
+
+    description = 0
+    if not sim.library:
+        whole = call("cuDeviceGetDevResource", 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        groups, _, _ = call("cuDevSmResourceSplitByCount", 1, whole, 0, 16)
+        description = call("cuDevResourceGenerateDesc", groups, 1)
+    return call("cuCtxFromGreenCtx", call("cuGreenCtxCreate", description, 0, 1))
+
+
 class RawBlock:
     """Stream-ordered memory with no protection, for controls."""
 

@@ -10,7 +10,7 @@ import textwrap
 from support import sim
 
 
-def environment(*, gpu=True, **extra):
+def environment(*, gpu=True, sim_flags=(), **extra):
     """With gpu=False the child sees no GPU, real or simulated."""
     env = os.environ | extra
     env["PYTHONPATH"] = os.pathsep.join(
@@ -19,7 +19,7 @@ def environment(*, gpu=True, **extra):
     if not gpu:
         env["CUDA_VISIBLE_DEVICES"] = ""
     elif sim.library:
-        env["LD_LIBRARY_PATH"] = f"{sim.build()}:{env.get('LD_LIBRARY_PATH', '')}"
+        env["LD_LIBRARY_PATH"] = f"{sim.build(*sim_flags)}:{env.get('LD_LIBRARY_PATH', '')}"
         env["SIM_CUDA_STDERR"] = "1"
     return env
 
