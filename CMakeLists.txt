@@ -6,43 +6,30 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 option(INTEROP_WERROR "Treat compiler warnings as errors" OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# Both headers come from wheels that pyproject.toml lists as build requirements.
+# nanobind, cuda.h and dlpack.h come from the build requirements, which pip puts in a new folder
+# every time. They are copied to a lasting one, so that a second install compiles nothing again.
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
   OUTPUT_VARIABLE python_path)
-find_path(CUDA_H_DIR cuda.h PATHS ${python_path} PATH_SUFFIXES nvidia/cu13/include
-  NO_DEFAULT_PATH REQUIRED)
-find_path(DLPACK_H_DIR dlpack/dlpack.h PATHS ${python_path} PATH_SUFFIXES tvm_ffi/include
-  NO_DEFAULT_PATH REQUIRED)
+set(requirements ${CMAKE_BINARY_DIR}/requirements)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS interop/_core/*.cpp interop/_bindings/*.cpp)
-nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
-target_include_directories(_native PRIVATE interop)
-target_include_directories(_native SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})
-# launch.cpp has the assembler include the kernels' PTX, which link-time optimisation cannot follow.
-set_source_files_properties(interop/_core/copy/launch.cpp PROPERTIES
-  COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/interop/_core/copy/kernels.ptx)
-target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-target_compile_options(_native PRIVATE -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
+function(copy_requirement folder landmark pattern into)
+  unset(root CACHE)
+  find_path(root ${landmark} PATHS ${python_path} PATH_SUFFIXES ${folder} NO_DEFAULT_PATH REQUIRED)
+  file(GLOB_RECURSE files RELATIVE ${root} ${root}/${pattern})
+  list(FILTER files EXCLUDE REGEX "__pycache__")
+  foreach(file IN LISTS files)
+    configure_file(${root}/${file} ${requirements}/${into}/${file} COPYONLY)
+  endforeach()
+endfunction()
 
-nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi INCLUDE_PRIVATE
-  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/interop/_bindings/stubs.pat
-  PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+copy_requirement(nanobind cmake/nanobind-config.cmake * nanobind)
+copy_requirement(nvidia/cu13/include cuda.h cuda.h include)
+copy_requirement(tvm_ffi/include dlpack/dlpack.h dlpack/dlpack.h include)
+set(nanobind_DIR ${requirements}/nanobind/cmake)
+find_package(nanobind CONFIG REQUIRED)
 
-# The race checker shares no code with the rest.
-file(GLOB_RECURSE check_sources CONFIGURE_DEPENDS interop/_check/*.cpp)
-nanobind_add_module(_engine NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${check_sources})
-target_include_directories(_engine PRIVATE interop)
-target_include_directories(_engine SYSTEM PRIVATE ${CUDA_H_DIR} ${DLPACK_H_DIR})
-target_link_libraries(_engine PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-target_compile_options(_engine PRIVATE -Wall -Wextra $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
-nanobind_add_stub(_engine_stub MODULE _engine OUTPUT _engine.pyi
-  PYTHON_PATH $<TARGET_FILE_DIR:_engine> DEPENDS _engine)
-
-install(TARGETS _engine LIBRARY DESTINATION interop/_check)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_engine.pyi DESTINATION interop/_check)
-install(TARGETS _native LIBRARY DESTINATION interop)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION interop)
+# Its own folder in the build, since scikit-build-core clears the top one's objects.
+add_subdirectory(interop)

@@ -35,6 +35,7 @@ from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop.adapters import meet_dask
 from interop.adapters.captures import hear_of_captures
 from interop.adapters.protection import protect
+from interop.adapters.registration import register_adapter
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -73,6 +74,7 @@ __all__ = [
     "install",
     "op",
     "protect",
+    "register_adapter",
     "report",
     "uninstall",
     "wrap",

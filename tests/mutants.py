@@ -125,7 +125,7 @@ def first_failure(copy):
     subprocess.run(
         ["cmake", "--build", copy / "cmake", "-t", "_native"], check=True, stdout=subprocess.DEVNULL
     )
-    shutil.copy(next((copy / "cmake").glob("_native*.so")), copy / "interop")
+    shutil.copy(next((copy / "cmake/interop").glob("_native*.so")), copy / "interop")
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "--tb=no", "--timeout=30", "-m", "not control"]
         + [f"tests/driver/test_{suite}.py" for suite in SUITES],
@@ -139,8 +139,6 @@ def first_failure(copy):
 
 
 def main(words):
-    import nanobind
-
     survivors = 0
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy")
@@ -149,7 +147,6 @@ def main(words):
             mutated((copy / "interop" / file).read_text(), code, replacement)
         configure = ["cmake", "-S", copy, "-B", copy / "cmake", "-GNinja", "-DCMAKE_CXX_FLAGS=-w"]
         configure += [f"-DPython_EXECUTABLE={sys.executable}", "-DCMAKE_BUILD_TYPE=None"]
-        configure += [f"-Dnanobind_DIR={nanobind.cmake_dir()}"]
         subprocess.run(configure, check=True, stdout=subprocess.DEVNULL)
         if failure := first_failure(copy):
             sys.exit(f"the unchanged code fails: {failure}")

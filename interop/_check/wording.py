@@ -6,6 +6,7 @@ import re
 
 from interop import _native
 from interop._check.findings import Entry, Outcome
+from interop._runtime.tables import printable
 
 _POSSIBLE_SHOWN = 10
 _POOLS = {"cupy": "CuPy's pool", "torch": "torch's pool", "jax": "JAX's pool"}
@@ -15,11 +16,6 @@ _HEADLINES = {
     "early reuse": "memory went to a new owner while earlier work on it could still be running",
     "unordered access": "two streams use the same memory, and neither waits for the other",
 }
-
-
-def _plain(text: str) -> str:
-    """The program's own text must not reach a terminal as an escape sequence."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _where(site: Entry | None) -> str:
@@ -109,7 +105,7 @@ def describe(finding: Entry) -> str:
         if site and detail:
             lines.append(f"  {'':<12}   {detail}")
     lines.append(f"  {'fix':<12} {fix(finding)}")
-    return "\n".join(map(_plain, lines))
+    return "\n".join(map(printable, lines))
 
 
 def _count(number: int, one: str, many: str) -> str:
@@ -128,7 +124,7 @@ def summary(outcome: Outcome, strict: bool) -> str:
     else:
         text += ", but no GPU work was seen"
     lines = [f"interop check: {text}", *(f"  not seen: {what}" for what in outcome.unseen)]
-    return "\n".join(map(_plain, lines))
+    return "\n".join(map(printable, lines))
 
 
 def report(outcome: Outcome, strict: bool) -> str:

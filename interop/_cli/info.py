@@ -15,6 +15,7 @@ _LIBRARIES = {
     "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
     "numba": ("numba",),
     "numba-cuda": ("numba-cuda",),
+    "numba-cuda-mlir": ("numba-cuda-mlir",),
     "torch": ("torch",),
     "jax": ("jax",),
     "cuda-core": ("cuda-core",),
@@ -40,15 +41,15 @@ def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[
     }
     if release.get("numba-cuda", (1,)) <= (0, 30) and release.get("numpy", (0,)) >= (2, 5):
         yield "numba-cuda cannot compile kernels under NumPy 2.5. Run: pip install 'numpy<2.5'"
-    if "numba" in release and "numba-cuda" not in release:
+    if "numba" in release and not {"numba-cuda", "numba-cuda-mlir"} & release.keys():
         yield "Numba's built-in CUDA target is not supported. Install interop's numba-cu13 extra"
     if release.get("torch", (3,)) < (2, 10):
         yield "torch before 2.10 has no DLPack exchange API. Upgrade torch"
     cupys = [name for name in _LIBRARIES["cupy"] if name in release]
     if len(cupys) > 1:
         yield f"{' and '.join(cupys)} overwrite each other. Uninstall both, and install one"
-    if any(release[name] < (14,) for name in cupys):
-        yield "CuPy before 14 has no __cuda_stream__. Upgrade CuPy"
+    if any(release[name] < (13,) for name in cupys):
+        yield "CuPy before 13 is not supported. Upgrade CuPy"
     if driver is not None and driver < 13000:
         for name in release:
             if name.endswith(("cuda13x", "cu13")) or (name, release[name][0]) == (
@@ -81,7 +82,7 @@ def run() -> int:
     print("Libraries:")
     for library, names in _LIBRARIES.items():
         found = [versions[name] for name in names if name in versions]
-        print(f"  {library:<14}{', '.join(found) or 'not installed'}")
+        print(f"  {library:<17}{', '.join(found) or 'not installed'}")
     problems = list(known_problems(versions, driver))
     print("Known problems:" if problems else "Known problems: none")
     for problem in problems:

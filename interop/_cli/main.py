@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import interop
 from interop._cli import launch
-from interop._pools.install import LIBRARIES
+from interop._pools.install import chosen_libraries
 from interop._runtime.sizes import parse_size
 
 _UNIT = re.compile("[kmgt]i?b?|b", re.IGNORECASE)
@@ -22,10 +22,11 @@ def _size(text: str) -> int:
 
 
 def _libraries(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if not set(names) <= set(LIBRARIES):
-        raise argparse.ArgumentTypeError(f"choose among cupy, numba and torch, not {text!r}")
-    return names
+    try:
+        return chosen_libraries(name.strip() for name in text.split(","))
+    except ValueError:
+        known = "cupy, numba, torch, jax, rmm and the names of adapters"
+        raise argparse.ArgumentTypeError(f"choose among {known}, not {text!r}") from None
 
 
 def _parser() -> argparse.ArgumentParser:

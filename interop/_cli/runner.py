@@ -9,8 +9,10 @@ import contextlib
 import functools
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
 import interop
@@ -33,7 +35,7 @@ class Settings(NamedTuple):
 
 def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     """Becomes the script's process, which so keeps its signals and exit status."""
-    env = launch.environment(**{_SETTINGS: json.dumps(settings)})
+    env = launch.environment(**{_SETTINGS: json.dumps([os.getpid(), settings])})
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
     os.execve(command[0], list(command), env)
@@ -53,8 +55,8 @@ class _Run:
             self._trackers.append(mr)
         return mr
 
-    def hook_into(self, library: str) -> None:
-        adapters.allocator(library).install(self._provider, contextlib.ExitStack())
+    def hook_into(self, library: str, _module: object = None) -> None:
+        install.allocator_of(library).install(self._provider, contextlib.ExitStack())
 
     def torch_imported(self) -> None:
         adapters.adapter("torch")
@@ -68,17 +70,51 @@ class _Run:
         default.set_provider(self._provider)
         if self._settings.limit is not None:
             torch.limit_own_allocator(self._settings.limit)
+        if self._settings.track:
+            torch.record_stacks()
 
-    def print_report(self, pid: int) -> None:
-        if pid == os.getpid() and (peak := sum(mr.peak_bytes for mr in self._trackers)):
-            title = f"interop run: process {pid} peaked at {_native.format_bytes(peak)}. At exit:"
-            print(title, interop.report(), sep="\n", file=sys.stderr)
+    def print_report(self, pid: int, always: bool) -> None:
+        """A child that has used no GPU memory stays silent."""
+        if pid != os.getpid():
+            return
+        peaks = {"through interop": sum(mr.peak_bytes for mr in self._trackers)}
+        if adapters.in_use("torch"):
+            peaks["in torch's allocator"] = adapters.allocator("torch").own_peak()
+        sizes = [f"{_native.format_bytes(peak)} {where}" for where, peak in peaks.items() if peak]
+        if not sizes and not always:
+            return
+        parts = [f"interop run: process {pid} peaked at {', and '.join(sizes) or '0 B'}."]
+        for mr in filter(attrgetter("peak_bytes"), self._trackers):
+            parts.append(mr.at_peak().table(f"At the peak on GPU {mr.device_id}").as_text() + "\n")
+        print(*parts, "At exit:", interop.report(), sep="\n", file=sys.stderr, flush=True)
+
+    def report_at_the_end(self, always: bool) -> None:
+        report = functools.partial(self.print_report, os.getpid(), always)
+
+        def terminated(number: int, _frame: object) -> None:
+            signal.signal(number, signal.SIG_DFL)
+            try:
+                report()
+            finally:
+                signal.raise_signal(number)
+
+        atexit.register(report)
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, terminated)
+            # A forked child has nothing to report, and may be stopped while it runs no Python.
+            os.register_at_fork(after_in_child=lambda: _forget_handler(terminated))
+
+
+def _forget_handler(handler: object) -> None:
+    if signal.getsignal(signal.SIGTERM) is handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def start_in_this_process() -> None:
     if _SETTINGS not in os.environ:
         return
-    settings = Settings(*json.loads(os.environ[_SETTINGS]))
+    first_process, options = json.loads(os.environ[_SETTINGS])
+    settings = Settings(*options)
     interop.configure(ordering=settings.ordering)
     if settings.safe:
         interop.protect()
@@ -86,7 +122,7 @@ def start_in_this_process() -> None:
         return
     this = _Run(settings)
     when_imported("torch", lambda _: this.torch_imported())
-    if "cupy" in settings.libraries:
-        when_imported("cupy", lambda _: this.hook_into("cupy"))
+    for library in set(settings.libraries) - {"torch", "numba"}:
+        when_imported(library, functools.partial(this.hook_into, library))
     if settings.track:
-        atexit.register(this.print_report, os.getpid())
+        this.report_at_the_end(always=os.getpid() == first_process)

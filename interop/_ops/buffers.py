@@ -5,9 +5,8 @@ from typing import Any
 from interop import _native
 from interop._native import Buffer, Stream
 from interop._ops import eager
+from interop.adapters.record import Adapter
 from interop.resources.default import resource_like
-
-ARRAY = Buffer
 
 
 def stream_of(array: Any) -> Stream | None:
@@ -18,3 +17,14 @@ def stream_of(array: Any) -> Stream | None:
 def empty_like(array: Any, shape: Any, dtype: Any) -> Buffer:
     buffer = _native.wrap(array)
     return _native.empty(shape, dtype, stream=buffer.deallocation_stream, mr=resource_like(buffer))
+
+
+ADAPTER = Adapter(
+    "interop",
+    route_for=lambda _: None,
+    export=lambda buffer, _: buffer,
+    can_share=lambda _: True,
+    copy_for=lambda buffer, stream: (buffer.copy(stream=stream), stream),
+    stream_of=stream_of,
+    empty_like=empty_like,
+)

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from interop import _native, adapters
 from interop._native import Buffer, Stream
 from interop._ops.definition import Definition, Keywords, Spec
+from interop.adapters.record import Adapter
 
 _PINNED = 3
 
@@ -82,13 +82,13 @@ def _through_copies(
 
 
 def _is_argument(array: Any, arguments: Sequence[tuple[Any, ...]]) -> bool:
-    name = adapters.library_of(type(array))
+    library = adapters.record_for(type(array))
     if type(array) is Buffer:
         address = array.handle
-    elif name and hasattr(library := adapters.adapter(name), "address"):
+    elif library and library.address:
         address = library.address(array)  # wrap() would give a capturing graph a share
     else:
-        return False
+        return bool(library and not library.call_op)  # we cannot tell, but JAX's are always new
     for each in arguments:
         given = each[0] if len(each) == 3 else Bare(*each[:5])
         if 0 <= address - given.handle < math.prod(given.shape) * given.dtype.itemsize:
@@ -113,28 +113,33 @@ def call_body(
     stream: Stream | None,
     arguments: list[tuple[Any, ...]],
     keywords: Keywords,
-    caller: ModuleType | None = None,
+    caller: str | None = None,
 ) -> None:
     """With `stream` current in torch and CuPy. In the caller's library it is already."""
     if stream is not None:
         for name in ("torch", "cupy"):
-            library = adapters.in_use(name)
-            if library and library is not caller and not library.is_current(stream):
+            library = adapters.in_use(name) if name != caller else None
+            if library and not library.is_current(stream):
                 body = functools.partial(library.call_on_stream, body)
     _native.call_body(body, stream, arguments, keywords, _check_result, op.name)
 
 
-def _allocate(library: ModuleType, like: Any, shape: Any, dtype: Any) -> tuple[Any, ...]:
-    """A new array, as the argument that the native module takes."""
+def _allocate(library: Adapter, like: Any, shape: Any, dtype: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A new array, and the argument for it that the native module takes."""
+    assert library.empty_like
     made = library.empty_like(like, shape, dtype)
-    if type(made) is Buffer:
-        return made, True, False
-    return made, library.address(made), shape, None, dtype, True
+    if library.address:
+        return made, (made, library.address(made), shape, None, dtype, True)
+    return made, (_native.wrap(made), True, False)
+
+
+def _is_own(library: Adapter, array: Any, first: Any) -> bool:
+    return type(array) is type(first) or adapters.library_of(type(array)) == library.name
 
 
 def run(
     op: Definition,
-    library: ModuleType,
+    library: Adapter,
     inputs: Sequence[Any],
     keywords: Keywords,
     *,
@@ -145,15 +150,16 @@ def run(
     as it does in a graph capture, where a share of ours would keep each from being reused."""
     first = inputs[0]
     stream = library.stream_of(first)
-    own = library.ARRAY
-    if stream is None or not hasattr(library, "describe"):
+    if stream is None or not library.describe:
         bare = False
     elif not bare and stream.handle != 1:
         bare = _native.is_capturing(stream, stream.device_id)
     arrays: list[Any] = []
     specs = []
     for place, given in enumerate(inputs):
-        array = bare and isinstance(given, own) and library.describe(given, stream.device_id)
+        array = None
+        if bare and stream and library.describe and _is_own(library, given, first):
+            array = library.describe(given, stream.device_id)
         array = array or _wrap(op, place, given, stream)
         arrays.append(array)
         specs.append(Spec(array.shape, array.dtype))
@@ -164,7 +170,8 @@ def run(
         )
     written = written or ()
 
-    arguments = [_allocate(library, first, shape, dtype) for shape, dtype in outputs]
+    made = [_allocate(library, first, shape, dtype) for shape, dtype in outputs]
+    arguments = [argument for _, argument in made]
     to_copy = []
     for place, array in enumerate(arrays):
         if type(array) is Bare:
@@ -174,16 +181,14 @@ def run(
         else:
             given = inputs[place]
             is_foreign = type(given) is not Buffer and not (
-                isinstance(given, own) and library.is_ordered_on(given, stream)
+                _is_own(library, given, first) and library.is_ordered_on(given, stream)
             )
             arguments.append((array, place in written, is_foreign))
         if op.contiguous and not array.is_c_contiguous:
             to_copy.append(place)
     body = op.body
     if to_copy:
-        arguments += [_allocate(library, first, *specs[place]) for place in to_copy]
+        arguments += [_allocate(library, first, *specs[place])[1] for place in to_copy]
         body = functools.partial(_through_copies, body, [len(outputs) + place for place in to_copy])
-    call_body(op, body, stream, arguments, keywords, library)
-    if is_single:
-        return arguments[0][0]
-    return tuple(each[0] for each in arguments[: len(outputs)]) or None
+    call_body(op, body, stream, arguments, keywords, library.name)
+    return made[0][0] if is_single else tuple(array for array, _ in made) or None

@@ -3,12 +3,12 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any, Protocol, cast
 
 from interop import _native, adapters
 from interop._ops import buffers, compiler, eager
 from interop._ops.definition import Definition, Keywords, symbolic_shape
+from interop.adapters.record import Adapter
 
 Caller = Callable[[Definition, tuple[Any, ...], Keywords], Any]
 _callers: dict[type, Caller] = {}
@@ -26,25 +26,17 @@ class Op(Protocol):
         """The torch.library operator that such a call becomes under torch.compile."""
 
 
-def _library_of(cls: type) -> ModuleType:
-    name = adapters.library_of(cls)
-    return adapters.adapter(name) if name and adapters.adapter(name).route_for(cls) else buffers
-
-
-def _call_eagerly(library: ModuleType, op: Definition, inputs: Any, keywords: Keywords) -> Any:
+def _call_eagerly(library: Adapter, op: Definition, inputs: Any, keywords: Keywords) -> Any:
     if len(inputs) > 1 and (jax := adapters.in_use("jax")) and any(map(jax.is_traced, inputs)):
         return adapters.op_support("jax").call(op, inputs, keywords)
     return eager.run(op, library, inputs, keywords)
 
 
 def _caller_for(cls: type) -> Caller:
-    library, name = _library_of(cls), adapters.library_of(cls)
-    if library is not buffers and name in ("torch", "jax"):
-        caller = adapters.op_support(name).call
-    else:
-        caller = functools.partial(_call_eagerly, library)
+    library = adapters.record_for(cls) or buffers.ADAPTER
+    caller = library.call_op or functools.partial(_call_eagerly, library)
     # A class of the program's own is not kept alive.
-    if cls is _native.Buffer or (name and cls.__module__.startswith(name)):
+    if cls.__module__.startswith(library.name):
         _callers[cls] = caller
     return caller
 
@@ -101,15 +93,13 @@ def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
     It comes from that library's own allocator, on its current stream. For a Buffer, that is its
     resource and its recorded stream.
     """
-    library = _library_of(type(array))
-    if library is buffers and type(array) is not _native.Buffer:
-        raise TypeError(
-            "empty_like() takes an array of CuPy, torch, Numba, JAX, NumPy or interop, "
-            f"not a {type(array).__name__}"
-        )
-    shape = tuple(array.shape) if shape is None else symbolic_shape(shape)
+    library = buffers.ADAPTER if type(array) is _native.Buffer else adapters.record_for(type(array))
+    if not library or not library.empty_like:
+        raise adapters.not_an_array("empty_like()", array)
+    like = array if library.address or library.call_op else _native.wrap(array)
+    shape = tuple(like.shape) if shape is None else symbolic_shape(shape)
     return library.empty_like(
-        array, shape, _native.as_dtype(array.dtype if dtype is None else dtype)
+        array, shape, _native.as_dtype(like.dtype if dtype is None else dtype)
     )
 
 

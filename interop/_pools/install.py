@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from interop import _native, adapters
+from interop.adapters import numba_flavours
 from interop.resources import default
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.limit import LimitResource
 from interop.resources.tracking import TrackingResource
 
-# In the order of installing. Only CuPy's can be undone; the others check first, and cannot fail.
-LIBRARIES = {"cupy": "cupy", "numba": "numba_cuda", "torch": "torch"}
+# These cannot be undone. They check first and then cannot fail, and so come last.
+_FOR_GOOD = ("jax", "torch")
 _DEFAULT = ("cupy", "numba")
 
 
@@ -69,20 +70,30 @@ def _by_device(mr: Any) -> dict[int, MemoryResource]:
 
 
 def is_installed(library: str) -> bool:
-    return importlib.util.find_spec(LIBRARIES[library]) is not None
+    return bool(
+        numba_flavours.installed() if library == "numba" else importlib.util.find_spec(library)
+    )
 
 
 def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
+    """In the order of installing. It imports none of them."""
     if libraries is _DEFAULT:
         return [name for name in _DEFAULT if is_installed(name)]
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     for name in names:
-        if name not in LIBRARIES:
-            why = " JAX has no allocator hook." if name == "jax" else ""
+        if name == "numpy" or not isinstance(name, str) or not adapters.is_known(name):
             raise ValueError(
-                f"libraries takes a list of 'cupy', 'numba' and 'torch', not {name!r}.{why}"
+                "libraries takes a list of 'cupy', 'numba', 'torch', 'jax', 'rmm' and the names "
+                f"of adapters, not {name!r}"
             )
-    return [name for name in LIBRARIES if name in names]
+    return sorted(set(names), key=lambda name: (name in _FOR_GOOD, name))
+
+
+def allocator_of(library: str) -> Any:
+    get = adapters.record(library).allocator
+    if not get or not getattr(allocator := get(), "install", None):
+        raise ValueError(f"the adapter for {library} cannot replace its allocator")
+    return allocator
 
 
 def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
@@ -91,7 +102,8 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
     `mr` is a resource, anything that as_resource() takes, or {device_id: resource}. GPUs that it
     does not name use interop's pool. With no `mr`, that is torch's own allocator if torch has been
     imported and is not among `libraries`, and otherwise interop's pool. By default, a library that
-    is not installed is passed over. If this raises, nothing has changed.
+    is not installed is passed over. JAX goes to the driver's default pool, whose idle memory the
+    driver shares with interop's. If this raises, nothing has changed.
     """
     names = chosen_libraries(libraries)
     _native.require_gpu()
@@ -104,12 +116,20 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
             for resource in chosen.values():
                 adapters.allocator("torch").refuse_own_allocator(layers(resource))
     install_provider(provider, names)
+    if mr is not None and any(isinstance(each, TrackingResource) for each in chosen.values()):
+        track_torchs_own(names)
+
+
+def track_torchs_own(libraries: Iterable[str]) -> None:
+    """So that report() has lines for the tensors that do not come through us."""
+    if "torch" not in libraries and adapters.in_use("torch"):
+        adapters.allocator("torch").record_stacks()
 
 
 def install_provider(provider: default.Provider, names: Iterable[str]) -> None:
-    allocators = [adapters.allocator(name) for name in names]
+    allocators = [allocator_of(name) for name in names]
     for allocator in allocators:
-        allocator.check_not_too_late()
+        getattr(allocator, "check_not_too_late", lambda: None)()
     with contextlib.ExitStack() as undo:
         undo.callback(default.set_provider, default.set_provider(provider))
         for allocator in allocators:
@@ -122,11 +142,11 @@ def _chosen_or_pool(chosen: dict[int, MemoryResource], device: int) -> MemoryRes
 
 
 def uninstall() -> None:
-    """Give CuPy its own allocators back, and make interop's pool the default resource again.
+    """Give CuPy and RMM their own allocators back, and make interop's pool the default again.
 
-    Numba and torch cannot change allocator twice: Numba goes on with the default resource, and
-    torch with the one that it had. Live arrays stay valid.
+    Numba, torch and JAX cannot change allocator twice: Numba goes on with the default resource,
+    and the others with what they had. Live arrays stay valid.
     """
-    if adapters.in_use("cupy"):
-        adapters.allocator("cupy").uninstall()
+    for _, undo in adapters.allocator_hooks("uninstall"):
+        undo()
     default.set_provider(default.pool)

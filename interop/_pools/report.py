@@ -1,32 +1,24 @@
 """interop.report()."""
 
-import html
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from interop import _native, adapters
-from interop._native import format_bytes
+from interop._runtime.tables import Table, top
 from interop.resources.adaptor import layers
+from interop.resources.sources import Source, Sources, Stack, line_of, signed_bytes
 from interop.resources.tracking import trackers
-
-_ROWS_SHOWN = 10
 
 
 class Share(NamedTuple):
     place: str
     """"GPU 0" and so on, "pinned", "managed" or "host"."""
     library: str
-    """Who asked for it: "cupy", "numba", "torch", "interop", or "wrapped" for foreign memory."""
+    """Who asked: "cupy", "numba", "torch", "rmm", "interop", or "wrapped" for foreign memory."""
     live: int
     held: int
     """Released, but waiting for a user's work."""
-
-
-class Source(NamedTuple):
-    source: str
-    library: str
-    blocks: int
-    live: int
 
 
 class KeptBuffer(NamedTuple):
@@ -42,48 +34,6 @@ class OtherPool(NamedTuple):
     cached: int
 
 
-class _Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    # The columns before this one hold text, and the rest numbers.
-    first_number: int
-    more: int = 0
-
-    def as_text(self) -> str:
-        printable = [[_printable(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*printable, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if column < self.first_number else cell.rjust(width)
-                for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in printable
-        ]
-        lines += [f"and {self.more} more"] if self.more else []
-        return "\n".join([self.title, *(f"  {line.rstrip()}" for line in lines)])
-
-    def as_html(self) -> str:
-        def row_html(tag: str, cells: list[str]) -> str:
-            aligned = (
-                f'<{tag} style="text-align:{"left" if column < self.first_number else "right"}">'
-                f"{html.escape(_printable(cell))}</{tag}>"
-                for column, cell in enumerate(cells)
-            )
-            return f"<tr>{''.join(aligned)}</tr>"
-
-        body = "".join(row_html("td", row) for row in self.rows)
-        return (
-            f"<p><b>{self.title}</b></p><table><thead>{row_html('th', self.header)}</thead>"
-            f"<tbody>{body}</tbody></table>" + (f"<p>and {self.more} more</p>" if self.more else "")
-        )
-
-
-def _printable(text: str) -> str:
-    """A file name may hold a terminal's control codes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 class Report(NamedTuple):
     """Who holds memory. It prints as tables; sizes in its fields are in bytes."""
 
@@ -92,42 +42,59 @@ class Report(NamedTuple):
     cached: dict[str, int]
     """For each place, what interop's resources keep for reuse."""
     sources: list[Source]
-    """For memory from a TrackingResource, largest first."""
+    """While there is a TrackingResource: by stack, largest first."""
     kept_for_cai: list[KeptBuffer]
     """Closed Buffers that keep memory only because their CUDA Array Interface was read."""
     other_pools: list[OtherPool]
 
-    def _tables(self) -> list[_Table]:
-        size = format_bytes
+    def _tables(self) -> list[Table]:
+        size = signed_bytes
         usage = []
         for place, cached in self.cached.items():
             shares = [share for share in self.shares if share.place == place]
             live, held = sum(s.live for s in shares), sum(s.held for s in shares)
             usage.append([place, "all", size(live), size(held), size(cached)])
             usage += [["", s.library, size(s.live), size(s.held), ""] for s in shares]
-        sources = [[s.source, s.library, str(s.blocks), size(s.live)] for s in self.sources]
         kept = [[hex(k.ptr), f"{k.dtype} {k.shape}", size(k.size)] for k in self.kept_for_cai]
         others = [[pool.name, size(pool.live), size(pool.cached)] for pool in self.other_pools]
 
-        def top(title: str, header: list[str], rows: list[list[str]]) -> _Table:
-            return _Table(title, header, rows[:_ROWS_SHOWN], 2, len(rows[_ROWS_SHOWN:]))
-
         tables = [
-            _Table(
+            Table(
                 "Memory held through interop",
                 ["place", "library", "live", "held", "cached"],
                 usage,
                 2,
             ),
-            top("Tracked memory by source line", ["source", "library", "blocks", "live"], sources),
+            Sources(self.sources).table(),
             top(
                 "Closed, but kept for a CUDA Array Interface reader",
                 ["address", "array", "size"],
                 kept,
             ),
-            _Table("The libraries' own pools", ["pool", "live", "cached"], others, 1),
+            Table("The libraries' own pools", ["pool", "live", "cached"], others, 1),
         ]
         return [table for table in tables if table.rows]
+
+    def __sub__(self, earlier: "Report") -> "Report":
+        """What has changed since `earlier`. A size is negative where it has fallen."""
+        if not isinstance(earlier, Report):
+            return NotImplemented
+        shares = [Share(*row) for row in _difference(self.shares, earlier.shares, 2)]
+        cached = dict(_difference(self.cached.items(), earlier.cached.items(), 1))
+        return Report(
+            summary=f"the live bytes changed by {signed_bytes(sum(s.live for s in shares))}",
+            shares=shares,
+            cached={share.place: 0 for share in shares} | cached,
+            sources=Sources.summed(
+                (each.stack, each.library, sign * each.blocks, sign * each.live)
+                for sign, report in ((1, self), (-1, earlier))
+                for each in report.sources
+            ),
+            kept_for_cai=[each for each in self.kept_for_cai if each not in earlier.kept_for_cai],
+            other_pools=[
+                OtherPool(*row) for row in _difference(self.other_pools, earlier.other_pools, 1)
+            ],
+        )
 
     def __repr__(self) -> str:
         parts = [table.as_text() for table in self._tables()]
@@ -138,22 +105,42 @@ class Report(NamedTuple):
         return intro + "".join(table.as_html() for table in self._tables())
 
 
-def _sources() -> list[Source]:
-    everyone = list(trackers)
+def _difference(now: Iterable[Any], before: Iterable[Any], names: int) -> Iterator[Any]:
+    """Of rows that have that many names, and then numbers."""
+    totals: dict[Any, Counter[int]] = {}
+    for sign, rows in ((1, now), (-1, before)):
+        for row in rows:
+            changes = {column: sign * value for column, value in enumerate(row[names:])}
+            totals.setdefault(row[:names], Counter()).update(changes)
+    return ((*key, *total.values()) for key, total in totals.items() if any(total.values()))
+
+
+def _wrapped() -> Iterator[tuple[Stack, str, int, int]]:
+    """Bytes count once, for the first Buffer on them, and not at all if they are ours."""
+    ranges = _native.live_ranges()
+    ours = [(start, end) for start, end, is_wrapped, _ in ranges if not is_wrapped]
+    reached = upcoming = 0
+    for start, end, is_wrapped, site in sorted(ranges, key=lambda each: (each[0], -each[1])):
+        while upcoming < len(ours) and ours[upcoming][0] <= start:
+            reached, upcoming = max(reached, ours[upcoming][1]), upcoming + 1
+        if is_wrapped and site and end > reached:
+            yield line_of(site).stack, "wrapped", 1, end - max(start, reached)
+            reached = end
+
+
+def _sources() -> Sources:
     # A block that passes two trackers counts once, at the outer one unless only the inner has it.
     blocks = {
         block.ptr: block
-        for tracker in sorted(everyone, key=lambda tracker: len(list(layers(tracker))))
+        for tracker in sorted(trackers, key=lambda tracker: len(list(layers(tracker))))
         for block in tracker.live()
         if block.size
     }
-    counts: Counter[tuple[str, str]] = Counter()
-    sizes: Counter[tuple[str, str]] = Counter()
-    for block in blocks.values():
-        key = block.source or "(unknown)", block.library
-        counts[key] += 1
-        sizes[key] += block.size
-    return [Source(*key, counts[key], size) for key, size in sizes.most_common()]
+    parts = [(block.stack, block.library, 1, block.size) for block in blocks.values()]
+    for library, address, size, stack in adapters.own_blocks():
+        if address not in blocks:
+            parts.append((stack, library, 1, size))
+    return Sources.summed([*parts, *(_wrapped() if trackers else ())])
 
 
 def report() -> Report:

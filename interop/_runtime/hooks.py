@@ -22,7 +22,6 @@ _HOMES = {
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "resource_for_kind", "resource_like"),
-    "interop.resources.tracking": ("is_library_file",),
     "interop.adapters.torch": ("note_write", "torch_stream"),
     "interop.adapters.torch_lender": (
         "torch_allocator_facts",
@@ -33,7 +32,8 @@ _HOMES = {
     "interop.adapters": (
         "adapter",
         "cai_reader_streams",
-        "export_copy",
+        "empty_caches",
+        "export_named",
         "export_like",
         "library_hides_captures",
         "library_is_capturing",

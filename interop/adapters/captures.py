@@ -53,7 +53,10 @@ def _meet_torch(graphs: ModuleType) -> None:
 def _meet_cupy(streams: ModuleType) -> None:
     for name in ("Stream", "ExternalStream"):
         if hasattr(streams, name):
-            _announce(getattr(streams, name), "begin_capture", "end_capture", attrgetter("ptr"))
+            cls = getattr(streams, name)
+            _announce(cls, "begin_capture", "end_capture", attrgetter("ptr"))
+            if not hasattr(cls, "__cuda_stream__"):  # before CuPy 14
+                cls.__cuda_stream__ = lambda self: (0, self.ptr)
 
 
 def hear_of_captures() -> None:

@@ -7,11 +7,15 @@ from typing import Any
 
 import cupy
 
-from interop import _native
+from interop import _native, adapters
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop._ops.eager import Bare
-from interop.adapters import Route, copies
+from interop.adapters import copies
+from interop.adapters.record import Adapter, Route
+
+if int(cupy.__version__.partition(".")[0]) < 13:
+    raise ImportError(f"interop needs CuPy 13 or newer, not {cupy.__version__}. Upgrade it")
 
 ARRAY = cupy.ndarray
 current_stream = cupy.cuda.get_current_stream
@@ -31,11 +35,12 @@ def export(buffer: Buffer, stream: Any) -> Any:
     return _native.export_cupy(buffer, stream, always=True)
 
 
-def export_container(buffer: Buffer, stream: Any, copy: bool | None) -> Any:
+def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> Any:
     """CuPy can hold any dtype, though it computes with few."""
-    if copy or (copy is None and not can_share(buffer)):
-        buffer, stream = copy_for(buffer, stream)
-    return _native.export_cupy(buffer, stream, always=False)
+    buffer, stream = adapters.ready_for("cupy", buffer, stream, copy)
+    if getattr(array, "dtype", None) == buffer.dtype:
+        return _native.export_cupy(buffer, stream, always=False)
+    return export(buffer, stream)
 
 
 can_share = copies.gpu_can_share
@@ -47,11 +52,26 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     return copies.copy_for_gpu(buffer, stream), stream
 
 
+def _external(stream: Any) -> Any:
+    if hasattr(cupy.cuda.Stream, "from_external"):
+        return cupy.cuda.Stream.from_external(stream)
+    external = cupy.cuda.ExternalStream(stream.__cuda_stream__()[1])  # CuPy 13
+    external._interop_stream = stream
+    return external
+
+
+@functools.cache
+def _borrowers_show() -> bool:
+    """Whether a Stream that does not own its handle can be told from one that does."""
+    probe = _external(SimpleNamespace(__cuda_stream__=lambda: (0, 1)))
+    return not isinstance(probe, cupy.cuda.Stream) or hasattr(probe, "_foreign_stream_ref")
+
+
 def convert_stream(stream: Stream) -> Any:
     if stream.handle == 1:
         return cupy.cuda.Stream.null
     with cupy.cuda.Device(stream.device_id):
-        return cupy.cuda.Stream.from_external(stream)
+        return _external(stream)
 
 
 def stream_keeper(source: Any, handle: int, device: int) -> Any:
@@ -59,7 +79,7 @@ def stream_keeper(source: Any, handle: int, device: int) -> Any:
         # An ExternalStream, or one made by from_external(), does not own its handle.
         borrowed = getattr(stream, "_foreign_stream_ref", None) is not None
         if isinstance(stream, cupy.cuda.Stream) and not borrowed and stream.ptr == handle:
-            return stream
+            return stream if _borrowers_show() else None
     return None
 
 
@@ -73,19 +93,11 @@ def stream_of(array: Any) -> Stream:
     return _native.resolve_stream(current_stream(device), device)
 
 
-def is_ordered_on(_array: Any, _stream: Any) -> bool:
-    return True
-
-
 def describe(array: Any, device: int) -> Bare | None:
     if array.data.device_id != device:
         return None
     strides = None if array.flags.c_contiguous else array.strides
     return Bare(array, array.data.ptr, array.shape, strides, array.dtype)
-
-
-def note_write(_array: Any) -> None:
-    """CuPy keeps no count of them."""
 
 
 def address(array: Any) -> int:
@@ -107,7 +119,7 @@ def is_current(stream: Stream) -> bool:
 def _stream_with(handle: int) -> Any:
     if handle == 1:
         return cupy.cuda.Stream.null
-    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return _external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 def call_on_stream(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,3 +129,20 @@ def call_on_stream(body: Callable[..., Any], stream: Stream, /, *args: Any, **kw
             return body(stream, *args, **kwargs)
     finally:
         before.use()  # the end of a with-block forgets a stream that was set with use()
+
+
+ADAPTER = Adapter(
+    "cupy",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    export_like=export_like,
+    keep_stream=stream_keeper,
+    allocator=functools.partial(adapters.allocator, "cupy"),
+    stream_of=stream_of,
+    empty_like=empty_like,
+    address=address,
+    is_ordered_on=lambda _array, _stream: True,
+    describe=describe,
+)

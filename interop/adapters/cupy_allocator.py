@@ -1,6 +1,8 @@
 """CuPy allocating from us, and we from CuPy's pools."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -8,6 +10,7 @@ from cupy.cuda import memory
 
 from interop import _native
 from interop._native import OutOfMemoryError, Stream
+from interop.resources.default import default_resource
 from interop.resources.foreign import ForeignResource
 from interop.resources.pinned import PinnedMemoryResource
 
@@ -49,7 +52,32 @@ def _allocate_pinned(size: int) -> Any:
         raise cupy.cuda.runtime.CUDARuntimeError(_MEMORY_ALLOCATION_FAILED) from error
 
 
+def _also_freeing(pool: Any, free_ours: Callable[[], None]) -> Any:
+    """A pool that is `pool` in all but free_all_blocks(). CuPy's own class cannot be changed."""
+    is_freeing = False  # the installed resource may draw on this very pool
+
+    def free_all_blocks(*args: Any, **kwargs: Any) -> None:
+        nonlocal is_freeing
+        if not is_freeing:
+            is_freeing = True
+            try:
+                _native.drain()
+                free_ours()
+            finally:
+                is_freeing = False
+        pool.free_all_blocks(*args, **kwargs)
+
+    members = {name: getattr(pool, name) for name in dir(pool) if not name.startswith("_")}
+    members["free_all_blocks"] = staticmethod(free_all_blocks)
+    return type(type(pool).__name__, (type(pool),), members)()
+
+
 _replaced: list[Any] = []
+_POOLS = {
+    "get_default_memory_pool": lambda: default_resource().trim(),
+    "get_default_pinned_memory_pool": lambda: PinnedMemoryResource().trim(),
+}
+_own_pool_getters = {name: getattr(cupy, name) for name in _POOLS}
 
 
 def check_not_too_late() -> None:
@@ -68,11 +96,19 @@ def install(_provider: object, undo: contextlib.ExitStack) -> None:
         cupy.cuda.set_allocator(_allocate)
         undo.callback(uninstall)
         cupy.cuda.set_pinned_memory_allocator(_allocate_pinned)
-        if _native.has_context():
-            cupy.get_default_memory_pool().free_all_blocks()
+        empty_cache()
+        for name, free_ours in _POOLS.items():
+            pool = _also_freeing(_own_pool_getters[name](), free_ours)
+            setattr(cupy, name, functools.wraps(_own_pool_getters[name])(lambda pool=pool: pool))
+
+
+def empty_cache() -> None:
+    if _native.has_context():
+        _own_pool_getters["get_default_memory_pool"]().free_all_blocks()
 
 
 def uninstall() -> None:
+    vars(cupy).update(_own_pool_getters)
     if cupy.cuda.get_allocator() is _allocate:
         cupy.cuda.set_allocator(_replaced.pop())
         # CuPy has no way to ask which one it had.

@@ -107,6 +107,8 @@ class InteropPlugin(WorkerPlugin):
             adapters.allocator("torch").limit_own_allocator(self.limit)
         provider = functools.cache(lambda gpu: install.adapted(pool(gpu), self.limit, self.track))
         install.install_provider(provider, names)
+        if self.track:
+            install.track_torchs_own(names)
 
     def teardown(self, worker: Any) -> None:
         install.uninstall()

@@ -39,6 +39,7 @@ def _consumer() -> str | None:
     while frame and frame.f_globals.get("__name__") in _GO_BETWEENS:
         frame = frame.f_back
     package = str(frame and frame.f_globals.get("__name__")).partition(".")[0]
+    package = package.removesuffix("_cuda_mlir")
     return package if package in _CONSUMERS else None
 
 
@@ -82,9 +83,13 @@ def _meet_cupy(cupy: ModuleType) -> None:
     _hear_interface("cupy", cupy.ndarray)
 
 
+def _meet_numbas_arrays(arrays: ModuleType) -> None:
+    _hear_interface("numba", arrays.DeviceNDArrayBase)
+
+
 def _meet_numba(cuda: ModuleType) -> None:
     arrays = cuda.cudadrv.devicearray
-    _hear_interface("numba", arrays.DeviceNDArrayBase)
+    _meet_numbas_arrays(arrays)
     # A launch reads a tensor through torch's C interface, and never calls its __dlpack__.
     if not (original := getattr(arrays, "_to_strided_memory_view", None)):
         message = "interop cannot see the tensors that are passed to this Numba's kernels"
@@ -121,6 +126,7 @@ def listen(listener: Listener) -> None:
         when_imported("torch", _meet_torch)
         when_imported("cupy", _meet_cupy)
         when_imported("numba.cuda", _meet_numba)
+        when_imported("numba_cuda_mlir.numba_cuda.cudadrv.devicearray", _meet_numbas_arrays)
         when_imported("jax", _meet_jax)
     _listeners.append(listener)
 

@@ -1,5 +1,6 @@
 """JAX."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ from interop import _native
 from interop._arrays import importers
 from interop._arrays.host_arrays import NoMemoryError
 from interop._native import Buffer
-from interop.adapters import Route, copies
+from interop.adapters import allocator, copies, op_support
+from interop.adapters.record import Adapter, Route
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -62,18 +64,6 @@ def has_started_on_gpu() -> bool:
         return any(name != "cpu" for name in list(jax._src.xla_bridge._backends))
     except AttributeError:  # there is no public way to ask without starting it
         return True
-
-
-def own_pools() -> list[tuple[str, int, int]]:
-    if not jax._src.xla_bridge.backends_are_initialized():
-        return []
-    pools = []
-    for device in jax.local_devices():
-        if stats := device.memory_stats():
-            live = stats["bytes_in_use"]
-            cached = stats.get("pool_bytes", live) - live
-            pools.append((f"JAX's pool, GPU {device.local_hardware_id}", live, cached))
-    return pools
 
 
 def _is_compact(buffer: Buffer) -> bool:
@@ -173,3 +163,15 @@ def as_array(buffer: Buffer) -> Any:
         return export(buffer, None)
     with jax.enable_x64():
         return export(buffer, None).astype(narrowed)
+
+
+ADAPTER = Adapter(
+    "jax",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    allocator=functools.partial(allocator, "jax"),
+    empty_like=empty_like,
+    call_op=lambda *call: op_support("jax").call(*call),
+)

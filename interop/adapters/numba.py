@@ -4,20 +4,17 @@
 """
 
 import functools
+import sys
 from typing import Any
 
 from cuda.bindings.driver import CUdeviceptr
-from numba.cuda import api, types
-from numba.cuda.cudadrv import devicearray, devices, driver
-from numba.cuda.np.numpy_support import from_dtype
 
-from interop import _native
+from interop import _native, adapters
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
-from interop.adapters import Route, copies
-from interop.adapters.numba_allocator import InteropNumbaManager
-
-ARRAY = devicearray.DeviceNDArrayBase
+from interop.adapters import copies, numba_allocator
+from interop.adapters import numba_flavours as flavours
+from interop.adapters.record import Adapter, Route
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -36,11 +33,13 @@ def _import(array: Any, stream: Any) -> Buffer:
 
 
 def route_for(cls: type) -> Route | None:
-    return Route(_import) if issubclass(cls, devicearray.DeviceNDArrayBase) else None
+    is_array = any(base.__name__ == "DeviceNDArrayBase" for base in cls.__mro__)
+    return Route(_import) if is_array else None
 
 
 @functools.cache
-def _element_type(dtype: Any) -> Any:
+def _element_type(flavour: str, dtype: Any) -> Any:
+    from_dtype = flavours.part(flavour, "np.numpy_support").from_dtype
     try:
         if not dtypes.is_extension(dtype) or dtype.name == "bfloat16":
             return from_dtype(dtype)
@@ -56,24 +55,34 @@ def type_of(buffer: Buffer) -> Any:
     if not buffer.is_c_contiguous:
         transposed = buffer.view(shape=shape[::-1], strides=buffer.strides[::-1])
         layout = "F" if transposed.is_c_contiguous else "A"
-    return types.Array(_element_type(buffer.dtype), len(shape), layout, readonly=buffer.readonly)
+    element = _element_type(flavours.CLASSIC, buffer.dtype)
+    array = flavours.part(flavours.CLASSIC, "types").Array
+    return array(element, len(shape), layout, readonly=buffer.readonly)
 
 
-def _context(device: int) -> Any:
-    return devices.gpus[device].get_primary_context()
+def _gpu(flavour: str, device: int) -> Any:
+    return flavours.part(flavour, "cudadrv.devices").gpus[device]
 
 
-def export(buffer: Buffer, stream: Any) -> Any:
+def export(buffer: Buffer, stream: Any, flavour: str | None = None) -> Any:
+    flavour = flavour or flavours.of(stream)
+    driver = flavours.part(flavour, "cudadrv.driver")
     dtype, device = buffer.dtype, buffer.device_id
-    _element_type(dtype)
+    _element_type(flavour, dtype)
     # A Numba array goes to whichever stream a launch names.
     share = _native.lend(buffer, 1 if stream is None else stream, roaming=True)
     assert device is not None
     if stream is not None and not isinstance(stream, driver.Stream):
-        stream = convert_stream(_native.resolve_stream(stream, device))
+        stream = convert_stream(_native.resolve_stream(stream, device), flavour)
     _, high = _native.extent(share)
-    memory = driver.MemoryPointer(_context(device), CUdeviceptr(share.handle), high, owner=share)
-    return devicearray.DeviceNDArray(share.shape, share.strides, dtype, stream or 0, memory)
+    context = _gpu(flavour, device).get_primary_context()
+    memory = driver.MemoryPointer(context, CUdeviceptr(share.handle), high, owner=share)
+    array = flavours.part(flavour, "cudadrv.devicearray").DeviceNDArray
+    return array(share.shape, share.strides, dtype, stream or 0, memory)
+
+
+def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> Any:
+    return export(*adapters.ready_for("numba", buffer, stream, copy), flavours.of(array))
 
 
 can_share = copies.gpu_can_share
@@ -83,14 +92,16 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     return copies.copy_for_gpu(buffer, stream), stream
 
 
-def convert_stream(stream: Stream) -> Any:
-    external = _context(stream.device_id).create_external_stream(stream.handle)
+def convert_stream(stream: Stream, flavour: str | None = None) -> Any:
+    context = _gpu(flavour or flavours.of(None), stream.device_id).get_primary_context()
+    external = context.create_external_stream(stream.handle)
     external._interop_stream = stream
     return external
 
 
-def stream_keeper(source: Any) -> Any:
-    return source if isinstance(source, driver.Stream) and not source.external else None
+def stream_keeper(source: Any, _handle: int, _device: int) -> Any:
+    is_stream = isinstance(source, flavours.part(flavours.of(source), "cudadrv.driver").Stream)
+    return source if is_stream and not getattr(source, "external", True) else None
 
 
 def _device_of(array: Any) -> int:
@@ -112,9 +123,31 @@ def address(array: Any) -> int:
 
 
 def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
-    _element_type(dtype)
-    with devices.gpus[_device_of(array)]:
-        return api.device_array(shape, dtype, stream=array.stream)
+    flavour = flavours.of(array)
+    _element_type(flavour, dtype)
+    with _gpu(flavour, _device_of(array)):
+        return flavours.part(flavour, "api").device_array(shape, dtype, stream=array.stream)
 
 
-_numba_memory_manager = InteropNumbaManager
+def __getattr__(name: str) -> Any:
+    """Both flavours read one variable, and each needs a manager of its own classes."""
+    if name not in ("_numba_memory_manager", "InteropNumbaManager"):
+        raise AttributeError(name)
+    asker = flavours.of_module(str(sys._getframe(1).f_globals.get("__name__")))
+    return numba_allocator.manager_class(asker or flavours.of(None))
+
+
+ADAPTER = Adapter(
+    "numba",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    export_like=export_like,
+    keep_stream=stream_keeper,
+    allocator=lambda: numba_allocator,
+    stream_of=stream_of,
+    empty_like=empty_like,
+    address=address,
+    is_ordered_on=is_ordered_on,
+)

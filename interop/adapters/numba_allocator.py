@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver as bindings
-from numba import cuda
-from numba.cuda.cudadrv import driver
 
-from interop import _native
+from interop import _native, adapters
 from interop._native import Buffer, OutOfMemoryError
 from interop._runtime.cuda import call
+from interop.adapters import numba_flavours as flavours
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
@@ -21,12 +20,10 @@ from interop.resources.limit import LimitResource
 from interop.resources.managed import ManagedMemoryResource
 from interop.resources.pinned import PinnedMemoryResource
 
-
-class NumbaOutOfMemoryError(driver.CudaAPIError, OutOfMemoryError):
-    pass
+_Base: Any = object  # Numba's classes come after this one, in manager_class()
 
 
-class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
+class _Manager(_Base):
     """Serves device arrays from interop.default_resource(), and pinned and managed ones too.
 
     Numba's base class keeps what we have no resource for: write-combined memory, host-attached
@@ -34,6 +31,8 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
     """
 
     interface_version = 1
+    _driver: Any
+    _out_of_memory: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -44,8 +43,8 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
         self._keys = itertools.count()
 
     def initialize(self) -> None:
-        if self.deallocations.memory_capacity == driver._SizeNotSet:
-            self.deallocations.memory_capacity = driver.driver.cuMemGetInfo()[1]
+        if self.deallocations.memory_capacity == self._driver._SizeNotSet:
+            self.deallocations.memory_capacity = self._driver.driver.cuMemGetInfo()[1]
 
     @functools.cached_property
     def _device(self) -> int:
@@ -60,7 +59,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
             block = _native.allocate_settled(mr, size, self._device, "numba")
         except OutOfMemoryError as error:
             code = bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-            raise NumbaOutOfMemoryError(code, str(error)) from None
+            raise self._out_of_memory(code, str(error)) from None
         key = next(self._keys)
         self._blocks[key] = [block]
         return block, key, functools.partial(self._give_back, key)
@@ -81,7 +80,7 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
     def memalloc(self, size: int) -> Any:
         block, _, finalizer = self._take(None, size)
         pointer = bindings.CUdeviceptr(block.handle)
-        return driver.MemoryPointer(self._weak_context, pointer, size, None, finalizer)
+        return self._driver.MemoryPointer(self._weak_context, pointer, size, None, finalizer)
 
     def memhostalloc(
         self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False
@@ -90,26 +89,26 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
             return super().memhostalloc(size, mapped, portable, wc)
         # Ours is always portable.
         if mapped:
-            return self._take_shared(PinnedMemoryResource(), size, driver.MappedMemory, int)
+            return self._take_shared(PinnedMemoryResource(), size, self._driver.MappedMemory, int)
         block, _, finalizer = self._take(PinnedMemoryResource(), size)
-        return driver.PinnedMemory(self._weak_context, block.handle, size, None, finalizer)
+        return self._driver.PinnedMemory(self._weak_context, block.handle, size, None, finalizer)
 
     def memallocmanaged(self, size: int, attach_global: bool) -> Any:
         if not attach_global or not size:
             return super().memallocmanaged(size, attach_global)
         mr = ManagedMemoryResource()
-        return self._take_shared(mr, size, driver.ManagedMemory, bindings.CUdeviceptr)
+        return self._take_shared(mr, size, self._driver.ManagedMemory, bindings.CUdeviceptr)
 
     def get_memory_info(self) -> Any:
         """Our cached memory counts as free, and a LimitResource as a smaller GPU."""
-        free, total = driver.driver.cuMemGetInfo()
+        free, total = self._driver.driver.cuMemGetInfo()
         places, _ = _native.usage()
         free += sum(cached for place, _, cached in places if place == f"GPU {self._device}")
         for layer in layers(default_resource(self._device)):
             if isinstance(layer, LimitResource):
                 free = min(free, layer.max_bytes - layer.live_bytes)
                 total = min(total, layer.max_bytes)
-        return driver.MemoryInfo(free=min(free, total), total=total)
+        return self._driver.MemoryInfo(free=min(free, total), total=total)
 
     def get_ipc_handle(self, memory: Any) -> Any:
         capable = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
@@ -141,16 +140,41 @@ class InteropNumbaManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryMan
                 self._deferred.clear()
 
 
+def _driver(flavour: str) -> Any:
+    return flavours.part(flavour, "cudadrv.driver")
+
+
+@functools.cache
+def manager_class(flavour: str) -> Any:
+    driver = _driver(flavour)
+    error = type("NumbaOutOfMemoryError", (driver.CudaAPIError, OutOfMemoryError), {})
+    bases = _Manager, driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager
+    members = {"_driver": driver, "_out_of_memory": error, "__module__": __name__}
+    return type(driver.HostOnlyCUDAMemoryManager)("InteropNumbaManager", bases, members)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("InteropNumbaManager", "NumbaOutOfMemoryError"):
+        raise AttributeError(name)
+    manager = manager_class(flavours.of(None))
+    return manager if name == "InteropNumbaManager" else manager._out_of_memory
+
+
 def _foreign_managers() -> list[tuple[int, Any]]:
-    contexts = ((device.id, device.primary_context) for device in driver.driver.devices.values())
+    devices = (
+        each for flavour in flavours.imported() for each in _driver(flavour).driver.devices.values()
+    )
     return [
-        (device, context.memory_manager)
-        for device, context in contexts
-        if context is not None and not isinstance(context.memory_manager, InteropNumbaManager)
+        (device.id, device.primary_context.memory_manager)
+        for device in devices
+        if device.primary_context is not None
+        and not isinstance(device.primary_context.memory_manager, _Manager)
     ]
 
 
 def check_not_too_late() -> None:
+    if not flavours.installed():
+        raise adapters.not_installed("numba", "numba_cuda")
     for device, _ in _foreign_managers():
         raise RuntimeError(
             f"too late to install for Numba: it is already using GPU {device} with another "
@@ -161,8 +185,10 @@ def check_not_too_late() -> None:
 
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
     """Numba follows the default resource."""
-    undo.callback(setattr, driver, "_memory_manager", driver._memory_manager)
-    cuda.set_memory_manager(InteropNumbaManager)
+    for flavour in flavours.installed():
+        driver = _driver(flavour)
+        undo.callback(setattr, driver, "_memory_manager", driver._memory_manager)
+        driver.set_memory_manager(manager_class(flavour))
 
 
 def own_pools() -> list[tuple[str, int, int]]:
@@ -173,5 +199,5 @@ def own_pools() -> list[tuple[str, int, int]]:
             manager.deallocations._size,
         )
         for device, manager in _foreign_managers()
-        if isinstance(manager, driver.NumbaCUDAMemoryManager)
+        if type(manager).__name__ == "NumbaCUDAMemoryManager"
     ]

@@ -7,9 +7,7 @@ import numpy as np
 from interop import _native
 from interop._arrays import dtypes, importers, layouts
 from interop._native import Buffer
-from interop.adapters import Route
-
-ARRAY = np.ndarray
+from interop.adapters.record import Adapter, Route
 
 
 class _Base:
@@ -96,17 +94,20 @@ def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, A
     return np.asarray(_download(buffer, "K", None), dtype)
 
 
-def stream_of(_array: Any) -> None:
-    return None
-
-
-def is_ordered_on(_array: Any, _stream: Any) -> bool:
-    return True
-
-
 def address(array: Any) -> int:
     return np.asarray(array).ctypes.data
 
 
 def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
     return np.empty(shape, dtype)
+
+
+ADAPTER = Adapter(
+    "numpy",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    empty_like=empty_like,
+    address=address,
+)

@@ -1,12 +1,20 @@
-"""RMM's memory resources."""
+"""RMM: its memory resources for us, and ours for it."""
 
+import contextlib
+import functools
+import sys
 from typing import Any
 
+import rmm
 from rmm.pylibrmm.stream import Stream as RmmStream
 
 from interop import _native
 from interop._native import Stream
+from interop.adapters.record import Adapter
 from interop.resources.foreign import ForeignResource
+
+# For each GPU: the resource that we gave RMM, and the one that it had.
+_replaced: dict[int, tuple[Any, Any]] = {}
 
 
 class RmmResource(ForeignResource):
@@ -27,3 +35,42 @@ class RmmResource(ForeignResource):
     def _give_back(self, ptr: int, size: int, _block: Any, _home: Stream, stream: Stream) -> None:
         with _native.StreamContext(stream):
             self._mr.deallocate(ptr, size, RmmStream(stream))
+
+
+def install(_provider: object, undo: contextlib.ExitStack) -> None:
+    """For the current GPU, since RMM would start CUDA on any other. It follows the default one."""
+    device, theirs = _native.current_device(), rmm.mr.get_current_device_resource()
+    if device in _replaced and _replaced[device][0] is theirs:
+        return
+    ours = rmm.mr.CallbackMemoryResource(
+        functools.partial(_native.allocate_for_rmm, device),
+        functools.partial(_native.deallocate_for_rmm, device),
+    )
+    rmm.mr.set_current_device_resource(ours)
+    _replaced[device] = ours, theirs
+    undo.callback(_restore, device)
+
+
+def _restore(device: int) -> None:
+    ours, theirs = _replaced.pop(device)
+    if rmm.mr.get_per_device_resource(device) is ours:
+        rmm.mr.set_per_device_resource(device, theirs)
+
+
+def uninstall() -> None:
+    for device in list(_replaced):
+        _restore(device)
+
+
+def _refuse(*_: Any) -> Any:
+    raise TypeError("RMM has no array that can be made on another's memory")
+
+
+ADAPTER = Adapter(
+    "rmm",
+    route_for=lambda _: None,
+    export=_refuse,
+    can_share=lambda _: True,
+    copy_for=_refuse,
+    allocator=lambda: sys.modules[__name__],
+)

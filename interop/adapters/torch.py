@@ -11,9 +11,9 @@ from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop._ops.eager import Bare
-from interop.adapters import Route, allocator, copies
+from interop.adapters import allocator, copies, op_support
+from interop.adapters.record import Adapter, Route
 
-ARRAY = torch.Tensor
 _STREAMS_PER_PRIORITY = 32
 _pools: dict[int, frozenset[int]] = {}
 
@@ -223,3 +223,21 @@ def call_on_stream(body: Callable[..., Any], stream: Stream, /, *args: Any, **kw
         return body(stream, *args, **kwargs)
     finally:
         torch.cuda.set_stream(before)
+
+
+ADAPTER = Adapter(
+    "torch",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    keep_stream=lambda *stream: torch if is_pooled(*stream) else None,
+    allocator=functools.partial(allocator, "torch"),
+    stream_of=stream_of,
+    empty_like=empty_like,
+    address=address,
+    is_ordered_on=is_ordered_on,
+    describe=describe,
+    note_write=note_write,
+    call_op=lambda *call: op_support("torch").call(*call),
+)

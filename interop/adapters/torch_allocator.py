@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from interop import _native
+from interop.adapters import torch_statistics
 from interop.adapters.torch import pooled_streams
+from interop.resources import sources
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.callback import CallbackResource
@@ -18,6 +20,8 @@ _HOOKS = _native.torch_hooks()
 _NO_GPU = f"torch {torch.__version__} cannot use the GPU. Install a CUDA build"
 # Set once torch allocates through our hooks, which is for good.
 _provider: Provider | None = None
+_scopes: list[MemoryResource] = []
+_records_stacks = False
 
 
 class TorchResource(CallbackResource):
@@ -88,11 +92,12 @@ def install(provider: Provider, _undo: contextlib.ExitStack) -> None:
     global _provider
     if _provider is None:
         allocator = torch._C._cuda_customAllocator(
-            _HOOKS["allocate_installed"], _HOOKS["deallocate"]
+            _HOOKS["allocate_installed"], _HOOKS["deallocate_installed"]
         )
         allocator.set_record_stream_fn(_HOOKS["record_stream"])
         allocator.set_reset_fn(_HOOKS["empty_cache"])
         torch.cuda.change_current_allocator(torch.cuda.memory._CUDAAllocator(allocator))
+        torch_statistics.stand_in()
     _provider = provider
     _native.forget_torch_resources()
 
@@ -123,10 +128,12 @@ def scoped_pool(mr: MemoryResource) -> Iterator[Any]:
         pooled_streams(torch.cuda.current_device())
         pool = torch.cuda.MemPool(_scoped_allocator())
     outer = _native.swap_scoped_resource(mr)
+    _scopes.append(mr)
     try:
         with torch.cuda.use_mem_pool(pool, mr.device_id):
             yield pool
     finally:
+        _scopes.pop()
         _native.swap_scoped_resource(outer)
 
 
@@ -141,8 +148,48 @@ def limit_own_allocator(max_bytes: int) -> None:
     torch.cuda._lazy_call(apply)
 
 
+def _has_own_cache() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() != "pluggable"
+
+
+def empty_cache() -> None:
+    """Behind a MemPool, torch has its allocator locked, and empties the cache by itself."""
+    if _has_own_cache() and not _scopes:
+        torch.cuda.empty_cache()
+
+
+def record_stacks() -> None:
+    """Of the tensors in torch's own allocator, from when torch starts CUDA."""
+
+    def start() -> None:
+        global _records_stacks
+        if torch.cuda.get_allocator_backend() == "native":
+            if not torch._C._cuda_isHistoryEnabled():  # the program's own settings stay
+                torch.cuda.memory._record_memory_history("state", "state", "python")
+            _records_stacks = True
+
+    torch.cuda._lazy_call(start)
+
+
+def own_blocks() -> Iterator[tuple[int, int, sources.Stack]]:
+    libraries = sources.library_paths()
+    for segment in torch.cuda.memory_snapshot() if _records_stacks else ():
+        for block in segment["blocks"]:
+            if block["state"] == "active_allocated":
+                lines = (
+                    f"{frame['filename']}:{frame['line']}" for frame in block.get("frames", ())
+                )
+                stack = tuple(line for line in lines if not line.startswith(libraries))
+                yield block["address"], block["requested_size"], stack[:12]
+
+
+def own_peak() -> int:
+    devices = range(torch.cuda.device_count()) if _has_own_cache() else ()
+    return sum(map(torch.cuda.max_memory_allocated, devices))
+
+
 def own_pools() -> list[tuple[str, int, int]]:
-    if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() == "pluggable":
+    if not _has_own_cache():
         return []
     pools = []
     for device in range(torch.cuda.device_count()):

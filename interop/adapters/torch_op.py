@@ -74,7 +74,9 @@ def _register(op: Definition, inputs: int, outputs: int, written: Sequence[int],
 
     def real(*tensors: Any, **keywords: Any) -> Any:
         tensors = tuple(each.detach() if each.requires_grad else each for each in tensors)
-        made = eager.run(op, adapter, tensors, restored(keywords), bare=True, written=written)
+        made = eager.run(
+            op, adapter.ADAPTER, tensors, restored(keywords), bare=True, written=written
+        )
         return result(_as_tuple(made))
 
     def fake(*tensors: Any, **keywords: Any) -> Any:
@@ -138,9 +140,9 @@ def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
         elif isinstance(each, torch.Tensor):
             is_traced = True
         else:
-            return eager.run(op, adapter, [*map(_resolved, inputs)], keywords)
+            return eager.run(op, adapter.ADAPTER, [*map(_resolved, inputs)], keywords)
     if not is_traced:
-        return eager.run(op, adapter, inputs, keywords)
+        return eager.run(op, adapter.ADAPTER, inputs, keywords)
     result = operator_for(op, inputs, keywords)(*inputs, **keywords)
     is_listed = isinstance(result, torch.Tensor) and not _outputs(op, inputs, keywords)[1]
     return (result,) if is_listed else result

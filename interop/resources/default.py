@@ -1,6 +1,7 @@
 """Which resource serves when the caller names none."""
 
 import functools
+import warnings
 from collections.abc import Callable
 
 from interop import _native
@@ -29,6 +30,9 @@ def set_provider(provider: Provider) -> Provider:
 def default_resource(device_id: int | None = None) -> MemoryResource:
     """What is installed for the GPU, else its pool. With no GPU at all, host memory."""
     if device_id is None and not _native.device_count():
+        if cause := _native.why_gpu_is_unusable():
+            message = f"interop uses host memory, because it cannot use the GPU: {cause}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         return _host
     return _provider(_native.current_device(device_id))
 

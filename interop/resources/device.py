@@ -1,8 +1,36 @@
+import warnings
+from typing import Any
+
 from interop import _native
 from interop.resources.base import MemoryResource
 
 # The driver's pools, by GPU and by whether other processes can open them.
 pools: dict[tuple[int, bool], int] = {}
+
+
+def _grant_peers(pool: Any, device: int) -> None:
+    """cudaDeviceEnablePeerAccess, which is all that the libraries call, does nothing for a pool."""
+    from interop._runtime.cuda import call, driver
+
+    for peer in range(_native.device_count()):
+        if peer == device or not call("cuDeviceCanAccessPeer", peer, device):
+            continue
+        grant = driver.CUmemAccessDesc()
+        grant.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        grant.location.id = peer
+        grant.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        try:
+            call("cuMemPoolSetAccess", pool, [grant], 1)
+        except _native.CUDAError as error:  # a GPU can have only so many peers
+            message = f"kernels on GPU {peer} cannot use interop's memory on GPU {device}: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _has_pools(device: int) -> bool:
+    from interop._runtime.cuda import call, driver
+
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    return bool(call("cuDeviceGetAttribute", attribute, device))
 
 
 def _create_pool(device: int, ipc_enabled: bool) -> None:
@@ -27,6 +55,7 @@ def _create_pool(device: int, ipc_enabled: bool) -> None:
         try:
             for name, value in settings.items():
                 call("cuMemPoolSetAttribute", pool, name, value)
+            _grant_peers(pool, device)
             pools.setdefault((device, ipc_enabled), int(pool))  # another thread may have been first
         finally:
             if pools.get((device, ipc_enabled)) != int(pool):
@@ -37,7 +66,7 @@ class DeviceMemoryResource(MemoryResource):
     """GPU memory from a stream-ordered pool. All instances for one GPU share the pool.
 
     Those with `ipc_enabled` share a second pool, whose Buffers can `share()` their memory with
-    other processes.
+    other processes. A GPU that has no pools gets a cache of plain allocations.
     """
 
     is_device_accessible = True
@@ -47,8 +76,17 @@ class DeviceMemoryResource(MemoryResource):
         self.device_id = device = _native.current_device(device_id)
         self._ipc_enabled = bool(ipc_enabled)
         if (device, self._ipc_enabled) not in pools:
+            if not _has_pools(device):
+                self._serve_without_pool(device)
+                return
             _create_pool(device, self._ipc_enabled)
         self._attach_pool(pools[device, self._ipc_enabled], device)
+
+    def _serve_without_pool(self, device: int) -> None:
+        if self._ipc_enabled:
+            raise _native.CUDAError(f"GPU {device} has no memory pools, which ipc_enabled needs")
+        self.is_stream_ordered = False
+        self._attach_unpooled(device)
 
     @property
     def ipc_enabled(self) -> bool:

@@ -53,6 +53,7 @@ def _events(changes: Sequence[Change]) -> Iterator[dict[str, Any]]:
             open_slices[block.ptr] = number
             size, address = _native.format_bytes(block.size), hex(block.ptr)
             details = {"size": size, "address": address, "source": block.source}
+            details["callers"] = " < ".join(block.stack[1:])
             yield span | {"ph": "b", "id": number, "args": details}
         elif freed and block.ptr in open_slices:
             yield span | {"ph": "e", "id": open_slices.pop(block.ptr)}

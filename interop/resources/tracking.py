@@ -1,23 +1,13 @@
 import os
-import sys
 import weakref
 from typing import Any, NamedTuple
 
+from interop import _native
+from interop.resources import sources
 from interop.resources.adaptor import ResourceAdaptor
 from interop.resources.base import MemoryResource
 
 trackers: "weakref.WeakSet[TrackingResource]" = weakref.WeakSet()
-
-_PACKAGES = ("interop", "cupy", "cupyx", "numba", "numba_cuda", "torch")
-
-
-def is_library_file(path: str) -> bool:
-    """Whether a frame in this file is passed over in search of the line that allocates."""
-    modules = (sys.modules.get(name) for name in _PACKAGES)
-    folders = (folder for module in modules for folder in getattr(module, "__path__", ()))
-    return os.path.basename(path) == "contextlib.py" or path.startswith(
-        tuple(folder + os.sep for folder in folders)
-    )
 
 
 class Block(NamedTuple):
@@ -25,7 +15,12 @@ class Block(NamedTuple):
     size: int
     library: str
     source: str | None
-    """The line that asked for it, as file:line. None if torch's allocator hook asked."""
+    """The line that asked for it, as file:line. None on a thread that runs no Python."""
+
+    @property
+    def stack(self) -> sources.Stack:
+        """That line and its callers."""
+        return getattr(self.source, "stack", ())
 
 
 class Change(NamedTuple):
@@ -37,8 +32,8 @@ class Change(NamedTuple):
     """Of the block's library, after the change."""
 
 
-def _block(ptr: int, size: int, library: str, site: tuple[str, int] | None) -> Block:
-    return Block(ptr, size, library, site and f"{site[0]}:{site[1]}")
+def _block(ptr: int, size: int, library: str, site: int) -> Block:
+    return Block(ptr, size, library, sources.line_of(site) if site else None)
 
 
 class TrackingResource(ResourceAdaptor):
@@ -46,11 +41,19 @@ class TrackingResource(ResourceAdaptor):
 
     def __init__(self, upstream: MemoryResource) -> None:
         super().__init__(upstream, limit=None, tracing=True)
+        _native.set_library_paths(sources.library_paths())
         trackers.add(self)
 
     def live(self) -> list[Block]:
         """The blocks that have not gone back upstream, oldest first."""
         return [_block(*block) for block in self._live()]
+
+    def at_peak(self) -> sources.Sources:
+        """Who had the memory when `live_bytes` reached `peak_bytes`."""
+        shares = self._at_peak()
+        return sources.Sources.summed(
+            (sources.line_of(s[0]).stack, s[1], s[2], s[3]) for s in shares
+        )
 
     def timeline(self) -> list[Change]:
         """The latest 100,000 allocations and frees, oldest first."""

@@ -32,7 +32,7 @@ for _ in sys.stdin:
 
 def _beside_plain(name, words, program, rounds):
     plain = ["-Pc", program]
-    commands = {name: ["-m", "interop", *words, "--", *plain], "without": plain}
+    commands = {name: ["-Pm", "interop", *words, "--", *plain], "without": plain}
     return children_in_turn(commands, rounds)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
 SUITES = ("calls", "lone", "copies", "transfers", "memory", "scaling", "programs", "growth")
-SUITES += ("authors", "checking", "shortcuts", "driver")
+SUITES += ("jax_pool", "authors", "checking", "shortcuts", "driver")
 
 
 def describe(result):

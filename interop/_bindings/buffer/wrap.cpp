@@ -4,6 +4,7 @@
 #include "_bindings/buffer/buffer.h"
 #include "_core/cuda/waits.h"
 #include "_core/release/queue.h"
+#include "_core/resources/adaptor.h"
 
 namespace interop {
 namespace {
@@ -51,8 +52,10 @@ Place locate_array(const void* identity, const void* first, const Layout& layout
 
 View adopt(Described&& array, nb::handle stream, Owner owner) {
     const auto over = [&](Stream* first) {
-        return View::over(array.first, std::move(array.layout), array.place, first, array.readonly,
-                          std::move(owner));
+        View view = View::over(array.first, std::move(array.layout), array.place, first,
+                               array.readonly, std::move(owner));
+        if (Adaptor::tracers.load(std::memory_order_relaxed)) view.block->site = find_call_site();
+        return view;
     };
     if (array.place.kind == Kind::host) return require_no_stream(stream), over(nullptr);
     Stream* source = array.producer.get();
@@ -104,6 +107,9 @@ void bind_wrap(nb::module_& module) {
         "Takes a DLPack object or capsule, the CUDA Array Interface, the buffer protocol, and\n"
         "whatever NumPy can view. It never copies.\n"
         "`stream` becomes the recorded stream, ordered after the producer's.");
+
+    // The weak references go with them, so no callback follows.
+    module.def("forget_routes", [] { std::exchange(routes, {}); });
 
     // For the importers.
     module.def(

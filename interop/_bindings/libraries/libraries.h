@@ -6,7 +6,7 @@
 
 namespace interop {
 
-inline Library cupy_account, torch_account;
+inline Library cupy_account, torch_account, rmm_account;
 // The blocks that each has from us.
 inline RawAllocator& cupy_blocks = *new RawAllocator;
 inline RawAllocator& torch_blocks = *new RawAllocator;
@@ -27,6 +27,7 @@ bool native_caller_is(const char* path);
 
 void bind_cupy_arrays(nb::module_& module);
 void bind_cupy_allocator(nb::module_& module);
+void bind_rmm_allocator(nb::module_& module);
 void bind_torch_arrays(nb::module_& module);
 void bind_torch_allocator(nb::module_& module);
 

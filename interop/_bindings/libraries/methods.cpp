@@ -10,7 +10,8 @@ Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream, nb::handle
     static PyObject* const name = PyUnicode_InternFromString(library);
     static PyObject* exporter = nullptr;
     self.p->peek();
-    if (copy.is_none() || truth(copy)) return hook(NAME("export_copy"), name, self.h, stream, copy);
+    if (copy.is_none() || truth(copy))
+        return hook(NAME("export_named"), name, self.h, stream, copy);
     if (!exporter)
         exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
     return call(exporter, self.h, stream);
@@ -58,6 +59,15 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
             },
             "array"_a.none(), nb::kw_only(), stream, copy,
             "This memory as an array of the same library as `array`.")
+        .def(
+            "export",
+            [](nb::pointer_and_handle<Buffer> self, nb::str library, nb::handle stream,
+               nb::handle copy) -> Any {
+                self.p->peek();
+                return hook(NAME("export_named"), library, self.h, stream, copy);
+            },
+            "library"_a, nb::kw_only(), stream, copy,
+            "This memory as an array of the library whose adapter has that name.")
         .def("data_ptr", ask<torch, data_ptr>,
              "The address, ready on torch's current stream. Triton takes an argument by this.")
         .def("__jax_array__", ask<jax, as_array>)
@@ -106,6 +116,8 @@ void bind_libraries(nb::module_& module) {
     torch_account = open_account(torch);
     bind_buffer_methods(nb::borrow<nb::class_<Buffer>>(module.attr("Buffer")));
     bind_stream_methods(nb::borrow<nb::class_<PyStream>>(module.attr("Stream")));
+    rmm_account = open_account("rmm");
+    bind_rmm_allocator(module);
     bind_cupy_arrays(module);
     bind_cupy_allocator(module);
     bind_torch_arrays(module);

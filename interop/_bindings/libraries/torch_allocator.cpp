@@ -5,6 +5,7 @@
 #include "_core/resources/raw_allocator.h"
 #include "_core/release/queue.h"
 #include "_bindings/libraries/libraries.h"
+#include "_bindings/libraries/torch_statistics.h"
 #include "_bindings/resources/defaults.h"
 #include "_bindings/runtime/interrupts.h"
 
@@ -73,8 +74,12 @@ void* allocate_installed(size_t size, int device, CUstream stream) {
     if (!size) return nullptr;
     const InForeignHook hook;
     try {
-        return allocate_from(resource_on(device), size, device, stream);
+        TorchStatistics::on(device).require_room(size);
+        void* pointer = allocate_from(resource_on(device), size, device, stream);
+        TorchStatistics::on(device).allocated(size);
+        return pointer;
     } catch (const OutOfMemory& error) {
+        TorchStatistics::on(device).failed();
         throw std::runtime_error(text("CUDA out of memory. ", error.what()));
     }
 }
@@ -101,6 +106,11 @@ void deallocate(void* pointer, size_t, int, CUstream) noexcept {
     } catch (const std::exception& error) {
         report_failure(error.what());
     }
+}
+
+void deallocate_installed(void* pointer, size_t size, int device, CUstream stream) noexcept {
+    if (pointer && !forked) TorchStatistics::on(device).freed(size);
+    deallocate(pointer, size, device, stream);
 }
 
 void record_stream(void* pointer, CUstream stream) {
@@ -132,11 +142,13 @@ void bind_torch_allocator(nb::module_& module) {
         nb::dict addresses;
         addresses["allocate_installed"] = address_of(allocate_installed);
         addresses["allocate_scoped"] = address_of(allocate_scoped);
+        addresses["deallocate_installed"] = address_of(deallocate_installed);
         addresses["deallocate"] = address_of(deallocate);
         addresses["record_stream"] = address_of(record_stream);
         addresses["empty_cache"] = address_of(empty_cache);
         return addresses;
     });
+    TorchStatistics::bind(module);
     module.def("forget_torch_resources", [] {
         for (auto& resource : installed) resource = nullptr;
     });

@@ -60,6 +60,9 @@ void bind_defaults(nb::module_& module) {
         "resource"_a.none(), "size"_a, "device"_a, "library"_a,
         "A block for a library that names no stream: ready on all of them, and freed after a "
         "fence.");
+    module.def(
+        "share_pools", [] { pools_are_shared = true; },
+        "Another library now draws on the driver's pools too.");
     module.def("release_settled", [](Buffer& buffer) {
         Ref<Allocation> block = buffer.peek().block;
         buffer.close();

@@ -1,6 +1,4 @@
 // What interop.report() and TrackingResource read.
-#include <unordered_map>
-
 #include <nanobind/stl/string.h>
 
 #include "_core/resources/adaptor.h"
@@ -11,16 +9,6 @@
 namespace interop {
 namespace {
 
-// (file, line) for each site, from 1.
-auto& sites = *new std::vector<nb::object>;
-
-bool is_library_code(PyCodeObject* code) {
-    static auto& known = *new std::unordered_map<PyObject*, bool>;  // by file name, each kept alive
-    if (auto found = known.find(code->co_filename); found != known.end()) return found->second;
-    const bool answer = truth(hook(NAME("is_library_file"), nb::handle(code->co_filename)));
-    return known[Py_NewRef(code->co_filename)] = answer;
-}
-
 const Adaptor& adaptor_of(const ResourceBase& self) {
     auto* adaptor = dynamic_cast<const Adaptor*>(self.native.get());
     if (!adaptor) fail<std::runtime_error>("the resource's __init__() has not run");
@@ -30,8 +18,7 @@ const Adaptor& adaptor_of(const ResourceBase& self) {
 
 nb::object describe(const Adaptor::Block& block) {
     return nb::make_tuple(from_pointer(block.pointer), block.size,
-                          library_names[int(block.library)],
-                          block.site ? sites[block.site - 1] : nb::none());
+                          library_names[int(block.library)], block.site);
 }
 
 Any usage() {
@@ -62,27 +49,6 @@ Any kept_for_cai() {
 
 }  // namespace
 
-uint32_t find_call_site() {
-    static auto& known = *new std::map<std::pair<PyObject*, int>, uint32_t>;
-    nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-    while (frame) {
-        auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
-        PyCodeObject* code = PyFrame_GetCode(raw);
-        Py_DECREF(code);  // the frame has it
-        if (!is_library_code(code)) {
-            const int line = PyFrame_GetLineNumber(raw);
-            uint32_t& site = known[{code->co_filename, line}];
-            if (!site) {
-                sites.push_back(nb::make_tuple(nb::handle(code->co_filename), line));
-                site = sites.size();
-            }
-            return site;
-        }
-        frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
-    }
-    return 0;
-}
-
 void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
     type.def("_live_bytes", [](const ResourceBase& self) { return adaptor_of(self).live_bytes(); })
         .def("_peak_bytes", [](const ResourceBase& self) { return adaptor_of(self).peak_bytes(); })
@@ -92,6 +58,14 @@ void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
                  for (const auto& block : adaptor_of(self).live()) blocks.append(describe(block));
                  return blocks;
              })
+        .def(
+            "_at_peak",
+            [](const ResourceBase& self) -> Any {
+                nb::list shares;
+                for (const auto& [site, library, blocks, bytes] : adaptor_of(self).at_peak())
+                    shares.append(nb::make_tuple(site, library_names[int(library)], blocks, bytes));
+                return shares;
+            })
         .def("_changes", [](const ResourceBase& self) -> Any {
             nb::list changes;
             for (const auto& change : adaptor_of(self).changes()) {
@@ -100,7 +74,17 @@ void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type) {
             }
             return changes;
         });
+    bind_stacks(module);
     module.def("usage", usage);
+    module.def(
+        "live_ranges",
+        []() -> Any {
+            nb::list ranges;
+            for (const auto& [start, end, is_wrapped, site] : History::live_ranges())
+                ranges.append(nb::make_tuple(start, end, is_wrapped, site));
+            return ranges;
+        },
+        "After usage(): (start, end, is wrapped, stack) for the blocks whose addresses got out.");
     module.def("cache_bytes", [](int device) {
         size_t bytes = 0;
         for (const Pool* pool : Pool::on(device)) bytes += pool->cached_bytes();

@@ -119,6 +119,8 @@ void bind_attachments(nb::class_<ResourceBase>& type) {
         .def("_attach_pinned", [](Self self) { attach(self, &pinned_resource(), true, -1); })
         .def("_attach_managed",
              [](Self self, int device) { attach(self, &managed_resource(), true, device); })
+        .def("_attach_unpooled",
+             [](Self self, int device) { attach(self, &unpooled_resource(device), true, device); })
         .def("_attach_pool",
              [](Self self, uintptr_t handle, int device) {
                  attach(self, &Pool::establish(reinterpret_cast<CUmemoryPool>(handle), device),

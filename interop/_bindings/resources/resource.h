@@ -28,6 +28,7 @@ struct ResourceBase {
 
 BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::handle mr,
                    nb::handle device_id);
+void bind_stacks(nb::module_& module);
 void bind_inspection(nb::module_& module, nb::class_<ResourceBase>& type);
 ResourceBase& to_resource(nb::handle object);
 // The stream that `object` allocates on, given a `stream=` argument.

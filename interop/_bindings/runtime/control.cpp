@@ -66,6 +66,7 @@ void bind_control(nb::module_& module) {
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);
+    module.def("why_gpu_is_unusable", [] { return nb::str(why_gpu_is_unusable().c_str()); });
     module.def("cuda_is_running", cuda_is_running);
     module.def("has_context", [] {
         CUcontext current = nullptr;

@@ -1,5 +1,6 @@
 // CPython as the core's embedder: the GIL, queued tasks, and shutdown.
 #include "_bindings/runtime/python.h"
+#include "_core/cuda/exclusion.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -100,7 +101,11 @@ struct Python final : Embedder {
     void hold_interrupts() noexcept override { interrupts::hold(); }
     void allow_interrupts() noexcept override { interrupts::allow(); }
 
-    void collect_garbage() override { call(nb::module_::import_("gc").attr("collect")); }
+    void collect_garbage() override {
+        call(nb::module_::import_("gc").attr("collect"));
+        // A library's cache is freed with calls that a capture forbids.
+        if (!deferring() && !Exclusion::any(Exclusion::capture)) hook(NAME("empty_caches"));
+    }
 
     void warn(const std::string& message) noexcept override {
         const auto issue = [&] {

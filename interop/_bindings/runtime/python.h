@@ -124,7 +124,7 @@ const DType& to_dtype(DLDataType type, bool padded);
 const DType& byte_dtype();
 nb::object numpy_dtype(const DType& dtype);
 
-// inspection.cpp
+// stacks.cpp. It needs no GIL.
 uint32_t find_call_site();
 
 // shortcuts.cpp. Inside a handler: sets Python's error, and returns null.

@@ -109,6 +109,8 @@ public:
     Owner owner;
     // Its memory is an array library's, whose pool would have it back by now without us.
     std::atomic<bool> on_loan{false};
+    // Where it was wrapped, from Embedder::call_site(), if anything was tracking then.
+    std::atomic<uint32_t> site{0};
     // It has a name in published.h.
     bool published = false;
     // For memory that another process was still writing when it was opened: whether that died.

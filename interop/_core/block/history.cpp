@@ -142,6 +142,21 @@ void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {
     }
 }
 
+std::vector<History::Range> History::live_ranges() {
+    std::vector<Range> ranges;
+    Spin lock(mutex);
+    table.for_each([&](const Interval& range) {
+        for (Member* member = static_cast<const History&>(range).members_; member;
+             member = member->next) {
+            const Allocation& block = *member->block;
+            if (block.standing() == Standing::live)
+                ranges.push_back(
+                    {range.start, range.end, block.library() == Library::wrapped, block.site});
+        }
+    });
+    return ranges;
+}
+
 uint64_t History::new_identity() {
     static std::atomic<uint64_t> made{0};
     return made++ % (1 << 22);

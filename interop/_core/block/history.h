@@ -36,6 +36,14 @@ public:
     // rest that waiting ones have.
     static void count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held);
 
+    struct Range {
+        uintptr_t start, end;
+        bool is_wrapped;
+        uint32_t site;
+    };
+    // One for each live block, by rising start.
+    static std::vector<Range> live_ranges();
+
     // Addresses at which the same memory appears more than once: each such range, from its first
     // byte, shows the memory that `identity` names.
     static uint64_t new_identity();

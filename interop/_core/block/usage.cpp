@@ -30,7 +30,7 @@ std::vector<Usage> measure_usage() {
     for (int row = 0; row < Table::rows; ++row) {
         const int device = row - Table::first_gpu;
         const char* kinds[] = {"host", "pinned", "managed"};
-        Usage usage{"", {}, 0};
+        Usage usage{"", {}, cached_unpooled_bytes(device)};
         for (const Pool* pool : Pool::on(device)) usage.cached += forked ? 0 : pool->unused_bytes();
         if (row == 1 || row == 2)
             usage.cached = cached_page_bytes(row == 1 ? Kind::pinned : Kind::managed);

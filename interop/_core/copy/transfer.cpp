@@ -6,6 +6,7 @@
 
 #include "_core/copy/launch.h"
 #include "_core/copy/writing.h"
+#include "_core/cuda/waits.h"
 #include "_core/resources/resource.h"
 
 namespace interop {
@@ -36,10 +37,33 @@ void refuse_in_capture(const Stream* stream) {
             "PinnedMemoryResource");
 }
 
+bool is_between_gpus(const View& a, const View& b) {
+    return a.kind() == Kind::device && b.kind() == Kind::device &&
+           a.block->place.device != b.block->place.device;
+}
+
+// Only these calls copy a pool's memory between GPUs that are not peers.
+void copy_to_peer(const View& to, CUdeviceptr target, const View& from, CUdeviceptr source,
+                  const Plan& plan, CUstream stream) {
+    const CUcontext into = home_stream(to)->context.whole.handle;
+    const CUcontext out_of = home_stream(from)->context.whole.handle;
+    if (plan.axes.empty())
+        return CU_BLOCKING(cuMemcpyPeerAsync, target, into, source, out_of, plan.run, stream);
+    CUDA_MEMCPY3D_PEER rows{};
+    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    rows.srcDevice = source, rows.srcContext = out_of, rows.srcPitch = plan.rows().from;
+    rows.dstDevice = target, rows.dstContext = into, rows.dstPitch = plan.rows().to;
+    rows.WidthInBytes = plan.run;
+    rows.Height = rows.srcHeight = rows.dstHeight = plan.rows().length;
+    rows.Depth = 1;
+    CU_BLOCKING(cuMemcpy3DPeerAsync, &rows, stream);
+}
+
 void copy_rows(const View& to, const View& from, const Plan& plan, CUstream stream) {
     RelaxedCapture relaxed;
     const CUdeviceptr target = device_address(to.data + plan.to_offset);
     const CUdeviceptr source = device_address(from.data + plan.from_offset);
+    if (is_between_gpus(to, from)) return copy_to_peer(to, target, from, source, plan, stream);
     if (plan.axes.empty()) {
         CU_BLOCKING(cuMemcpyAsync, target, source, plan.run, stream);
     } else {
@@ -60,6 +84,15 @@ public:
     explicit Copier(const Scratch& scratch) : scratch_(scratch) {}
 
     void copy(const View& to, const View& from, Stream* stream) const {
+        // Any other copy of a GPU's memory is that GPU's work, after `stream`.
+        if (const View& side = to.kind() == Kind::device ? to : from;
+            side.kind() == Kind::device && !is_between_gpus(to, from) &&
+            !kernel_reaches(side, *stream)) {
+            const Ref<Stream> home = home_stream(side);
+            follow(*home, *stream);
+            copy(to, from, home.get());
+            return follow(*stream, *home);
+        }
         const Plan plan(to.layout, from.layout);
         if (overlap(to, from)) {
             const bool near = stream && to.kind() != Kind::host;

@@ -37,8 +37,7 @@ CaptureNotice::CaptureNotice() : fence_(try_to_fence()) {
 void CaptureNotice::begun(CUstream stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
-    if (fence_)
-        driver.cuStreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr, nullptr);
+    if (fence_) driver.cuStreamGetCaptureInfo_v2(stream, &status, &id, nullptr, nullptr, nullptr);
     if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
         Lock lock(ledger_mutex);
         fences[id_ = id] = fence_.get();

@@ -7,7 +7,7 @@
 namespace interop {
 namespace {
 
-std::mutex table_mutex;
+std::recursive_mutex table_mutex;
 auto& by_id = *new std::unordered_map<unsigned long long, Context*>;
 auto& primaries = *new std::unordered_map<int, Context*>;
 
@@ -16,26 +16,33 @@ bool means_lost(CUresult status) {
            status == CUDA_ERROR_DEINITIALIZED;
 }
 
-void retain_if_primary(CUcontext handle, int device) {
+// Retains the primary context if `handle`, which is current, is that one or a green context of it.
+// Returns it for a green one.
+CUcontext retain_primary(CUcontext handle, int device) {
     unsigned flags;
     int active;
     CU(cuDevicePrimaryCtxGetState, device, &flags, &active);
-    if (!active) return;
+    if (!active) return nullptr;
     CUcontext primary;
     CU(cuDevicePrimaryCtxRetain, &primary, device);
-    if (primary != handle) CU(cuDevicePrimaryCtxRelease, device);
+    if (primary == handle) return nullptr;
+    CUgreenCtx green = nullptr;
+    if (driver.cuStreamGetGreenCtx) CU(cuStreamGetGreenCtx, CU_STREAM_LEGACY, &green);
+    if (green) return primary;
+    CU(cuDevicePrimaryCtxRelease, device);
+    return nullptr;
 }
 
 Context& primary_context(int device) {
     require_device(device);
     {
-        Lock lock(table_mutex);
+        const std::lock_guard lock(table_mutex);
         if (Context* known = primaries[device]; known && known->alive()) return *known;
     }
     CUcontext handle;
     CU_BLOCKING(cuDevicePrimaryCtxRetain, &handle, device);
     Context& context = Context::of(handle);
-    Lock lock(table_mutex);
+    const std::lock_guard lock(table_mutex);
     return *(primaries[device] = &context);
 }
 
@@ -50,8 +57,10 @@ Stream& made_once(std::atomic<Stream*>& slot, Ref<Stream> (*create)(Context&), C
 
 }  // namespace
 
-Context::Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes)
+Context::Context(CUcontext handle, Context* primary, unsigned long long id, int device,
+                 size_t device_bytes)
     : handle(handle),
+      whole(primary ? *primary : *this),
       id(id),
       device(device),
       device_bytes(device_bytes),
@@ -69,7 +78,7 @@ Context& Context::of(CUcontext handle) {
     if (Context* known = latest.load(std::memory_order_acquire); known && known->id == id) {
         return *known;
     }
-    Lock lock(table_mutex);
+    const std::lock_guard lock(table_mutex);
     Context*& context = by_id[id];
     if (!context) {
         ContextScope scope(handle);
@@ -77,9 +86,9 @@ Context& Context::of(CUcontext handle) {
         size_t bytes;
         CU(cuCtxGetDevice, &device);
         CU(cuDeviceTotalMem, &bytes, device);
-        retain_if_primary(handle, device);
+        const CUcontext primary = retain_primary(handle, device);
         if (!first_device_bytes) first_device_bytes = bytes;
-        context = new Context(handle, id, device, bytes);
+        context = new Context(handle, primary ? &of(primary) : nullptr, id, device, bytes);
     }
     latest = context;
     return *context;
@@ -109,6 +118,7 @@ bool Context::alive() const noexcept {
 }
 
 Stream& Context::quiet() { return made_once(quiet_, Stream::create, *this); }
+Stream& Context::relay() { return made_once(relay_, Stream::create, *this); }
 Stream& Context::bridge() { return made_once(bridge_, Stream::create_blocking, *this); }
 
 ContextScope::ContextScope(CUcontext handle) {

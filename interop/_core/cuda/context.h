@@ -28,7 +28,12 @@ public:
     // can stand in for that one while a capture forbids touching it.
     Stream& bridge();
 
+    // A stream on which a green context waits for the fence of its primary one.
+    Stream& relay();
+
     const CUcontext handle;
+    // For a green context its primary one, whose fence covers them all. Otherwise itself.
+    Context& whole;
     const unsigned long long id;
     const int device;
     const size_t device_bytes;
@@ -40,10 +45,11 @@ public:
 private:
     friend class Event;
     friend class Stream;
-    Context(CUcontext handle, unsigned long long id, int device, size_t device_bytes);
+    Context(CUcontext handle, Context* primary, unsigned long long id, int device,
+            size_t device_bytes);
 
     mutable std::atomic<bool> lost_{false};
-    std::atomic<Stream*> quiet_{nullptr}, bridge_{nullptr};
+    std::atomic<Stream*> quiet_{nullptr}, bridge_{nullptr}, relay_{nullptr};
     std::mutex spares_mutex_;
     std::vector<CUevent> spare_events_;
     std::vector<CUstream> spare_streams_;

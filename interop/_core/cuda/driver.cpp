@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "_core/base/tasks.h"
@@ -12,6 +14,10 @@ namespace interop {
 namespace {
 
 constexpr const char* library_name = "libcuda.so.1";
+
+constexpr const char* forked_message =
+    "CUDA cannot be used in a process forked after it started. "
+    "Use multiprocessing's 'spawn' start method";
 
 struct Loaded {
     int devices = 0;
@@ -58,11 +64,14 @@ Loaded load() {
 #define INTEROP_RESOLVE(name)                                                                    \
     driver.name = reinterpret_cast<decltype(driver.name)>(dlsym(library, INTEROP_STRING(name))); \
     if (!driver.name) missing = INTEROP_STRING(name);
+    INTEROP_NEWER_CALLS(INTEROP_RESOLVE)
+    missing = nullptr;
     INTEROP_DRIVER_CALLS(INTEROP_RESOLVE)
+    INTEROP_RESOLVE(cuStreamGetCaptureInfo_v2)
     if (missing) {
         return {0, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER,
                 text("the NVIDIA driver is too old (it has no ", missing,
-                     "). Upgrade to driver 555 (CUDA 12.5) or newer")};
+                     "). Upgrade to driver 535 (CUDA 12.2) or newer")};
     }
 #ifdef INTEROP_FOR_COMPUTE_SANITIZER
     show_ordering_to_sanitizer(library);
@@ -71,6 +80,7 @@ Loaded load() {
     CUresult status = driver.cuInit(0);
     if (status == CUDA_SUCCESS) status = driver.cuDeviceGetCount(&devices);
     if (status == CUDA_SUCCESS && !devices) status = CUDA_ERROR_NO_DEVICE;
+    if (status == CUDA_ERROR_NOT_INITIALIZED) return {0, status, forked_message};
     if (status != CUDA_SUCCESS) {
         return {0, status,
                 text("the driver reports ", describe(status),
@@ -109,11 +119,7 @@ bool library_is_mapped() {
 
 void load_driver() {
     if (started && !forked) return;
-    if (forked) {
-        throw CudaError(CUDA_ERROR_NOT_INITIALIZED,
-                        "CUDA cannot be used in a process forked after it started. "
-                        "Use multiprocessing's 'spawn' start method");
-    }
+    if (forked) throw CudaError(CUDA_ERROR_NOT_INITIALIZED, forked_message);
     if (!loaded().devices) throw CudaError(loaded().status, "no usable GPU: " + loaded().problem);
 }
 
@@ -125,6 +131,16 @@ int require_device(int device) {
 }
 
 int device_count() noexcept { return forked ? 0 : loaded().devices; }
+
+std::string why_gpu_is_unusable() {
+    if (forked) return forked_message;
+    const Loaded& found = loaded();
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (!*visible || *visible == '-')) return "";
+    const bool may_have_none =
+        found.status == CUDA_ERROR_NO_DEVICE || found.status == CUDA_ERROR_STUB_LIBRARY;
+    return may_have_none && access("/dev/nvidiactl", F_OK) ? "" : found.problem;
+}
 
 bool cuda_is_running() noexcept {
     if (started) return !forked;

@@ -9,15 +9,15 @@
 
 namespace interop {
 
-// cuda.h maps some of these names to versioned symbols. All of those exist in CUDA 12.5.
+// cuda.h maps some of these names to versioned symbols. All of those exist in CUDA 12.2.
 // clang-format off
 #define INTEROP_DRIVER_CALLS(X) \
     X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceTotalMem) \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState) \
     X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuCtxGetId) \
-    X(cuCtxRecordEvent) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamGetId) \
+    X(cuCtxSynchronize) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamGetId) \
     X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamIsCapturing) \
-    X(cuStreamGetCaptureInfo) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) \
+    X(cuMemAlloc) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) \
     X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) X(cuPointerGetAttributes) \
     X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemPoolTrimTo) X(cuMemPoolGetAttribute) \
     X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAllocManaged) X(cuMemFree) X(cuMemcpyAsync) \
@@ -27,13 +27,20 @@ namespace interop {
     X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) \
     X(cuStreamWriteValue32) X(cuStreamWaitValue32) X(cuPointerGetAttribute) \
-    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)
+    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) \
+    X(cuMemcpyPeerAsync) X(cuMemcpy3DPeerAsync) X(cuDeviceCanAccessPeer)
+// These are null in older drivers.
+#define INTEROP_NEWER_CALLS(X) X(cuCtxRecordEvent) X(cuStreamGetGreenCtx) X(cuCtxFromGreenCtx)
 // clang-format on
 
 struct Driver {
 #define INTEROP_DECLARE(name) decltype(&::name) name;
     INTEROP_DRIVER_CALLS(INTEROP_DECLARE)
+    INTEROP_NEWER_CALLS(INTEROP_DECLARE)
 #undef INTEROP_DECLARE
+    // Every driver has this version, though cuda.h no longer declares it.
+    CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                          const CUgraphNode**, size_t*);
 };
 
 // Filled by load_driver(). Whoever has a Context may use it.
@@ -45,6 +52,9 @@ void load_driver();
 int require_device(int device);
 // Zero if there is no usable GPU.
 int device_count() noexcept;
+// Why a GPU that the machine has cannot be used. Empty if it can, or there is none, or it is
+// hidden.
+std::string why_gpu_is_unusable();
 // Whether something in the process has already started CUDA. Never starts it.
 bool cuda_is_running() noexcept;
 

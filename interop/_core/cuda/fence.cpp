@@ -14,9 +14,18 @@ NoCapture::NoCapture(Context& context) {
 }
 
 void record_fence(const Event& event, const NoCapture&) {
-    ContextScope scope(event.context);
+    Context &context = event.context, &whole = context.whole;
+    ContextScope scope(whole);
     RelaxedCapture relaxed;
-    CU(cuCtxRecordEvent, event.context.handle, event.handle);
+    if (fence_blocks()) {
+        CU_BLOCKING(cuCtxSynchronize);
+        return context.relay().record(event);
+    }
+    if (&whole == &context) return CU(cuCtxRecordEvent, context.handle, event.handle);
+    const Event behind_all(whole);
+    CU(cuCtxRecordEvent, whole.handle, behind_all.handle);
+    context.relay().wait(behind_all);
+    context.relay().record(event);
 }
 
 void record_fence_when_possible(const Event& event) {

@@ -29,6 +29,9 @@ private:
 // A guess, which may be out of date at once.
 inline bool may_fence(Context& context) { return bool(NoCapture(context)); }
 
+// Before CUDA 12.5 there is no such event, and the host waits for the context instead.
+inline bool fence_blocks() { return !driver.cuCtxRecordEvent; }
+
 void record_fence(const Event& event, const NoCapture& granted);
 
 // For an export, which cannot be put off: waits for another thread's capture or deferral to end,

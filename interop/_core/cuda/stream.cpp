@@ -109,7 +109,15 @@ Context& Stream::context_of(CUstream handle) {
     }
     load_driver();
     CUcontext context;
-    CU(cuStreamGetCtx, handle, &context);
+    const CUresult status = driver.cuStreamGetCtx(handle, &context);
+    // Drivers before CUDA 13 refuse a green context's stream.
+    if (status == CUDA_ERROR_NOT_SUPPORTED && driver.cuStreamGetGreenCtx) {
+        CUgreenCtx green;
+        CU(cuStreamGetGreenCtx, handle, &green);
+        CU(cuCtxFromGreenCtx, &context, green);
+    } else {
+        check(status, "cuStreamGetCtx");
+    }
     return Context::of(context);
 }
 
@@ -117,7 +125,9 @@ bool Stream::any_tied_is_capturing(Context& context) {
     ContextScope scope(context);
     Lock lock(tied_mutex);
     for (auto& [handle, stream] : tied_streams) {
-        if (&stream->context == &context && is_capturing(handle)) return true;
+        if (&stream->context.whole == &context.whole && stream->context.alive() &&
+            is_capturing(handle))
+            return true;
     }
     return is_capturing(CU_STREAM_LEGACY);
 }
@@ -135,8 +145,7 @@ Capture Stream::capture() const {
     if (handle == CU_STREAM_LEGACY) return {Capture::blocked};
     Capture capture;
     CUstreamCaptureStatus status;
-    CU(cuStreamGetCaptureInfo, handle, &status, &capture.id, &capture.graph, nullptr, nullptr,
-       nullptr);
+    CU(cuStreamGetCaptureInfo_v2, handle, &status, &capture.id, &capture.graph, nullptr, nullptr);
     if (status == CU_STREAM_CAPTURE_STATUS_NONE) return {};
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return {Capture::blocked};
     capture.state = Capture::active;

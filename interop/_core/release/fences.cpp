@@ -25,22 +25,28 @@ void ReleaseQueue::take_fence(Mark& mark) {
     const bool alive = context.alive();
     std::optional<NoCapture> granted;
     if (alive && !granted.emplace(context)) return;
-    Lock lock(mutex_);
-    if (mark.state != Mark::unrecorded) return;
+    // Making a stream may block, and so must not happen under the lock.
+    if (alive && &context.whole != &context) context.relay();
+    std::unique_lock lock(mutex_);
+    const auto open = std::find_if(open_fences_.begin(), open_fences_.end(),
+                                   [&](const Ref<Mark>& each) { return each.get() == &mark; });
+    if (open == open_fences_.end()) return;
+    // From here on, a release needs a later fence.
+    open_fences_.erase(open);
+    if (fence_blocks()) lock.unlock();
     try {
         if (alive) record_fence(mark.event, *granted);
         mark.state = Mark::recorded;
     } catch (const CudaError& error) {
-        if (error.code == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
-            return report_failure(
-                "a context fence invalidated a graph capture that interop could not see. "
-                "Put that capture inside `with interop.defer_cleanup():`");
-        }
-        report_failure(error.what());
-        mark.state = Mark::failed;
+        const bool met_capture = error.code == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        report_failure(met_capture
+                           ? "a context fence invalidated a graph capture that interop could not "
+                             "see. Put that capture inside `with interop.defer_cleanup():`"
+                           : error.what());
+        if (!met_capture) mark.state = Mark::failed;
     }
-    open_fences_.erase(std::find_if(open_fences_.begin(), open_fences_.end(),
-                                    [&](const Ref<Mark>& open) { return open.get() == &mark; }));
+    if (!lock) lock.lock();
+    if (mark.state == Mark::unrecorded) open_fences_.push_back(&mark);
     fences_wanted_ = !open_fences_.empty();
 }
 
@@ -59,6 +65,10 @@ bool ReleaseQueue::settle_soon() {
 // Where that is allowed. Returns those that were wanted.
 Marks ReleaseQueue::take_fences() {
     if (!fences_wanted_) return {};
+    // Whoever wants the fences taken must also wait for one that another thread is blocked in.
+    static auto& turns = *new std::recursive_mutex;
+    std::unique_lock turn(turns, std::defer_lock);
+    if (fence_blocks()) blocking([&] { return turn.lock(), 0; });
     last_fence_ = Clock::now();
     Marks wanted;
     {

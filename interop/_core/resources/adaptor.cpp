@@ -19,7 +19,9 @@ Adaptor::Adaptor(Resource& upstream, size_t limit, bool tracing)
       upstream_(&upstream),
       limit_(limit),
       tracing_(tracing),
-      born_(now()) {}
+      born_(now()) {
+    tracers += tracing;
+}
 
 void Adaptor::reserve(size_t size) {
     size_t used = reserved_;
@@ -33,14 +35,20 @@ void Adaptor::reserve(size_t size) {
 
 void Adaptor::book(const Block& block, bool freed) {
     const size_t change = freed ? -block.size : block.size;
-    peak_bytes_ = std::max<size_t>(peak_bytes_, live_bytes_ += change);
+    const bool is_peak = (live_bytes_ += change) > peak_bytes_;
+    if (is_peak) peak_bytes_ = live_bytes_.load();
     if (!tracing_) return;
+    Tally& tally = tallies_[uint64_t(block.site) << 8 | int(block.library)];
+    if (std::exchange(tally.peak, peaks_) != peaks_) tally.at_peak = tally.now;
+    tally.now = {block.site, block.library, tally.now.blocks + (freed ? -1 : 1) * bool(block.size),
+                 tally.now.bytes + change};
+    peaks_ += is_peak;
     if (changes_.size() == max_changes) changes_.pop_front();
     changes_.push_back({block, freed, now() - born_, library_bytes_[int(block.library)] += change});
 }
 
 Ref<Allocation> Adaptor::allocate(size_t size, Stream* stream) {
-    const uint32_t site = tracing_ && embedder->entered() ? embedder->call_site() : 0;
+    const uint32_t site = tracing_ ? embedder->call_site() : 0;
     reserve(size);
     Ref<Allocation> block;
     try {
@@ -112,6 +120,16 @@ std::vector<Adaptor::Block> Adaptor::live() const {
     std::vector<Block> blocks;
     for (auto& [serial, block] : by_age) blocks.push_back(block);
     return blocks;
+}
+
+std::vector<Adaptor::Share> Adaptor::at_peak() const {
+    std::vector<Share> shares;
+    Lock lock(ledger_mutex);
+    for (const auto& [_, tally] : tallies_) {
+        const Share& share = tally.peak == peaks_ ? tally.at_peak : tally.now;
+        if (share.bytes) shares.push_back(share);
+    }
+    return shares;
 }
 
 std::vector<Adaptor::Change> Adaptor::changes() const {

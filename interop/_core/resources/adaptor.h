@@ -26,8 +26,17 @@ public:
         size_t live_bytes;  // of the block's library, afterwards
     };
 
+    struct Share {
+        uint32_t site;
+        Library library;
+        size_t blocks, bytes;
+    };
+    // How many with `tracing` exist.
+    static inline std::atomic<int> tracers{0};
+
     // `tracing` also records where blocks are asked for, and the latest changes.
     Adaptor(Resource& upstream, size_t limit, bool tracing);
+    ~Adaptor() override { tracers -= tracing_; }
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override;
     void deallocate(void* pointer, size_t size, Stream* stream) override;
@@ -41,6 +50,8 @@ public:
     // Both oldest first.
     std::vector<Block> live() const;
     std::vector<Change> changes() const;
+    // What was live when live_bytes() first reached peak_bytes().
+    std::vector<Share> at_peak() const;
 
 private:
     struct Entry {
@@ -48,6 +59,12 @@ private:
         uint64_t serial;
         // The upstream, or a resource to which it passed the request on.
         Owner source;
+    };
+
+    // A new peak only raises `peaks_`. A site puts its share aside when it next changes.
+    struct Tally {
+        Share now, at_peak;
+        uint64_t peak;
     };
 
     void reserve(size_t size);
@@ -64,7 +81,8 @@ private:
     std::deque<Change> changes_;
     std::atomic<size_t> live_bytes_{0}, peak_bytes_{0};
     size_t library_bytes_[std::size(library_names)] = {};
-    uint64_t serial_ = 0;
+    uint64_t serial_ = 0, peaks_ = 0;
+    std::unordered_map<uint64_t, Tally> tallies_;
 };
 
 }  // namespace interop

@@ -1,5 +1,6 @@
-// Pinned and managed memory. The driver's frees for these wait for the whole device, so a release
-// only caches the block; trim() frees, and so does an allocation that finds the cache too full.
+// Pinned and managed memory, and that of a GPU with no pools. The driver's frees for these wait for
+// the whole device, so a release only caches the block; trim() frees, and so does an allocation
+// that finds the cache too full.
 #include <map>
 #include <unordered_map>
 
@@ -13,7 +14,7 @@ constexpr size_t cache_budget = size_t(1) << 30, largest_coarse = size_t(256) <<
 
 class PageCache final : public Resource {
 public:
-    explicit PageCache(Kind kind) : kind_(kind) {}
+    explicit PageCache(Kind kind, int device = -1) : kind_(kind), device_(device) {}
     size_t cached_bytes() const { return cached_bytes_; }
 
 private:
@@ -22,11 +23,12 @@ private:
 
     Ref<Allocation> allocate(size_t size, Stream* stream) override {
         void* pointer = nullptr;
+        if (kind_ == Kind::device) require_same_gpu(*stream, device_);
         if (size) {
             Key key{&stream->context, rounded(size)};
             pointer = take_cached(key);
             // Waiting a moment for a released block costs far less than pinning another.
-            if (!pointer && kind_ == Kind::pinned && releases.settle_soon())
+            if (!pointer && kind_ != Kind::managed && releases.settle_soon())
                 pointer = take_cached(key);
             if (!pointer) pointer = take_new(key);
             Lock lock(mutex_);
@@ -102,7 +104,11 @@ private:
             return pointer;
         }
         CUdeviceptr address;
-        CU_BLOCKING(cuMemAllocManaged, &address, key.second, CU_MEM_ATTACH_GLOBAL);
+        if (kind_ == Kind::device) {
+            CU_BLOCKING(cuMemAlloc, &address, key.second);
+        } else {
+            CU_BLOCKING(cuMemAllocManaged, &address, key.second, CU_MEM_ATTACH_GLOBAL);
+        }
         return reinterpret_cast<void*>(address);
     }
 
@@ -121,6 +127,7 @@ private:
     }
 
     const Kind kind_;
+    const int device_;
     std::mutex mutex_;
     std::unordered_map<void*, Key> live_;
     std::multimap<Key, void*> cached_;
@@ -129,7 +136,21 @@ private:
     std::atomic<size_t> cached_bytes_{0}, most_live_bytes_{0};
 };
 
+std::atomic<PageCache*> unpooled[Accounts<int>::max_gpus];
+
 }  // namespace
+
+Resource& unpooled_resource(int device) {
+    if (size_t(device) >= std::size(unpooled)) fail("there is no GPU ", device);
+    Lock lock(ledger_mutex);
+    if (!unpooled[device]) unpooled[device] = new PageCache(Kind::device, device);
+    return *unpooled[device];
+}
+
+size_t cached_unpooled_bytes(int device) {
+    const PageCache* cache = device < 0 ? nullptr : unpooled[device].load();
+    return cache ? cache->cached_bytes() : 0;
+}
 
 Resource& pinned_resource() {
     static Resource* const resource = new PageCache(Kind::pinned);

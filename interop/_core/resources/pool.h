@@ -26,6 +26,7 @@ public:
     Ref<Allocation> try_allocate(size_t size, Stream& stream) override;
     bool try_deallocate(void* pointer, size_t size, Stream& stream) override;
     void trim() override;
+    bool is_shared_pool() const override { return pools_are_shared; }
 
     size_t cached_bytes() const { return cached_bytes_; }
     // The cache, and what the driver's pool keeps behind it.

@@ -85,5 +85,11 @@ Resource& host_resource();
 Resource& pinned_resource();
 Resource& managed_resource();
 size_t cached_page_bytes(Kind kind);
+// For a GPU that has no stream-ordered pools.
+Resource& unpooled_resource(int device);
+size_t cached_unpooled_bytes(int device);
+
+// Another library allocates from the driver beside our pools, and cannot ask for what we hold.
+inline std::atomic<bool> pools_are_shared{false};
 
 }  // namespace interop

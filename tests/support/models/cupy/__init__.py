@@ -10,6 +10,8 @@ import numpy as np
 
 from cupy import cuda
 
+__version__ = "14.2.0"
+
 
 class ndarray:
     _c_contiguous = True
@@ -27,4 +29,8 @@ def empty(size):
 
 
 def get_default_memory_pool():
+    return cuda.memory.pool
+
+
+def get_default_pinned_memory_pool():
     return cuda.memory.pool

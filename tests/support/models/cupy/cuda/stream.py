@@ -8,6 +8,12 @@ class Stream:
         self._raw = None if null else cuda.RawStream()
         self.ptr = 0 if null else self._raw.handle
 
+    @classmethod
+    def from_external(cls, source):
+        stream = cls(null=True)
+        stream.ptr, stream._foreign_stream_ref = source.__cuda_stream__()[1], source
+        return stream
+
     def __cuda_stream__(self):
         return 0, self.ptr
 

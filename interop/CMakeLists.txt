@@ -1,0 +1,22 @@
+function(add_module name destination)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "SOURCES;STUB")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${given_SOURCES})
+  nanobind_add_module(${name} NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${requirements}/include)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+  target_compile_options(${name} PRIVATE
+    -Wall -Wextra -fno-plt $<$<BOOL:${INTEROP_WERROR}>:-Werror>)
+  nanobind_add_stub(${name}_stub MODULE ${name} OUTPUT ${name}.pyi ${given_STUB}
+    PYTHON_PATH $<TARGET_FILE_DIR:${name}> DEPENDS ${name})
+  install(TARGETS ${name} LIBRARY DESTINATION ${destination})
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pyi DESTINATION ${destination})
+endfunction()
+
+add_module(_native interop SOURCES _core/*.cpp _bindings/*.cpp
+  STUB INCLUDE_PRIVATE PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/_bindings/stubs.pat)
+add_module(_engine interop/_check SOURCES _check/*.cpp)
+
+# launch.cpp has the assembler include the kernels' PTX, which link-time optimisation cannot follow.
+set_source_files_properties(_core/copy/launch.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/_core/copy/kernels.ptx)

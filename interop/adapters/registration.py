@@ -1,0 +1,96 @@
+"""register_adapter(): a record for a library, from a few functions that need only public names."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from interop import _native, adapters
+from interop._native import Buffer
+from interop.adapters.record import Adapter, Route
+from interop.resources.sources import library_packages
+
+_Action = Callable[[], object]
+
+
+def _allocator(install: _Action | None, uninstall: _Action | None, empty_cache: Any) -> Any:
+    installed = False
+
+    def undo() -> None:
+        nonlocal installed
+        if installed and uninstall:
+            installed = False
+            uninstall()
+
+    def install_once(_provider: object, undoing: contextlib.ExitStack) -> None:
+        nonlocal installed
+        if install and not installed:
+            install()
+            installed = True
+            undoing.callback(undo)
+
+    return SimpleNamespace(
+        install=install and install_once, uninstall=undo, empty_cache=empty_cache
+    )
+
+
+def register_adapter(
+    name: str,
+    *,
+    arrays: type | tuple[type, ...],
+    export: Callable[[Buffer, Any], Any],
+    stream_of: Callable[[Any], Any] | None = None,
+    wrap: Callable[[Any, Any], Buffer] | None = None,
+    can_share: Callable[[Buffer], bool] | None = None,
+    empty_like: Callable[[Any, tuple[int, ...], Any], Any] | None = None,
+    install: _Action | None = None,
+    uninstall: _Action | None = None,
+    empty_cache: _Action | None = None,
+) -> None:
+    """Let `wrap`, `to_like`, `export`, `empty_like`, `op` and `install` serve another library.
+
+    `arrays` are its array types, and `export(buffer, stream)` makes one on a Buffer. The manual's
+    page for library authors describes the rest.
+    """
+    from interop._arrays import importers
+    from interop._ops import buffers
+    from interop.adapters import copies
+
+    types: Iterable[Any] = arrays if isinstance(arrays, tuple) else [arrays]
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ValueError(f"an adapter's name must be an identifier, not {name!r}")
+    if not types or not all(isinstance(each, type) for each in types):
+        raise TypeError(f"arrays must be a type or a tuple of types, not {arrays!r}")
+    functions = export, stream_of, wrap, can_share, empty_like, install, uninstall, empty_cache
+    if export is None or not all(each is None or callable(each) for each in functions):
+        raise TypeError("register_adapter() takes functions after `arrays`, and needs `export`")
+
+    def import_array(array: Any, stream: Any) -> Buffer:
+        own = stream_of(array) if stream_of else None
+        if own is None:
+            return (wrap or importers.from_any)(array, stream)
+        return _native.wrap((wrap or importers.from_any)(array, own), stream=stream)
+
+    def op_stream(array: Any) -> _native.Stream | None:
+        own = stream_of(array) if stream_of else None
+        return buffers.stream_of(array) if own is None else _native.resolve_stream(own, None)
+
+    def new_array(array: Any, shape: Any, dtype: Any) -> Any:
+        return export(
+            buffers.empty_like(array, shape, dtype), stream_of(array) if stream_of else None
+        )
+
+    allocator = _allocator(install, uninstall, empty_cache)
+    record = Adapter(
+        name,
+        route_for=lambda cls: Route(import_array) if issubclass(cls, arrays) else None,
+        export=export,
+        can_share=can_share or (lambda _: True),
+        copy_for=lambda buffer, stream: (copies.plain_copy(buffer, stream), stream),
+        allocator=lambda: allocator,
+        stream_of=op_stream,
+        empty_like=empty_like or new_array,
+        is_ordered_on=lambda array, stream: op_stream(array) == stream,
+    )
+    adapters.add_foreign(record, tuple(types))
+    library_packages.update({each.__module__.partition(".")[0] for each in types} & {name})
