@@ -35,7 +35,7 @@ class Settings(NamedTuple):
 
 def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     """Becomes the script's process, which so keeps its signals and exit status."""
-    env = launch.environment(**{_SETTINGS: json.dumps([os.getpid(), settings])})
+    env = launch.environment(**{_SETTINGS: json.dumps([*settings, os.getpid()])})
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
     os.execve(command[0], list(command), env)
@@ -113,7 +113,7 @@ def _forget_handler(handler: object) -> None:
 def start_in_this_process() -> None:
     if _SETTINGS not in os.environ:
         return
-    first_process, options = json.loads(os.environ[_SETTINGS])
+    *options, first_process = json.loads(os.environ[_SETTINGS])
     settings = Settings(*options)
     interop.configure(ordering=settings.ordering)
     if settings.safe:

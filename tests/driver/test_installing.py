@@ -46,7 +46,7 @@ def test_one_resource_for_each_device():
     [
         (interop.HostMemoryResource(), [], "serves no GPU"),
         ({99: "torch?"}, [], "not 'torch\\?'"),
-        (None, ["jax"], "JAX has no allocator hook"),
+        (None, ["tensorflow"], "libraries takes a list"),
     ],
 )
 def test_bad_arguments(mr, libraries, cause):
@@ -167,7 +167,7 @@ def test_run_covers_children_and_keeps_arguments_and_status(tmp_path):
     path = f"{tmp_path}:{process.environment()['PYTHONPATH']}"
     result = process.python("-m", "interop", "run", *options, *arguments, PYTHONPATH=path)
     assert result.stdout == "['--track', 'a b', '--', '-h'] True\n['child'] True\n", result.stderr
-    assert result.returncode == 5 and result.stderr.count("script.py:6  interop") == 2
+    assert result.returncode == 5 and result.stderr.count("script.py:6  interop") == 4
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_run_covers_children_and_keeps_arguments_and_status(tmp_path):
     [
         ([], "needs a script"),
         (["--limit", "lots", "x.py"], "like 20GiB"),
-        (["--libraries", "jax", "x.py"], "choose among"),
+        (["--libraries", "tensorflow", "x.py"], "choose among"),
         (["missing.py"], "No such file"),
     ],
 )

@@ -119,7 +119,7 @@ scope = lambda: mem_pool(interop.DeviceMemoryResource())
     ("setup", "lost"),
     [
         (NO_SCOPE + "interop.install()", ""),
-        (NO_SCOPE + ON_OURS, "memory_allocated cudnn_benchmark reduce_overhead "),
+        (NO_SCOPE + ON_OURS, "cudnn_benchmark reduce_overhead "),
         (SCOPED, ""),
     ],
     ids=["on torch's", "on ours", "mem_pool"],

@@ -39,7 +39,7 @@ def test_the_plugin_checks_its_options_on_the_client():
 
     for options, message in [
         ({"limit": "a lot"}, "not a size"),
-        ({"libraries": ["jax"]}, "no allocator hook"),
+        ({"libraries": ["tensorflow"]}, "libraries takes a list"),
         ({"ordering": "fast"}, "ordering must be"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -69,4 +69,4 @@ def test_a_driver_that_is_too_old(tmp_path):
     for words in ("info", "demo"):
         result = process.python("-m", "interop", words, gpu=False, LD_LIBRARY_PATH=str(tmp_path))
         assert result.returncode == 0 and "too old" in result.stdout, result.stderr
-        assert "Upgrade to driver 555" in result.stdout
+        assert "Upgrade to driver 535" in result.stdout

@@ -230,10 +230,8 @@ class Graph:
 @functools.cache
 def green_context():
     """The handle that a new green context converts to."""
-    from support import sim
-
     description = 0
-    if not sim.library:
+    if b"Simulated" not in call("cuDeviceGetName", 64, 0):
         whole = call("cuDeviceGetDevResource", 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
         groups, _, _ = call("cuDevSmResourceSplitByCount", 1, whole, 0, 16)
         description = call("cuDevResourceGenerateDesc", groups, 1)

@@ -101,13 +101,6 @@ private:
         const CUmemAccessDesc access{memory_on(device_).location,
                                      CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
         CU(cuMemSetAccess, range.start + from, bytes_ - from, &access, 1);
-        for (int peer = 0; peer < device_count(); ++peer) {
-            int is_peer = 0;
-            if (peer != device_) CU(cuDeviceCanAccessPeer, &is_peer, peer, device_);
-            const CUmemAccessDesc grant{memory_on(peer).location, access.flags};
-            // A GPU can have only so many peers, and the memory is of use without them.
-            if (is_peer) driver.cuMemSetAccess(range.start + from, bytes_ - from, &grant, 1);
-        }
     }
 
     CUresult shrink_to(Extent kept) noexcept {

@@ -10,6 +10,7 @@ def stream_of(array):
 
 
 def export(buffer, stream):
+    warp.init()
     if stream is None:
         return warp.from_dlpack(buffer)
     if not isinstance(stream, warp.Stream):
