@@ -60,11 +60,15 @@ def _external(stream: Any) -> Any:
     return external
 
 
+def _is_borrowed(stream: Any) -> bool:
+    return getattr(stream, "_foreign_stream_ref", None) is not None
+
+
 @functools.cache
 def _borrowers_show() -> bool:
     """Whether a Stream that does not own its handle can be told from one that does."""
     probe = _external(SimpleNamespace(__cuda_stream__=lambda: (0, 1)))
-    return not isinstance(probe, cupy.cuda.Stream) or hasattr(probe, "_foreign_stream_ref")
+    return not isinstance(probe, cupy.cuda.Stream) or _is_borrowed(probe)
 
 
 def convert_stream(stream: Stream) -> Any:
@@ -77,8 +81,11 @@ def convert_stream(stream: Stream) -> Any:
 def stream_keeper(source: Any, handle: int, device: int) -> Any:
     for stream in (source, current_stream(device)):
         # An ExternalStream, or one made by from_external(), does not own its handle.
-        borrowed = getattr(stream, "_foreign_stream_ref", None) is not None
-        if isinstance(stream, cupy.cuda.Stream) and not borrowed and stream.ptr == handle:
+        if (
+            isinstance(stream, cupy.cuda.Stream)
+            and not _is_borrowed(stream)
+            and stream.ptr == handle
+        ):
             return stream if _borrowers_show() else None
     return None
 

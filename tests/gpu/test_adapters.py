@@ -172,3 +172,12 @@ def test_demo():
     result = process.python("-m", "interop", "demo", CUDA_DEVICE_MAX_CONNECTIONS="8")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "left out" not in result.stdout and result.stdout.count("  ok ") == 10
+
+
+def test_a_refused_conjugate_is_left_untouched():
+    """torch's record_stream() would copy it, and then read past the end of its own arguments."""
+    lazy = torch.ones(4, dtype=torch.complex64, device="cuda").conj()
+    allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
+    with pytest.raises(BufferError, match="resolve_conj"):
+        interop.wrap(lazy)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == allocations

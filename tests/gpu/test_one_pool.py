@@ -11,7 +11,9 @@ import gc, itertools, cupy, jax, jax.numpy as jnp, pytest, rmm, torch, interop
 from numba import cuda as numba
 """
 TURNS = """
-size = int(0.6 * interop._runtime.cuda.call("cuDeviceTotalMem", 0)) >> 20 << 20
+from interop._runtime.cuda import call
+call("cuInit", 0)
+size = int(0.6 * call("cuDeviceTotalMem", 0)) >> 20 << 20
 def by_rmm():
     block = rmm.DeviceBuffer(size=size)
     interop.wrap(block, stream=1)[:8].fill(1)
@@ -28,7 +30,7 @@ turns = {
 
 
 def run(program, start="", **options):
-    source = IMPORTS + "import interop._runtime.cuda\n" + start + textwrap.dedent(program)
+    source = IMPORTS + start + textwrap.dedent(program)
     return process.run(source, quiet=False, **options)
 
 
@@ -66,7 +68,7 @@ def test_jax_and_rmm_draw_on_the_drivers_pools():
         interop.install(mr, libraries=["jax", "rmm"])
         x = jnp.ones(1 << 20).block_until_ready()
         pool = call("cuDeviceGetDefaultMemPool", 0)
-        read = lambda name: int(call("cuMemPoolGetAttribute", pool, driver.CUmemPool_attribute[name]))
+        read = lambda name: int(call("cuMemPoolGetAttribute", pool, getattr(driver.CUmemPool_attribute, name)))
         assert read("CU_MEMPOOL_ATTR_USED_MEM_CURRENT") >= x.nbytes
         assert read("CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT") < 1 << 30
         assert read("CU_MEMPOOL_ATTR_RELEASE_THRESHOLD") == 2**64 - 1
@@ -169,10 +171,10 @@ def test_what_torch_gets_back_and_what_it_does_not():
             torch.empty(1 << 28, device="cuda")
         assert "CUDA OOMs: 1" in torch.cuda.memory_summary()
 
+        assert torch.accelerator.memory_allocated() == 0
         torch.backends.cudnn.benchmark = True
         for lost in (
             torch.cuda.memory_snapshot,
-            torch.accelerator.memory_allocated,
             kept.untyped_storage()._share_cuda_,
             lambda: torch.nn.Conv2d(3, 4, 3).cuda()(torch.ones(1, 3, 8, 8, device="cuda")),
         ):

@@ -21,6 +21,9 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
     DLTensor borrowed;
     if (torch.api->dltensor_from_py_object_no_sync(tensor.ptr(), &borrowed))
         throw nb::python_error();
+    // It must never become an owner: record_stream() on it corrupts the heap in torch 2.11.
+    if (borrowed.dtype.code == kDLComplex && truth(call_method(NAME("is_conj"), {tensor.ptr()})))
+        fail<BufferError>("cannot wrap a lazily conjugated tensor");
     // The tensor alone would not do: `tensor.data = other` gives it another storage.
     const nb::object storage = storage_of(tensor);
     Described seen = describe_tensor(borrowed, 0, storage.ptr());
@@ -51,8 +54,7 @@ bool import_plain_tensor(nb::handle tensor, nb::handle stream, View& view) {
     } catch (const std::exception&) {
         return false;
     }
-    return view.layout.dtype->dlpack.code != kDLComplex ||
-           !truth(call_method(NAME("is_conj"), {tensor.ptr()}));
+    return true;
 }
 
 }  // namespace

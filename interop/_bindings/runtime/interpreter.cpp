@@ -45,9 +45,17 @@ bool has_frames(const PyThreadState& state) {
 #endif
 }
 
+PyThreadState* attached_thread() {
+#if PY_VERSION_HEX >= 0x030D0000
+    return PyThreadState_GetUnchecked();
+#else
+    return _PyThreadState_UncheckedGet();
+#endif
+}
+
 struct Python final : Embedder {
     bool holds_lock() noexcept override {
-        PyThreadState* holder = _PyThreadState_UncheckedGet();
+        PyThreadState* holder = attached_thread();
         return holder && holder == PyGILState_GetThisThreadState();
     }
 
@@ -68,7 +76,11 @@ struct Python final : Embedder {
     }
 
     size_t references(const void* object) noexcept override {
+#ifdef Py_GIL_DISABLED
+        return Py_REFCNT(static_cast<PyObject*>(const_cast<void*>(object)));
+#else
         return __atomic_load_n(&static_cast<const PyObject*>(object)->ob_refcnt, __ATOMIC_RELAXED);
+#endif
     }
 
     uint32_t call_site() override { return find_call_site(); }

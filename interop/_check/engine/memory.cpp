@@ -20,6 +20,23 @@ bool supersedes(const Use& later, const Use& earlier) {
            (earlier.moment.lane == later.moment.lane && earlier.effect == later.effect);
 }
 
+// Of a stream's uses by earlier owners, the latest are the ones that a new owner can race with. The
+// rest would pile up in the bytes that rounding leaves untouched.
+void keep_latest(std::vector<Use>& uses) {
+    constexpr size_t for_each_stream = 6;
+    if (uses.size() <= for_each_stream) return;
+    std::sort(uses.begin(), uses.end(), [](const Use& left, const Use& right) {
+        return std::tie(left.moment.lane, left.serial) < std::tie(right.moment.lane, right.serial);
+    });
+    size_t kept = 0;
+    for (size_t index = 0; index < uses.size(); ++index) {
+        const size_t newer = index + for_each_stream;
+        if (newer >= uses.size() || uses[newer].moment.lane != uses[index].moment.lane)
+            std::swap(uses[kept++], uses[index]);
+    }
+    uses.resize(kept);
+}
+
 // Padding is unlikely to point at a live block that has been given to this stream.
 bool is_expected(const Use& use) {
     const Block& block = *use.block;
@@ -77,6 +94,7 @@ Memory::Piece& Memory::carve(Block&& block) {
             if (!order_.has_finished(use.moment)) made.uses.push_back(std::move(use));
         }
     }
+    keep_latest(made.uses);
     return pieces_[range.begin] = std::move(made);
 }
 
