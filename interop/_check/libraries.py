@@ -1,87 +1,16 @@
 """Tells the engine what the driver's calls do not show: blocks inside pools, and hand-overs."""
 
 import functools
-import os
-import re
 import threading
 import weakref
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from interop._check import _engine
+from interop._check import _engine, torch
 from interop._runtime.imports import when_imported
 from interop.adapters import exports
 
-# The members of at::RecordFunctionCallback, as watch/torch_operations.cpp has them.
-_CALLBACK = (
-    "StartCallbackstart_;EndCallbackend_;doublesampling_prob_=1.0;"
-    "std::array<bool,static_cast<size_t>(RecordScope::NUM_SCOPES)>scopes_={};"
-    "boolneeds_inputs_=false;boolneeds_outputs_=false;boolneeds_ids_=false;};"
-)
-_SCOPES = 10
-
 _leases: dict[int, tuple[object, _engine.Lease]] = {}
-
-
-def _or_note(what: str, watch: Callable[[], None]) -> None:
-    try:
-        watch()
-    except (AttributeError, OSError, RuntimeError) as error:
-        _engine.note_unseen(f"{what}: {error}")
-
-
-def _require_known_callback(folder: str) -> None:
-    with open(os.path.join(folder, "include/ATen/record_function.h")) as file:
-        header = re.sub(r"//.*|\s", "", file.read())
-    scopes = re.search(r"RecordScope:uint8_t\{FUNCTION=0,(.*?)NUM_SCOPES", header)
-    if _CALLBACK not in header or not scopes or scopes[1].count(",") + 1 != _SCOPES:
-        raise RuntimeError("its callbacks are not laid out as interop expects")
-
-
-def _written_arguments(torch: ModuleType) -> dict[str, int]:
-    return {
-        f"{schema.name}.{schema.overload_name}": sum(
-            1 << index
-            for index, argument in enumerate(schema.arguments[:64])
-            if argument.alias_info and argument.alias_info.is_write
-        )
-        for schema in torch._C._jit_get_all_schemas()
-        if schema.is_mutable
-    }
-
-
-def _watch_torch_operations(torch: ModuleType, folder: str) -> None:
-    _require_known_callback(folder)
-    _engine.watch_torch_operations(f"{folder}/lib/libtorch_cpu.so", _written_arguments(torch))
-    a, b = torch.zeros(1, device="cpu"), torch.zeros(1, device="cpu")
-    _engine.begin_torch_probe(a._cdata, b._cdata)
-    torch.add(a, b)
-    torch.cat([a, b])
-    if not _engine.end_torch_probe():
-        raise RuntimeError("its arguments are not where interop expects")
-
-
-def _note_profiler(torch: ModuleType) -> None:
-    profile = torch.autograd.profiler.profile
-    prepare = profile._prepare_trace
-
-    @functools.wraps(prepare)
-    def prepare_and_note(*args: Any, **kwargs: Any) -> Any:
-        _engine.note_unseen("what torch's profiler does to CUPTI, which serves one tool at a time")
-        return prepare(*args, **kwargs)
-
-    profile._prepare_trace = prepare_and_note
-
-
-def _meet_torch(torch: ModuleType) -> None:
-    folder = torch.__path__[0]
-    name = f"torch {torch.__version__}"
-    _or_note(f"what {name} reads and writes", lambda: _watch_torch_operations(torch, folder))
-    _or_note(f"whether the profiler of {name} ran", lambda: _note_profiler(torch))
-    if torch.version.cuda:
-        library = f"{folder}/lib/libc10_cuda.so"
-        _or_note(f"the blocks of {name}", lambda: _engine.watch_torch_blocks(library))
 
 
 def _enter_on_every_thread(hook: Any) -> None:
@@ -119,7 +48,10 @@ def _meet_cupy(cupy: ModuleType) -> None:
         "free_preprocess": before_free,
     }
     hook = type("Hook", (cupy.cuda.MemoryHook,), members)()
-    _or_note("CuPy's blocks on other threads", lambda: _enter_on_every_thread(hook))
+    try:
+        _enter_on_every_thread(hook)
+    except AttributeError as error:
+        _engine.note_unseen(f"CuPy's blocks on other threads: {error}")
 
 
 def _note_hand_over(export: exports.Export, result: Any) -> Any:
@@ -134,7 +66,7 @@ def _note_hand_over(export: exports.Export, result: Any) -> Any:
 
 
 def watch() -> None:
-    when_imported("torch", _meet_torch)
+    when_imported("torch", torch.watch)
     when_imported("cupy", _meet_cupy)
     for package, what in (
         ("jax", "the blocks in JAX's pool, except those of arrays that it handed over"),

@@ -102,8 +102,8 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
     `mr` is a resource, anything that as_resource() takes, or {device_id: resource}. GPUs that it
     does not name use interop's pool. With no `mr`, that is torch's own allocator if torch has been
     imported and is not among `libraries`, and otherwise interop's pool. By default, a library that
-    is not installed is passed over. JAX goes to the driver's default pool, whose idle memory the
-    driver shares with interop's. If this raises, nothing has changed.
+    is not installed is passed over. JAX cannot use `mr`: it goes to the driver's default pool, and
+    interop's pool joins it there. If this raises, nothing has changed.
     """
     names = chosen_libraries(libraries)
     _native.require_gpu()

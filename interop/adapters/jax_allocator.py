@@ -1,8 +1,9 @@
-"""JAX on the driver's default pool. The driver moves idle memory between that pool and ours."""
+"""JAX can use no pool but the driver's default one, so we join it there."""
 
 import contextlib
 import functools
 import os
+import time
 import warnings
 from typing import Any
 
@@ -10,11 +11,12 @@ import jax
 
 from interop import _native
 from interop._runtime.cuda import call, driver, relaxed_capture
+from interop.resources.device import draw_on_default_pool
 
 _SETTINGS = {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _bridge = jax._src.xla_bridge
 _is_installed = False
-_pools: list[Any] = []
+_pools: dict[int, Any] = {}
 
 
 def check_not_too_late() -> None:
@@ -29,16 +31,6 @@ def check_not_too_late() -> None:
         )
 
 
-def _keep_idle_memory(client: Any) -> None:
-    """JAX has the pool give it back at every synchronisation, which makes each step slow."""
-    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    for device in client.local_devices():
-        with relaxed_capture():
-            pool = call("cuDeviceGetDefaultMemPool", device.local_hardware_id)
-            call("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(2**64 - 1))
-        _pools.append(pool)
-
-
 def install(_provider: object, _undo: contextlib.ExitStack) -> None:
     global _is_installed
     if _is_installed:
@@ -47,12 +39,14 @@ def install(_provider: object, _undo: contextlib.ExitStack) -> None:
 
     @functools.wraps(start)
     def start_on_pool(platform: str) -> Any:
+        # Only afterwards, since JAX has the pool give up its idle memory at every synchronisation.
         client = start(platform)
         if platform == "cuda":
             try:
-                _keep_idle_memory(client)
+                for device in (each.local_hardware_id for each in client.local_devices()):
+                    _pools[device] = draw_on_default_pool(device)
             except _native.CUDAError as error:  # JAX would take it for the lack of a GPU
-                warnings.warn(f"JAX's pool will be slow: {error}", RuntimeWarning, stacklevel=2)
+                warnings.warn(f"JAX's pool is not shared: {error}", RuntimeWarning, stacklevel=2)
         return client
 
     os.environ.update(_SETTINGS)
@@ -61,10 +55,23 @@ def install(_provider: object, _undo: contextlib.ExitStack) -> None:
     _is_installed = True
 
 
+def _bytes_in_use(pool: Any) -> int:
+    used = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+    return int(call("cuMemPoolGetAttribute", pool, used))
+
+
 def empty_cache() -> None:
+    """A thread of JAX's frees a computation's arrays, a little after the GPU has finished it."""
+    if (pool := _pools.get(device := _native.current_device())) is None:
+        return
     with relaxed_capture():
-        for pool in _pools:
-            call("cuMemPoolTrimTo", pool, 0)
+        for _ in range(10):
+            _native.wait_for_gpu(device)
+            before = _bytes_in_use(pool)
+            time.sleep(0.02)
+            if _bytes_in_use(pool) >= before:
+                break
+        call("cuMemPoolTrimTo", pool, 0)
 
 
 def own_pools() -> list[tuple[str, int, int]]:

@@ -62,6 +62,27 @@ def _create_pool(device: int, ipc_enabled: bool) -> None:
                 driver.cuMemPoolDestroy(pool)
 
 
+def draw_on_default_pool(device: int) -> Any:
+    """Moves the GPU's resources to the driver's default pool, for a library that is tied to it.
+
+    The driver passes memory from one pool to another only once the host has seen its free finish.
+    Within a pool, a stream can wait for that.
+    """
+    from interop._runtime.cuda import call, driver, relaxed_capture
+
+    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    with relaxed_capture():
+        pool = call("cuDeviceGetDefaultMemPool", device)
+        call("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(2**64 - 1))
+        _grant_peers(pool, device)
+        if (former := pools.setdefault((device, False), int(pool))) != int(pool):
+            _native.replace_pool(former, int(pool), device)
+            pools[device, False] = int(pool)
+            call("cuMemPoolSetAttribute", former, threshold, driver.cuuint64_t(0))
+            call("cuMemPoolTrimTo", former, 0)
+    return pool
+
+
 class DeviceMemoryResource(MemoryResource):
     """GPU memory from a stream-ordered pool. All instances for one GPU share the pool.
 

@@ -208,6 +208,23 @@ def test_torchs_operations_are_understood(env):
     assert (result.stdout, result.unseen) == ("torch.Size([3])\n", [])
 
 
+def test_torch_is_spared_telling_of_views_until_a_profiler_asks(env):
+    """Fails when a new torch has moved the flag, which would make checking slower."""
+    pytest.importorskip("torch")
+    program = """
+import torch
+from interop._check import _engine
+def profiled():
+    with torch.autograd.profiler.profile() as profile:
+        torch.ones(2, 3).t().contiguous()
+    return {"aten::t", "aten::empty", "aten::copy_"} & {e.name for e in profile.function_events}
+stop, _engine.stop_ignoring_torch_operations = _engine.stop_ignoring_torch_operations, int
+print(len(profiled()))
+_engine.stop_ignoring_torch_operations = stop
+print(len(profiled()))"""
+    assert checking.check("--", "-c", program, **env).stdout.split() == ["1", "3"]
+
+
 def test_safe_alone_replaces_no_allocator(tmp_path):
     program = """
 import json, os

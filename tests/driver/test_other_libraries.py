@@ -86,3 +86,24 @@ def test_track_reports_on_sigterm_and_with_no_memory(tmp_path):
     peak, _, end = result.stderr.partition("At exit:")
     assert result.returncode == -signal.SIGTERM and "peaked at 8.0 KiB" in peak
     assert "job.py:2" in peak and "job.py:3" not in peak and "job.py:3" in end
+
+
+def test_resources_that_exist_move_to_the_default_pool():
+    process.run("""
+        import interop
+        from interop._runtime.cuda import call, driver
+        from interop.resources import device
+        def pool_of(buffer):
+            attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
+            return int(call("cuPointerGetAttribute", attribute, buffer.handle))
+        mr = interop.DeviceMemoryResource()
+        before = mr.allocate("40MiB")
+        from support import cuda
+        cuda.prepare()
+        default = int(device.draw_on_default_pool(0))
+        assert int(device.draw_on_default_pool(0)) == default != pool_of(before)
+        for each in (mr, interop.DeviceMemoryResource()):
+            assert pool_of(each.allocate("40MiB")) == default
+        before.fill(1), before.close(), mr.trim()
+        assert not interop.report().shares and not interop.report().cached
+    """)

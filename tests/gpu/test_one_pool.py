@@ -46,6 +46,25 @@ def test_five_libraries_take_most_of_the_card_in_any_order():
 
 
 @pytest.mark.whole_card
+def test_a_turn_need_not_wait_for_the_last_ones_work():
+    program = """
+        interop.install(libraries=list(turns))
+        square = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x @ x, x))
+        small = square(jnp.eye(4096))
+        def by_jax():
+            square(small)
+            jnp.zeros((size >> 20, 1 << 20), "u1")
+        def by_torch():
+            torch.cuda._sleep(10**8)
+            torch.zeros(size, dtype=torch.uint8, device="cuda")
+        for _ in range(3):
+            by_jax(), by_torch()
+        torch.cuda.synchronize()
+    """
+    run(program, TURNS)
+
+
+@pytest.mark.whole_card
 def test_their_own_caches_are_emptied_for_us_and_control_for_nobody_else():
     program = """
         turns["torch"]()
@@ -59,7 +78,7 @@ def test_their_own_caches_are_emptied_for_us_and_control_for_nobody_else():
     run(program, TURNS)
 
 
-def test_jax_and_rmm_draw_on_the_drivers_pools():
+def test_jax_and_rmm_draw_on_our_pool():
     program = """
         from interop._runtime.cuda import call, driver
         from support import cuda
@@ -72,6 +91,8 @@ def test_jax_and_rmm_draw_on_the_drivers_pools():
         assert read("CU_MEMPOOL_ATTR_USED_MEM_CURRENT") >= x.nbytes
         assert read("CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT") < 1 << 30
         assert read("CU_MEMPOOL_ATTR_RELEASE_THRESHOLD") == 2**64 - 1
+        with mr.allocate("40MiB"):
+            assert read("CU_MEMPOOL_ATTR_USED_MEM_CURRENT") >= 40 << 20
 
         block = rmm.DeviceBuffer.to_device(b"abc")
         assert [(b.library, b.size) for b in mr.live()] == [("rmm", 3)] and block.tobytes() == b"abc"

@@ -106,6 +106,12 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) A
     if (has("NO_POOLS")) throw CUDA_ERROR_NOT_SUPPORTED;
     *pool = new CUmemPoolHandle_st{properties->location.id, properties->handleTypes ? new_file(size_t(1) << 40) : -1})
 
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) API(
+    if (has("NO_POOLS")) throw CUDA_ERROR_NOT_SUPPORTED;
+    static std::map<int, CUmemoryPool> defaults;
+    if (!defaults[device]) defaults[device] = new CUmemPoolHandle_st{device, -1};
+    *pool = defaults[device])
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool) API(
     for (auto& [address, block] : blocks) {
         if (block->source != pool) continue;

@@ -1,5 +1,7 @@
 #include "_bindings/resources/defaults.h"
 
+#include "_core/resources/pool.h"
+
 namespace interop {
 namespace {
 
@@ -63,6 +65,10 @@ void bind_defaults(nb::module_& module) {
     module.def(
         "share_pools", [] { pools_are_shared = true; },
         "Another library now draws on the driver's pools too.");
+    module.def("replace_pool", [](uintptr_t old, uintptr_t next, int device) {
+        Pool::establish(reinterpret_cast<CUmemoryPool>(old), device)
+            .draw_from(reinterpret_cast<CUmemoryPool>(next));
+    });
     module.def("release_settled", [](Buffer& buffer) {
         Ref<Allocation> block = buffer.peek().block;
         buffer.close();

@@ -63,6 +63,18 @@ void bind_control(nb::module_& module) {
     module.def(
         "set_observer", [](uintptr_t function) { observer = reinterpret_cast<Observer>(function); },
         "Takes the address of an interop::Observer.");
+    module.def(
+        "wait_for_gpu",
+        [](int device) {
+            const Event event(Context::on(device));
+            {
+                const NoCapture granted(event.context);
+                if (!granted) return;
+                record_fence(event, granted);
+            }
+            event.wait_on_host();
+        },
+        "Waits for all its queued work, unless a graph capture or defer_cleanup() forbids that.");
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);

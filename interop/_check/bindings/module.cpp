@@ -1,6 +1,7 @@
 // interop._check._engine: what the Python side needs in order to watch this process.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unordered_map.h>
 #include <nanobind/stl/vector.h>
@@ -58,6 +59,8 @@ void bind_watching(nb::module_& module) {
     module.def("interop_observer", [] { return key_of(observe_interop); });
     module.def("watch_torch_blocks", watch_torch_blocks);
     module.def("watch_torch_operations", watch_torch_operations);
+    module.def("ignore_torch_operations", ignore_torch_operations);
+    module.def("stop_ignoring_torch_operations", stop_ignoring_torch_operations);
     module.def("begin_torch_probe", begin_torch_probe);
     module.def("end_torch_probe", end_torch_probe);
 

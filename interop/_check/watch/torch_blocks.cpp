@@ -1,7 +1,6 @@
 // The blocks of torch's caching allocator. It reports each to its profiler, by a function in
 // another of its libraries, and we step into that call. torch's own trace hooks give no size, and
 // take the GIL under the allocator's lock.
-#include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "_check/watch/library.h"
 #include "_check/watch/watch.h"
 
 namespace check {
@@ -61,12 +61,10 @@ Report** import_slot(const link_map& library) {
 }  // namespace
 
 void watch_torch_blocks(const std::string& path) {
-    void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    const Library library(path);
+    library.find(original, symbol);
     link_map* map = nullptr;
-    if (!library || dlinfo(library, RTLD_DI_LINKMAP, &map))
-        throw std::runtime_error(path + " is not loaded");
-    original = reinterpret_cast<Report*>(dlsym(library, symbol));
-    Report** slot = original ? import_slot(*map) : nullptr;
+    Report** slot = dlinfo(library.handle, RTLD_DI_LINKMAP, &map) ? nullptr : import_slot(*map);
     if (!slot) throw std::runtime_error("its allocator does not report them as we expect");
     const uintptr_t page = getpagesize();
     if (mprotect(reinterpret_cast<void*>(key_of(slot) / page * page), page, PROT_READ | PROT_WRITE))

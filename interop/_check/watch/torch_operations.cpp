@@ -1,11 +1,9 @@
 // The tensors that each of torch's operations reads and writes, from its RecordFunction callbacks.
 // A dispatch mode would tell the same, at several times the cost of the operation. We are not built
 // against torch, so its layouts are learnt from a probe, and tensors are read through its C shim.
-#include <dlfcn.h>
-
 #include <cstring>
-#include <stdexcept>
 
+#include "_check/watch/library.h"
 #include "_check/watch/watch.h"
 
 namespace check {
@@ -41,7 +39,7 @@ struct Values {
 };
 
 struct Nothing {};
-// at::RecordFunctionCallback. interop/_check/libraries.py compares it with torch's header.
+// at::RecordFunctionCallback. interop/_check/torch.py compares it with torch's header.
 struct Callback {
     std::unique_ptr<Nothing> (*start)(const void* record);
     void (*end)(const void* record, Nothing*);
@@ -245,28 +243,22 @@ Touch operand_at(Operation& operation, uintptr_t address) {
 
 void watch_torch_operations(const std::string& path,
                             std::unordered_map<std::string, uint64_t> written_arguments) {
-    void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (!library) throw std::runtime_error(path + " is not loaded");
-    const auto find = [&](auto& function, const char* symbol) {
-        using Function = std::remove_reference_t<decltype(function)>;
-        function = reinterpret_cast<Function>(dlsym(library, symbol));
-        if (!function) throw std::runtime_error(std::string("it has no ") + symbol);
-    };
+    const Library library(path);
     uint64_t (*add_callback)(Callback);
-    find(add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
-    find(torch.name, "_ZNK2at14RecordFunction4nameEv");
-    find(torch.overload, "_ZNK2at14RecordFunction13overload_nameEv");
-    find(torch.is_defined, "aoti_torch_is_defined");
-    find(torch.layout, "aoti_torch_get_layout");
-    find(torch.dtype, "aoti_torch_get_dtype");
-    find(torch.device_type, "aoti_torch_get_device_type");
-    find(torch.data, "aoti_torch_get_data_ptr");
-    find(torch.dim, "aoti_torch_get_dim");
-    find(torch.sizes, "aoti_torch_get_sizes");
-    find(torch.strides, "aoti_torch_get_strides");
-    find(torch.strided, "aoti_torch_layout_strided");
-    find(torch.cuda, "aoti_torch_device_type_cuda");
-    find(torch.element_size, "aoti_torch_dtype_element_size");
+    library.find(add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
+    library.find(torch.name, "_ZNK2at14RecordFunction4nameEv");
+    library.find(torch.overload, "_ZNK2at14RecordFunction13overload_nameEv");
+    library.find(torch.is_defined, "aoti_torch_is_defined");
+    library.find(torch.layout, "aoti_torch_get_layout");
+    library.find(torch.dtype, "aoti_torch_get_dtype");
+    library.find(torch.device_type, "aoti_torch_get_device_type");
+    library.find(torch.data, "aoti_torch_get_data_ptr");
+    library.find(torch.dim, "aoti_torch_get_dim");
+    library.find(torch.sizes, "aoti_torch_get_sizes");
+    library.find(torch.strides, "aoti_torch_get_strides");
+    library.find(torch.strided, "aoti_torch_layout_strided");
+    library.find(torch.cuda, "aoti_torch_device_type_cuda");
+    library.find(torch.element_size, "aoti_torch_dtype_element_size");
     written = std::move(written_arguments);
     add_callback({start, end});
 }

@@ -53,6 +53,12 @@ bool end_torch_probe();
 // From whichever pool: it may be the result of the operation that this thread is in.
 void note_torch_allocation(Range range);
 
+// torch_views.cpp. Has torch tell nobody of these operations. Some must be of those that it passes
+// over anyway, and the caller must have seen the flag in its header.
+using OperationName = std::pair<std::string, std::string>;
+void ignore_torch_operations(const std::string& library, const std::vector<OperationName>& names);
+void stop_ignoring_torch_operations();
+
 // The operation of torch's that this thread is in.
 struct Operation;
 Operation* current_operation();

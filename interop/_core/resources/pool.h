@@ -28,6 +28,9 @@ public:
     void trim() override;
     bool is_shared_pool() const override { return pools_are_shared; }
 
+    // New blocks come from another of the driver's pools. A free finds the block's own by itself.
+    void draw_from(CUmemoryPool pool) { pool_ = pool; }
+
     size_t cached_bytes() const { return cached_bytes_; }
     // The cache, and what the driver's pool keeps behind it.
     size_t unused_bytes() const;
@@ -52,7 +55,7 @@ private:
     Ref<Allocation> hand_out_on(Stream& stream, void* pointer, size_t size);
     std::vector<Ref<Stream>> flush(Stream& spare, bool only_abandoned);
 
-    const CUmemoryPool pool_;
+    std::atomic<CUmemoryPool> pool_;
     const int device_;
     SpinLock mutex_;
     std::unordered_map<const Stream*, Shelf> shelves_;
