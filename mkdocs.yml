@@ -17,6 +17,7 @@ nav:
       - Views and copies: copies.md
       - Memory resources: resources.md
       - One pool: one-pool.md
+      - Who holds memory: tracking.md
       - Cleanup: cleanup.md
       - For library authors: authors.md
       - Coming from RMM or cuda.core: migrating.md
@@ -27,8 +28,10 @@ nav:
       - Dask: dask.md
   - Reference:
       - API: api.md
+      - Machines: machines.md
       - Performance: performance.md
   - Maintaining it:
+      - Contributing: contributing.md
       - Architecture: architecture.md
       - Testing: testing.md
 hooks:

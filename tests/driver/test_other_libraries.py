@@ -107,3 +107,22 @@ def test_resources_that_exist_move_to_the_default_pool():
         before.fill(1), before.close(), mr.trim()
         assert not interop.report().shares and not interop.report().cached
     """)
+
+
+def test_a_block_of_rmms_is_back_at_once_for_a_library_that_cannot_ask():
+    process.run("""
+        import interop
+        from interop import _native
+        from support import cuda
+        class Default:
+            def __cuda_stream__(self): return 0, 0
+        cuda.prepare()
+        mr = interop.TrackingResource(interop.DeviceMemoryResource())
+        interop.install(mr, libraries=[])
+        address = _native.allocate_for_rmm(0, 1 << 26, Default())
+        with cuda.Latch(1):
+            cuda.write(1, address, 1)
+            assert mr.live_bytes == 1 << 26
+            _native.deallocate_for_rmm(0, address, 1 << 26, Default())
+            assert not mr.live_bytes and not interop.report().shares
+    """)

@@ -14,9 +14,6 @@ TURNS = """
 from interop._runtime.cuda import call
 call("cuInit", 0)
 size = int(0.6 * call("cuDeviceTotalMem", 0)) >> 20 << 20
-def by_rmm():
-    block = rmm.DeviceBuffer(size=size)
-    interop.wrap(block, stream=1)[:8].fill(1)
 def by_numba():
     numba.device_array(size, "u1")[:8].copy_to_host()
 turns = {
@@ -24,7 +21,7 @@ turns = {
     "numba": by_numba,
     "torch": lambda: torch.zeros(size, dtype=torch.uint8, device="cuda")[:8].sum().item(),
     "jax": lambda: jnp.zeros((size >> 20, 1 << 20), "u1").block_until_ready().size,
-    "rmm": by_rmm,
+    "rmm": lambda: rmm.DeviceBuffer(size=size).copy_from_host(b"12345678"),
 }
 """
 

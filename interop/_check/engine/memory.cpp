@@ -49,9 +49,13 @@ bool is_expected(const Use& use) {
 }  // namespace
 
 Memory::Pieces::iterator Memory::from(uintptr_t address) {
+    auto& slot = slot_for(address);
+    if (address && slot.first == address) return slot.second;
     const auto next = pieces_.upper_bound(address);
-    const bool is_inside = next != pieces_.begin() && std::prev(next)->second.range.has(address);
-    return is_inside ? std::prev(next) : next;
+    if (next == pieces_.begin() || !std::prev(next)->second.range.has(address)) return next;
+    const auto found = std::prev(next);
+    if (found->first == address) slot = {address, found};
+    return found;
 }
 
 Memory::Piece* Memory::piece_at(uintptr_t address) {
@@ -70,32 +74,56 @@ size_t Memory::records() const {
     return count;
 }
 
-void Memory::split_at(uintptr_t address) {
-    Piece* lower = piece_at(address);
-    if (!lower || lower->range.begin == address) return;
-    Piece& upper = pieces_[address] = *lower;
-    lower->range.end = upper.range.begin = address;
-    for (Piece* half : {lower, &upper}) {
+Memory::Pieces::iterator Memory::split(Pieces::iterator piece, uintptr_t address) {
+    Piece& lower = piece->second;
+    const auto made = pieces_.emplace_hint(std::next(piece), address, lower);
+    Piece& upper = made->second;
+    lower.range.end = upper.range.begin = address;
+    for (Piece* half : {&lower, &upper}) {
         auto& uses = half->uses;
         const auto is_outside = [&](const Use& use) { return !use.range.overlaps(half->range); };
         uses.erase(std::remove_if(uses.begin(), uses.end(), is_outside), uses.end());
         for (Use& use : uses) use.range = use.range.within(half->range);
     }
+    slot_for(address) = {address, made};
+    return made;
+}
+
+std::pair<Memory::Pieces::iterator, Memory::Pieces::iterator> Memory::isolate(Range range) {
+    auto first = from(range.begin);
+    if (first != pieces_.end() && first->first < range.begin) first = split(first, range.begin);
+    auto last = first;
+    for (; last != pieces_.end() && last->first < range.end; ++last) {
+        if (last->second.range.end > range.end) split(last, range.end);
+    }
+    return {first, last};
+}
+
+void Memory::erase(Pieces::iterator first, Pieces::iterator last) {
+    for (; first != last; first = pieces_.erase(first)) {
+        if (auto& slot = slot_for(first->first); slot.first == first->first) slot.first = 0;
+    }
 }
 
 Memory::Piece& Memory::carve(Block&& block) {
     const Range range = block.range;
-    split_at(range.begin), split_at(range.end);
-    Piece made{range, std::make_shared<Block>(std::move(block)), {}};
-    for (auto old = from(range.begin); old != pieces_.end() && old->first < range.end;
-         old = pieces_.erase(old)) {
-        made.block->written_elsewhere |= old->second.block->written_elsewhere;
-        for (Use& use : old->second.uses) {
-            if (!order_.has_finished(use.moment)) made.uses.push_back(std::move(use));
-        }
+    auto [first, last] = isolate(range);
+    if (first == last || first->first != range.begin)
+        first = pieces_.emplace_hint(first, range.begin, Piece{});
+    Piece& made = first->second;
+    for (auto old = first; old != last; ++old) {
+        Piece& piece = old->second;
+        block.written_elsewhere |= piece.block && piece.block->written_elsewhere;
+        if (old != first)
+            std::move(piece.uses.begin(), piece.uses.end(), std::back_inserter(made.uses));
     }
+    erase(std::next(first), last);
+    const auto is_over = [&](const Use& use) { return order_.has_finished(use.moment); };
+    made.uses.erase(std::remove_if(made.uses.begin(), made.uses.end(), is_over), made.uses.end());
     keep_latest(made.uses);
-    return pieces_[range.begin] = std::move(made);
+    made.range = range;
+    made.block = std::make_shared<Block>(std::move(block));
+    return made;
 }
 
 void Memory::allocate(Block block) {
@@ -123,8 +151,8 @@ void Memory::free(uintptr_t address, Name pool, Site site) {
 }
 
 void Memory::forget(Range range) {
-    split_at(range.begin), split_at(range.end);
-    pieces_.erase(from(range.begin), pieces_.lower_bound(range.end));
+    const auto [first, last] = isolate(range);
+    erase(first, last);
 }
 
 void Memory::hand_over(const HandOver& hand_over) {
@@ -156,6 +184,7 @@ void Memory::run(const Work& work, const Order::Stream& stream, Site site, bool 
             if (each.range.begin == each.range.end && !piece.block->maybe_divided)
                 use.range.end = piece.range.end;
             touch(piece, std::move(use), stream.clock);
+            if (piece.range.end >= reach.end) break;  // stepping on would be another miss
         }
     }
 }

@@ -1,6 +1,8 @@
 // Who owns each byte, and which work on it may still be running. This is where races are found.
 #pragma once
 
+#include <array>
+
 #include "_check/engine/journal.h"
 
 namespace check {
@@ -8,7 +10,10 @@ namespace check {
 // Pools nest, so a new block simply takes its bytes from whatever had them.
 class Memory {
 public:
-    Memory(const Order& order, Journal& journal) : order_(order), journal_(journal) {}
+    Memory(const Order& order, Journal& journal) : order_(order), journal_(journal) {
+        starts_.fill({0, pieces_.end()});
+    }
+    Memory(const Memory&) = delete;
 
     void allocate(Block block);
     // For an array in a pool that we cannot see: it becomes a block, and keeps the work so far.
@@ -37,7 +42,14 @@ private:
     // The first that ends after `address`.
     Pieces::iterator from(uintptr_t address);
     Piece* piece_at(uintptr_t address);
-    void split_at(uintptr_t address);
+    // Returns the upper part. `address` is inside the piece, and not its start.
+    Pieces::iterator split(Pieces::iterator piece, uintptr_t address);
+    // The pieces that lie in `range`, after splitting those across its ends.
+    std::pair<Pieces::iterator, Pieces::iterator> isolate(Range range);
+    void erase(Pieces::iterator first, Pieces::iterator last);
+    std::pair<uintptr_t, Pieces::iterator>& slot_for(uintptr_t start) {
+        return starts_[start * 0x9E3779B97F4A7C15 >> 52];
+    }
     Piece& carve(Block&& block);
     void touch(Piece& piece, Use use, const Clock& clock);
     // True if the race is certain.
@@ -46,6 +58,9 @@ private:
     const Order& order_;
     Journal& journal_;
     Pieces pieces_;
+    // Most addresses that we are asked about start a piece. Between two questions the program has
+    // pushed the tree out of the CPU's cache, so a search would miss at every level.
+    std::array<std::pair<uintptr_t, Pieces::iterator>, 4096> starts_;
     uint64_t serial_ = 0;
 };
 
