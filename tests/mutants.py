@@ -61,6 +61,8 @@ MUTANTS = {
     "share()'s wait for other writers": ("_core/block/handover.cpp", "block.order(*stream, Access::write);", ""),
     "open()'s wait": ("_core/block/handover.cpp", "if (is_given(theirs.get(), signal))", "if (true)"),
     "the context switch": ("_core/cuda/context.cpp", "pushed_ = current != handle;", "pushed_ = false;"),
+    "an old driver's fence": ("_core/cuda/fence.cpp", "CU_BLOCKING(cuCtxSynchronize);", ""),
+    "a green context's fence": ("_core/cuda/fence.cpp", "context.relay().wait(behind_all);", ""),
     # Memory
     "the notice of a capture before a fence": ("_core/cuda/fence.cpp", "|| Exclusion::any(Exclusion::capture)", ""),
     "a capture's wait for cleanup": ("_core/cuda/exclusion.cpp", "if (kind != capture)", "if (false)"),
@@ -109,7 +111,7 @@ MUTANTS = {
 # Quickest to fail first. The tests of load and exit guard no wait of their own.
 SUITES = ["freshness", "release", "capture", "waits_and_captures", "history", "contexts"]
 SUITES += ["resource_contract", "memory", "cupy_model", "sharing", "copies"]
-SUITES += ["op_ordering", "c_api", "state_machine"]
+SUITES += ["op_ordering", "c_api", "machines", "state_machine"]
 
 
 def mutated(source, code, replacement):

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.sim
 
 PRELUDE = f"""
 import sys; sys.path.insert(0, {str(sim.ROOT / "tests/support/models")!r})
-import gc, threading, time, unittest.mock, weakref
+import gc, threading, time, weakref
 import interop, cupy, numpy, pytest
 from support import cuda, sim
 from support.cuda import SIZE, Latch
@@ -26,9 +26,8 @@ def installed():
 """
 
 
-def run(program, before_interop=""):
-    start = PRELUDE.replace("import interop", f"{before_interop}\nimport interop")
-    process.run(start + textwrap.dedent(program))
+def run(program, **options):
+    process.run(PRELUDE + textwrap.dedent(program), **options)
 
 
 @pytest.mark.parametrize("install", ["", "installed()"])
@@ -240,26 +239,20 @@ def test_a_loader_fences_while_captures_begin_and_end():
 
 
 def test_cupy_13_which_has_no_stream_protocol():
-    older = "import cupy; del cupy.cuda.Stream.from_external, cupy.cuda.Stream.__cuda_stream__"
     program = """
-        cupy.__version__ = "13.6.0"
-        class ExternalStream:
-            def __init__(self, ptr): self.ptr = ptr
-        cupy.cuda.ExternalStream = ExternalStream
         with cupy.cuda.Stream() as stream:
             assert interop.zeros(8, "uint8").__cuda_array_interface__["shape"] == (8,)
             assert interop.wrap(cupy.empty(8)).deallocation_stream.handle == stream.ptr
         assert interop.empty(8, "uint8", stream=stream).deallocation_stream.handle == stream.ptr
         ours = interop.Stream()
-        with unittest.mock.patch.object(cupy.cuda, "Device", unittest.mock.MagicMock(), create=True):
-            assert ours.to_cupy().ptr == ours.handle
+        assert ours.to_cupy().ptr == ours.handle
     """
-    run(program, older)
+    run(program, CUPY_MODEL="13.6.0")
 
 
 def test_an_older_cupy_is_refused_by_name():
-    run("""
-        cupy.__version__ = "12.3.0"
+    program = """
         with pytest.raises(ImportError, match="needs CuPy 13 or newer, not 12.3.0"):
             interop.wrap(cupy.empty(8))
-    """)
+    """
+    run(program, CUPY_MODEL="12.3.0")

@@ -5,12 +5,13 @@ array does not say which that is. tests/gpu runs the same stories on the real li
 """
 
 import math
+import os
 
 import numpy as np
 
 from cupy import cuda
 
-__version__ = "14.2.0"
+__version__ = os.environ.get("CUPY_MODEL", "14.2.0")
 
 
 class ndarray:

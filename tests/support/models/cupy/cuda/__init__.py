@@ -1,8 +1,18 @@
+from contextlib import nullcontext as Device
+
 from cupy.cuda import memory
 from cupy.cuda.memory import MemoryPointer, UnownedMemory
-from cupy.cuda.stream import Stream, get_current_stream
+from cupy.cuda.stream import ExternalStream, Stream, get_current_stream
 
-__all__ = ["MemoryPointer", "Stream", "UnownedMemory", "get_current_stream", "memory"]
+__all__ = [
+    "Device",
+    "ExternalStream",
+    "MemoryPointer",
+    "Stream",
+    "UnownedMemory",
+    "get_current_stream",
+    "memory",
+]
 _allocators = [memory.pool.malloc]
 
 

@@ -1,3 +1,5 @@
+import os
+
 from support import cuda
 
 _current = []
@@ -32,6 +34,15 @@ class Stream:
         return vars(self).pop("_graph")
 
 
+class ExternalStream:
+    begin_capture, end_capture = Stream.begin_capture, Stream.end_capture
+
+    def __init__(self, ptr):
+        self.ptr = ptr
+
+
+if os.environ.get("CUPY_MODEL", "14") < "14":
+    del Stream.from_external, Stream.__cuda_stream__
 Stream.null = Stream(null=True)
 
 
