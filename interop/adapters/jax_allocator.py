@@ -55,23 +55,25 @@ def install(_provider: object, _undo: contextlib.ExitStack) -> None:
     _is_installed = True
 
 
-def _bytes_in_use(pool: Any) -> int:
+def _bytes_in_use() -> int:
     used = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-    return int(call("cuMemPoolGetAttribute", pool, used))
+    return sum(int(call("cuMemPoolGetAttribute", pool, used)) for pool in _pools.values())
 
 
 def empty_cache() -> None:
     """A thread of JAX's frees a computation's arrays, a little after the GPU has finished it."""
-    if (pool := _pools.get(device := _native.current_device())) is None:
+    if not _pools:
         return
     with relaxed_capture():
         for _ in range(10):
-            _native.wait_for_gpu(device)
-            before = _bytes_in_use(pool)
+            for device in _pools:
+                _native.wait_for_gpu(device)
+            before = _bytes_in_use()
             time.sleep(0.02)
-            if _bytes_in_use(pool) >= before:
+            if _bytes_in_use() >= before:
                 break
-        call("cuMemPoolTrimTo", pool, 0)
+        for pool in _pools.values():
+            call("cuMemPoolTrimTo", pool, 0)
 
 
 def own_pools() -> list[tuple[str, int, int]]:

@@ -126,3 +126,28 @@ def test_a_block_of_rmms_is_back_at_once_for_a_library_that_cannot_ask():
             _native.deallocate_for_rmm(0, address, 1 << 26, Default())
             assert not mr.live_bytes and not interop.report().shares
     """)
+
+
+@pytest.mark.sim
+def test_running_out_waits_for_what_jax_frees_late():
+    pytest.importorskip("jax")
+    process.run("""
+        import threading, interop
+        from types import SimpleNamespace
+        from jax._src import xla_bridge
+        from support import cuda
+        devices = [SimpleNamespace(local_hardware_id=0)]
+        xla_bridge._init_backend = lambda _: SimpleNamespace(local_devices=lambda: devices)
+        interop.install(libraries=["jax"])
+        xla_bridge._init_backend("cuda")
+        cuda.prepare()
+        mr = interop.LimitResource(interop.DeviceMemoryResource(), "64MiB")
+        work, theirs = cuda.RawStream(), [mr.allocate("40MiB")]
+        def free_afterwards():
+            with cuda.inside(cuda.primary()):
+                cuda.sync(work)
+            theirs.clear()
+        cuda.Latch(work, patience=1)
+        threading.Thread(target=free_afterwards).start()
+        assert mr.allocate("40MiB") and not theirs
+    """)
