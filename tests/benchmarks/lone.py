@@ -1,13 +1,12 @@
 """Calls as a real program makes them: one at a time, on new arrays, and from cold caches."""
 
-import statistics
 import time
 
 import cupy
 import numpy as np
 import torch
 from calls import COUNT
-from timing import interleave, row
+from timing import alone, interleave, row, work_on
 
 import interop
 
@@ -47,35 +46,12 @@ def make_array(x):
     return cupy.ndarray((COUNT,), FLOAT32, cupy.cuda.MemoryPointer(memory, 0))
 
 
-def work_on():
-    deadline = time.perf_counter() + 0.001
-    while time.perf_counter() < deadline:
-        pass
-
-
 def sleep():
     time.sleep(0.001)
 
 
 def evict():
     SCRATCH.__iadd__(1)
-
-
-def alone(call, make, before, fresh=False, samples=30):
-    """The median of calls that each follow `before`. A `fresh` array's end is timed too."""
-    kept = make()
-
-    def sample():
-        times = []
-        for _ in range(samples):
-            arrays = [make() if fresh else kept]
-            before()
-            start = time.perf_counter_ns()
-            call(arrays.pop())
-            times.append(time.perf_counter_ns() - start)
-        return statistics.median(times)
-
-    return sample
 
 
 def from_an_empty_pool(allocate, empty):
@@ -96,10 +72,14 @@ def measure(rounds):
             ("alone", 0.4, {"before": work_on}),
             ("alone, after a sleep", 0.4, {"before": sleep}),
             ("alone, a new array", None, {"before": work_on, "fresh": True}),
-            ("cold CPU cache", None, {"before": evict, "samples": 5}),
+            ("cold CPU cache", None, {"before": evict}),
         ):
-            contenders = {name: alone(call, make, **options) for name, call in calls.items()}
-            yield row(f"{work}, {manner}", *list(calls)[:2], interleave(contenders, rounds), target)
+            contenders = {
+                name: alone(call, make, samples=5, **options) for name, call in calls.items()
+            }
+            # Short turns, since how deeply the CPU sleeps changes within a fraction of a second.
+            times = interleave(contenders, 6 * rounds)
+            yield row(f"{work}, {manner}", *list(calls)[:2], times, target)
     ours, theirs = interop.DeviceMemoryResource(), cupy.cuda.MemoryPool()
     contenders = {
         "interop": from_an_empty_pool(ours.allocate, ours.trim),

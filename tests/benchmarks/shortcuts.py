@@ -7,7 +7,7 @@ from timing import row
 
 # The native module is loaded alone first, since the package puts the shortcuts in place.
 PROGRAM = """
-import importlib.machinery, importlib.util, json, sys
+import importlib.machinery, importlib.util, json, sys, time
 sys.path.append(FOLDER)
 path = importlib.util.find_spec("interop").submodule_search_locations
 spec = importlib.machinery.PathFinder.find_spec("interop._native", path)
@@ -21,22 +21,28 @@ def functions():
 
 plain = functions()
 import interop, torch
-from timing import interleave, per_call
+from timing import alone, interleave, per_call
 names = {"tensor": torch.zeros(8, device="cuda")}
 names["buffer"] = interop.empty(8, "float32")
 CALLS = {"empty": "8, 'float32'", "wrap": "tensor",
          "__dlpack__": "buffer, stream=-1", "to_torch": "buffer", "to_cupy": "buffer"}
-print(json.dumps({
-    name: interleave({
+tables = {"shortcut": functions(), "without": plain}
+times = {
+    f"`{name}`": interleave({
         label: per_call(f"f({arguments})", names | {"f": table[name]}, interop.drain)
-        for label, table in (("shortcut", functions()), ("without", plain))
+        for label, table in tables.items()
     }, ROUNDS)
     for name, arguments in CALLS.items()
-}))
+}
+times["`wrap`, alone, after a sleep"] = interleave({
+    label: alone(table["wrap"], lambda: names["tensor"], lambda: time.sleep(0.001), samples=5)
+    for label, table in tables.items()
+}, 6 * ROUNDS)
+print(json.dumps(times))
 """
 
 
 def measure(rounds):
     setup = f"FOLDER, ROUNDS = {__file__.rpartition('/')[0]!r}, {rounds}"
     for name, times in json.loads(process.run(setup + PROGRAM, quiet=False)).items():
-        yield row(f"Shortcut for `{name}`", *times, times)
+        yield row(f"Shortcut for {name}", *times, times)

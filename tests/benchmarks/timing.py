@@ -57,6 +57,29 @@ def per_call(statement, namespace, settle, seconds=0.01):
     return sample
 
 
+def work_on():
+    deadline = time.perf_counter() + 0.001
+    while time.perf_counter() < deadline:
+        pass
+
+
+def alone(call, make, before, fresh=False, samples=30):
+    """The median of calls that each follow `before`. A `fresh` array's end is timed too."""
+    kept = make()
+
+    def sample():
+        times = []
+        for _ in range(samples):
+            arrays = [make() if fresh else kept]
+            before()
+            start = time.perf_counter_ns()
+            call(arrays.pop())
+            times.append(time.perf_counter_ns() - start)
+        return statistics.median(times)
+
+    return sample
+
+
 def row(work, ours, peer, times, target=None, unit="ns"):
     """One comparison. `times` may hold more contenders, such as other peers and floors."""
     ratio = times[ours]["median"] / times[peer]["median"]

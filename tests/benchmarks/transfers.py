@@ -6,9 +6,8 @@ import time
 import cupy
 import numpy as np
 import torch
-from lone import alone, work_on
 from support import cuda
-from timing import interleave, row
+from timing import alone, interleave, row, work_on
 
 import interop
 
