@@ -6,6 +6,7 @@ one and on the simulated driver if not. tests/gpu needs a GPU and the libraries.
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +22,9 @@ pytest.register_assert_rewrite("support.op_contract")
 # Streams that share a hardware queue would wait for each other's latches.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# A script's background job ignores Ctrl-C, and so would its children. Some tests send it.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
