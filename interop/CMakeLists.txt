@@ -17,6 +17,13 @@ add_module(_native interop SOURCES _core/*.cpp _bindings/*.cpp
   STUB INCLUDE_PRIVATE PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/_bindings/stubs.pat)
 add_module(_engine interop/_check SOURCES _check/*.cpp)
 
+# The wheel must stay under 1 MB. What the checker runs at each launch is built for speed, and the
+# rest of it for size.
+target_compile_options(_engine PRIVATE -O2)
+file(GLOB seldom_run CONFIGURE_DEPENDS _check/bindings/*.cpp _check/*/graph*.cpp)
+set_source_files_properties(${seldom_run} _check/engine/journal.cpp _check/watch/library.cpp
+  _check/watch/mangling.cpp _check/watch/ufunc_names.cpp PROPERTIES COMPILE_OPTIONS -Os)
+
 # launch.cpp has the assembler include the kernels' PTX, which link-time optimisation cannot follow.
 set_source_files_properties(_core/copy/launch.cpp PROPERTIES
   COMPILE_OPTIONS -fno-lto OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/_core/copy/kernels.ptx)

@@ -18,12 +18,6 @@ import interop
 PER_THREAD = 2
 
 
-def new_context():
-    context = cuda.call("cuCtxCreate", None, 0, 0)
-    cuda.call("cuCtxPopCurrent")
-    return context
-
-
 def with_no_context(consumer):
     def delete():
         assert cuda.current_context() == 0
@@ -53,7 +47,7 @@ def under(context):
 )
 def delete(request):
     if request.param == "other context":
-        context = new_context()
+        context = cuda.new_context()
         yield under(context)
         cuda.call("cuCtxDestroy", context)
     elif request.param == "other GPU":
@@ -90,7 +84,7 @@ def test_an_immediate_free_on_the_legacy_stream_finds_its_context(delete):
 
 
 def test_after_the_context_is_gone():
-    context, mr = new_context(), Recording(interop.DeviceMemoryResource())
+    context, mr = cuda.new_context(), Recording(interop.DeviceMemoryResource())
     owner = Cai(interop.empty(SIZE, "uint8"))
     with cuda.inside(context):
         stream = interop.Stream()

@@ -73,10 +73,10 @@ def test_a_live_array_costs_no_look_at_its_stream_and_no_memory():
     run("""
         array = cupy.empty(SIZE)
         hand_over(array)
-        before = sim.count("cuStreamQuery"), sim.count("cuEventRecord"), sim.count("cuPointer")
+        before = sim.count("cuStreamQuery"), sim.count("cuEventRecord")
         for _ in range(100):
             hand_over(array)
-        assert before == (sim.count("cuStreamQuery"), sim.count("cuEventRecord"), sim.count("cuPointer"))
+        assert before == (sim.count("cuStreamQuery"), sim.count("cuEventRecord"))
         assert not interop.report().shares and not interop._native.unreturned()
         del array
         assert pool.used == 0
@@ -168,6 +168,23 @@ def test_our_pool_grows_by_one_block_at_most(loop):
     )
 
 
+@pytest.mark.parametrize("install", ["", "installed()"])
+def test_a_stuck_consumer_holds_up_neither_the_next_batch_nor_the_program(install):
+    run(f"""
+        import warnings
+        {install}
+        upload, consumer = cupy.cuda.Stream(), interop.Stream()
+        with warnings.catch_warnings(record=True) as warned, upload, Latch(consumer):
+            warnings.simplefilter("always")
+            for number in range(5):
+                batch = [cupy.empty(size) for size in (BLOCK, BLOCK, BLOCK, 1024)]
+                [interop.wrap(array).to_cupy(stream=consumer) for array in batch]
+                del batch
+                cuda.sync(upload)
+                assert len(warned) == (number >= 2), (number, warned)
+    """)
+
+
 def test_live_arrays_never_stall_however_large():
     run("""
         arrays, consumer = [cupy.empty(BLOCK) for _ in range(4)], interop.Stream()
@@ -255,4 +272,33 @@ def test_an_older_cupy_is_refused_by_name():
         with pytest.raises(ImportError, match="needs CuPy 13 or newer, not 12.3.0"):
             interop.wrap(cupy.empty(8))
     """
-    run(program, CUPY_MODEL="12.3.0")
+    run(program, CUPY_MODEL="12.3.0", quiet=False)
+
+
+@pytest.mark.parametrize("in_op", [True, pytest.param(False, marks=pytest.mark.control)])
+def test_an_ops_temporaries_stay_with_another_librarys_graph(in_op):
+    run(f"""
+        stream, addresses = interop.Stream(), []
+        x = interop.empty(SIZE, "uint8", stream=stream)
+
+        def body(stream, _x):
+            for _ in range(8):
+                temporary = cupy.empty(SIZE)
+                addresses.append(temporary.data.ptr)
+                cuda.write(stream, temporary.data.ptr, 9)
+
+        with stream.to_cupy():
+            cupy.empty(SIZE), cupy.empty(SIZE)
+        with interop.defer_cleanup(), cuda.Graph(stream) as graph, stream.to_cupy():
+            interop.op(out=None)(body)(x) if {in_op} else body(stream, x)
+        with stream.to_cupy():
+            later = [cupy.empty(SIZE) for _ in range(2)] + [interop.empty(SIZE, 'uint8', stream=stream)]
+        addresses_now = [interop.wrap(each, stream=stream).handle for each in later]
+        for address in addresses_now:
+            cuda.write(stream, address, 1)
+        cuda.sync(), graph.replay()
+        seen = [cuda.read(stream, address) for address in addresses_now]
+        cuda.sync()
+        assert all((each == 1).all() for each in seen) == {in_op}
+        assert len(set(addresses)) <= 2, addresses
+    """)

@@ -125,7 +125,7 @@ def test_a_failed_wait_in_drain_raises_and_keeps_the_block():
     mr, reader = Recording(interop.DeviceMemoryResource()), interop.Stream()
     with cuda.Latch(reader):
         mr.allocate(SIZE).record_stream(reader)
-        with sim.failing("cuEventSynchronize"), pytest.raises(interop.CUDAError):
+        with sim.failing("cuEventQuery", 3), pytest.raises(interop.CUDAError):
             interop.drain()
     interop.drain()
     assert len(mr.freed) == 1

@@ -238,3 +238,27 @@ def test_many_ranges_each_find_their_own():
     cuda.sync()
     covered = {byte for number in buffers for byte in range(*ranges[number])}
     assert shares()["wrapped"] == (len(covered), 0)
+
+
+@pytest.mark.parametrize("odd_one", [0, 150, 299])
+def test_one_writer_among_many_overlapping_views_is_found_and_then_forgotten(odd_one):
+    writer, reader = cuda.independent_streams()
+    whole = interop.zeros(SIZE, "uint8")
+    cuda.sync()
+
+    def view(start):
+        return interop.wrap(Cai(whole[start : start + 1000], stream=1))
+
+    views = [view(start) for start in range(300)]
+    views[7].__dlpack__(stream=reader.handle)
+    views[odd_one].record_stream(writer)
+    Latch(writer, patience=0.1)
+    cuda.write(writer, whole.handle + 500, 7, 8)
+    with view(400).use(reader) as pointer:
+        seen = cuda.read(reader, pointer + 100, 8)
+    cuda.sync()
+    assert (seen == 7).all()
+    del views[odd_one]
+    interop.drain()
+    with Latch(writer), view(400).use(reader):
+        reader.sync()

@@ -98,3 +98,25 @@ raw.sync()
 assert seen.all()
 """
     process.run(SETUP + program)
+
+
+def test_arrays_and_streams_both_ways_and_under_protect():
+    """.ci/versions runs this on Colab's older numba-cuda too."""
+    process.run("""
+        import warnings, numpy, interop
+        warnings.simplefilter("error", RuntimeWarning)
+        interop.protect()
+        from numba import cuda
+        stream = cuda.stream()
+        array = cuda.device_array(6, "f4", stream=stream)
+        interop.wrap(array).copy_from(numpy.arange(6, dtype="f4"))
+        buffer = interop.wrap(array[2:])
+        assert buffer.deallocation_stream.handle == int(stream.__cuda_stream__()[1])
+        for back in (buffer.to_numba(), buffer.to_numba(stream=interop.Stream()),
+                     cuda.as_cuda_array(buffer), cuda.as_cuda_array(array)[2:]):
+            assert numpy.array(interop.wrap(back)).tolist() == [2, 3, 4, 5]
+        assert array.__cuda_array_interface__["data"][0] == buffer.handle - 8
+        assert type(interop.empty_like(array)) is type(array)
+        assert buffer._numba_type_ == array._numba_type_
+        assert any("Numba" in pool.name for pool in interop.report().other_pools)
+    """)

@@ -400,6 +400,7 @@ def test_refusals(mr, child):
 )
 def test_a_failure_while_opening_leaks_nothing(child, call):
     code = "latch = cuda.Latch(stream); result = (buffer := mr.allocate(8, stream=stream)).share()"
+    interop._native.board_descriptor()  # made once, by whichever test is first
     handle, before = child(code), descriptors()
     with sim.failing(call), pytest.raises(interop.CUDAError, match=call):
         handle.open()

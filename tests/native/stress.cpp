@@ -8,7 +8,7 @@
 #include "_core/resources/adaptor.h"
 #include "_core/cuda/fence.h"
 #include "_core/resources/pool.h"
-#include "_core/block/published.h"
+#include "_core/block/names.h"
 #include "_core/copy/transfer.h"
 #include "_core/release/queue.h"
 #include "_core/block/view.h"
@@ -17,6 +17,13 @@
 using namespace interop;
 
 extern "C" const char* sim_take_violations();
+
+// So that transfers have all their threads on any machine.
+extern "C" int sched_getaffinity(pid_t, size_t, cpu_set_t* set) noexcept {
+    CPU_ZERO(set);
+    for (int core = 0; core < 64; ++core) CPU_SET(core, set);
+    return 0;
+}
 
 namespace {
 
@@ -60,11 +67,11 @@ void check(Parcel parcel, Stream& stream) {
 VirtualResource* growable;
 
 // Growth, and names by which other threads find a block while it is being released.
-void grow_and_publish(const View& view, unsigned choice) {
+void grow_and_name(const View& view, unsigned choice) {
     if (growable->made(*view.block)) growable->grow(*view.block, choice % (8 << 20));
     static std::atomic<int> latest{0};
-    publish_block(*view.block, std::to_string(++latest));
-    find_published(std::to_string(latest - 1));
+    name_block(*view.block, std::to_string(++latest));
+    find_named(std::to_string(latest - 1));
 }
 
 void work(int seed, const std::vector<Ref<Resource>>& resources,
@@ -113,16 +120,40 @@ void work(int seed, const std::vector<Ref<Resource>>& resources,
                 resource.trim();
                 break;
             case 6:
-                releases.max_held_bytes = random() % 8000;
+                releases.policy.max_held_bytes = random() % 8000;
                 break;
             case 7:
-                grow_and_publish(taken.view, random());
+                grow_and_name(taken.view, random());
                 for (int i = 0; i < 20; ++i) wrapped(taken.view, *stream);
                 break;
         }
         check(std::move(taken), *any_stream());
     }
 }
+
+// There are more of these at once than the staging memory has room for.
+void go_up_and_down(int seed, Resource& pool) {
+    std::mt19937 random(seed);
+    const Ref<Stream> stream = Stream::create(Context::on(0));
+    for (const size_t least : {8 << 20, 40 << 20}) {
+        const size_t size = least + random() % 100000;
+        std::string sent(size, char(seed)), back(size, 0);
+        for (size_t at = 0; at < size; at += 1 + random() % 5000) sent[at] = char(random());
+        const View there = View::of(allocate(pool, size, stream.get()), bytes(size));
+        copy(there, View::over(sent.data(), bytes(size), {}, nullptr, true), stream.get(), nullptr);
+        copy(View::over(back.data(), bytes(size), {}, nullptr, false), there, stream.get(),
+             nullptr);
+        expect(sent == back, "a large array comes back the same");
+    }
+}
+
+// The lengths below a node, one bit for each remainder.
+struct Lengths final : IntervalTree::Summary {
+    static uint64_t bit(const Interval& one) { return uint64_t(1) << (one.end - one.start) % 64; }
+    void add(const Interval& one) { bits |= bit(one); }
+    void add(const Lengths& other) { bits |= other.bits; }
+    uint64_t bits = 0;
+};
 
 // Against a plain set, while it grows and then shrinks to nothing.
 void check_interval_tree() {
@@ -142,6 +173,12 @@ void check_interval_tree() {
                 if (one.overlaps(range)) wanted.push_back(one);
             }
             expect(found == wanted, "the overlapping ranges are found, in order");
+            uint64_t seen = 0, all = 0;
+            tree.search<Lengths>(
+                range, [&](const Lengths& below) { return below.bits & ~seen; },
+                [&](const Interval& one) { seen |= Lengths::bit(one); });
+            for (const Interval& one : wanted) all |= Lengths::bit(one);
+            expect(seen == all, "a search passes over nothing new");
         }
         if (step < 20000 && random() % 3) {
             if (!known) tree.insert(*(model[range] = std::make_unique<Interval>(range)));
@@ -173,7 +210,10 @@ int main() {
 
     std::vector<std::thread> threads;
     for (int seed = 0; seed < 8; ++seed)
-        threads.emplace_back([&, seed] { work(seed, resources, streams); });
+        threads.emplace_back([&, seed] {
+            if (seed % 2) go_up_and_down(seed, *pool);
+            work(seed, resources, streams);
+        });
     for (std::thread& thread : threads) thread.join();
     mailbox.clear();
     releases.drain();

@@ -92,13 +92,14 @@ const char* sim_fail(const char* prefix, long nth, int result) {
     return struck;
 }
 
-// "streams", "events", "blocks", "virtual" (chunks, mappings and reservations), or this thread's
-// calls whose names start with `what`.
+// "streams", "events", "blocks", "virtual" (chunks, mappings and reservations), "withheld" bytes, or
+// this thread's calls whose names start with `what`.
 long sim_count(const char* what) {
     std::lock_guard lock(mutex);
     long count = 0;
     if (!std::strcmp(what, "streams")) return live_streams;
     if (!std::strcmp(what, "events")) return live_events;
+    if (!std::strcmp(what, "withheld")) return withheld_on(0);
     if (!std::strcmp(what, "virtual")) return virtual_objects();
     if (!std::strcmp(what, "blocks")) {
         for (auto& [address, block] : blocks) count += !block->freed;

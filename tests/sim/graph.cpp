@@ -21,7 +21,7 @@ CaptureSession* capture_of(CUstream handle, CUstreamCaptureStatus* status) {
 void end_capture(CUstream stream, CUgraph* graph) {
     if (!stream->capture) throw CUDA_ERROR_ILLEGAL_STATE;
     const CaptureSession ended = captures.extract(stream->capture->id).mapped();
-    for (CUstream member : ended.members) member->capture = nullptr;
+    for (CUstream member : ended.members) member->capture = nullptr, member->leaves.clear();
     *graph = ended.graph;
     if (!ended.invalidated && ended.unjoined.empty()) return;
     delete ended.graph;
@@ -75,15 +75,17 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) API(end_capture(res
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) API(capture_of(stream, status))
 
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
-                                   const CUgraphNode**, size_t*) API(
+                                   const CUgraphNode** leaves, size_t* count) API(
     CaptureSession* capture = capture_of(stream, status);
     if (capture && id) *id = capture->id;
+    if (capture && leaves) *leaves = resolve(stream)->leaves.data();
+    if (capture && count) *count = resolve(stream)->leaves.size();
     if (capture && graph) *graph = capture->graph)
 
 #ifndef SIM_CUDA_12_2
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
-                                const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
-    return cuStreamGetCaptureInfo_v2(stream, status, id, graph, nullptr, nullptr);
+                                const CUgraphNode** leaves, const CUgraphEdgeData**, size_t* count) {
+    return cuStreamGetCaptureInfo_v2(stream, status, id, graph, leaves, count);
 }
 #endif
 
@@ -95,6 +97,19 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream handle) API(
     for (const Work& work : graph->work) enqueue(stream, work);
     // A launch keeps the user objects until it completes, and the driver has seen it do so.
     enqueue(stream, {{}, [retained = graph->retained, done = stream->clock] { return observe(done); }}))
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) API(
+    *count = graph->nodes.size();
+    for (size_t index = 0; nodes && index < *count; ++index) nodes[index] = &graph->nodes[*count - 1 - index])
+
+CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode* after, CUgraphEdgeData*, size_t* count) API(
+    *count = node->after.size();
+    if (after) std::copy(node->after.begin(), node->after.end(), after))
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) API(*type = node->type)
+
+CUresult cuGraphBatchMemOpNodeGetParams(CUgraphNode node, CUDA_BATCH_MEM_OP_NODE_PARAMS* batch) API(
+    *batch = {current_context(), unsigned(node->operations.size()), node->operations.data(), 0})
 
 CUresult cuGraphDestroy(CUgraph graph) API(delete graph)
 CUresult cuGraphExecDestroy(CUgraphExec graph) API(delete graph)

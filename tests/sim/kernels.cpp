@@ -1,4 +1,8 @@
-// Copies, memsets, and the three kernels of tests/support/kernels.ptx.
+// Copies, memsets, and the three kernels of tests/support/kernels.ptx. Other kernels do nothing.
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstring>
 
@@ -6,13 +10,24 @@
 
 using namespace sim;
 
-struct CUfunc_st {
-    std::string name;
-};
-
 namespace {
 
 char* at(uintptr_t address) { return reinterpret_cast<char*>(address); }
+
+bool is_pinned(uintptr_t address) {
+    const auto block = block_at(address);
+    return block && (block->kind == Block::pinned || block->kind == Block::registered);
+}
+
+// As a GPU does, whatever protection the race checker has given the host's pages.
+void move_by_dma(uintptr_t to, uintptr_t from, size_t size) {
+    static const bool is_checked = std::getenv("INTEROP_CUPTI");
+    if (!is_checked || !(is_pinned(to) || is_pinned(from))) return void(std::memmove(at(to), at(from), size));
+    static const int memory = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+    std::string bytes(size, 0);
+    syscall(SYS_pread64, memory, bytes.data(), size, from);
+    syscall(SYS_pwrite64, memory, bytes.data(), size, to);
+}
 
 // Pageable memory is read at once, and written before the call returns.
 void copy(uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size_t width, size_t height,
@@ -31,7 +46,7 @@ void copy(uintptr_t to, size_t to_pitch, uintptr_t from, size_t from_pitch, size
     const bool pageable_target = !block_at(to);
     if (!pageable_target) work.touches.push_back({to, to_span, true});
     work.run = [=, keep = staged] {
-        for (size_t row = 0; row < height; ++row) std::memmove(at(to + row * to_pitch), at(from + row * from_pitch), width);
+        for (size_t row = 0; row < height; ++row) move_by_dma(to + row * to_pitch, from + row * from_pitch, width);
         return true;
     };
     enqueue(stream, work);
@@ -48,8 +63,10 @@ void set(uintptr_t to, size_t pitch, Unit value, size_t width, size_t height, CU
     const size_t row_bytes = width * sizeof value;
     if ((to | pitch) % sizeof value || (height > 1 && pitch < row_bytes)) throw CUDA_ERROR_INVALID_VALUE;
     enqueue(resolve(stream), {{{to, (height - 1) * pitch + row_bytes, true}}, [=] {
+                const std::vector<Unit> units(is_pinned(to) ? width : 0, value);
                 for (size_t row = 0; row < height; ++row) {
-                    std::fill_n(reinterpret_cast<Unit*>(to + row * pitch), width, value);
+                    if (is_pinned(to)) move_by_dma(to + row * pitch, uintptr_t(units.data()), row_bytes);
+                    else std::fill_n(reinterpret_cast<Unit*>(to + row * pitch), width, value);
                 }
                 return true;
             }});
@@ -67,9 +84,11 @@ Work latch(uintptr_t address, uint64_t nanoseconds) {
 
 void launch(const std::string& name, CUstream stream, void** arguments, unsigned blocks, unsigned shared_bytes) {
     if (resolve(stream)->context != current_context()) violate("wrong context", CUDA_ERROR_INVALID_HANDLE);
-    if (std::isdigit(name.back())) return launch_ours(name, arguments[0], blocks, shared_bytes, resolve(stream));
+    const auto is_ours = [&](const char* family) { return !name.rfind(family, 0); };
+    if (is_ours("direct_") || is_ours("fill_") || is_ours("tiled_")) return launch_ours(name, arguments[0], blocks, shared_bytes, resolve(stream));
     const auto argument = [&](int i) { return *static_cast<uint64_t*>(arguments[i]); };
     if (name == "latch") return enqueue(resolve(stream), latch(argument(0), argument(1)));
+    if (name != "set_bytes" && name != "copy_bytes") return enqueue(resolve(stream), {{}, [] { return true; }});
     const size_t size = argument(2);
     if (name == "set_bytes") return set<uint8_t>(argument(0), 0, argument(1), size, 1, stream);
     if (!block_at(argument(1))) violate("memory is used after its free", CUDA_ERROR_INVALID_VALUE);
@@ -80,17 +99,19 @@ void launch(const std::string& name, CUstream stream, void** arguments, unsigned
 
 extern "C" {
 
-CUresult cuModuleLoadData(CUmodule* module, const void*) API(
-    unsafe_call();
-    *module = reinterpret_cast<CUmodule>(current_context()))
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) API(*function = new CUfunc_st{name})
-
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned,
                         unsigned shared_bytes, CUstream stream, void** arguments, void**) API(
     launch(function->name, stream, arguments, blocks, shared_bytes))
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
     API(copy(to, size, from, size, size, 1, stream))
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream)
+    API(copy(to, size, uintptr_t(from), size, size, 1, stream))
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream)
+    API(copy(uintptr_t(to), size, from, size, size, 1, stream))
+CUresult cuMemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count, CUmemcpyAttributes*, size_t*,
+                            size_t, CUstream stream) API(
+    for (size_t i = 0; i < count; ++i) copy(to[i], sizes[i], from[i], sizes[i], sizes[i], 1, stream))
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size)
     API(copy(to, size, uintptr_t(from), size, size, 1, nullptr))
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size)

@@ -15,7 +15,7 @@ namespace {
 uintptr_t allocate(Block::Kind kind, int device, size_t size, CUmemoryPool pool = nullptr) {
     unsafe_call();
     if (!size) throw CUDA_ERROR_INVALID_VALUE;
-    if (size > device_bytes - used[device]) throw CUDA_ERROR_OUT_OF_MEMORY;
+    if (size + (pool ? 0 : withheld_on(device)) > device_bytes - used[device]) throw CUDA_ERROR_OUT_OF_MEMORY;
     const int file = pool ? pool->file : -1;
     const size_t offset =
         file < 0 ? 0
@@ -82,6 +82,10 @@ void answer(CUpointer_attribute attribute, void* out, const Block* block) {
         *static_cast<int*>(out) = block ? block->device : CU_DEVICE_INVALID;
     } else if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
         *static_cast<CUmemoryPool*>(out) = block ? block->source : nullptr;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
+        if (block) *static_cast<void**>(out) = block->data;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
+        if (block) *static_cast<size_t*>(out) = block->size;
     } else {
         throw CUDA_ERROR_NOT_SUPPORTED;
     }
@@ -91,6 +95,12 @@ void answer(CUpointer_attribute attribute, void* out, const Block* block) {
 
 Block::~Block() {
     if (kind != registered) munmap(data, mapped_bytes);
+}
+
+size_t sim::withheld_on(int device) {
+    size_t bytes = 0;
+    for (const Withheld& each : withheld) bytes += each.device == device ? each.size : 0;
+    return std::min(bytes, device_bytes - used[device]);
 }
 
 int sim::new_file(size_t size) {
@@ -149,6 +159,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) API(
         return std::memset(data, 0xDD, size), true;
     };
     enqueue(stream, {{{address, block->size, true}}, poison, {}, true});
+    if (block->size >= 1 << 20) withheld.push_back({block->device, block->size, stream, stream->queued});
     retire(block))
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) API(
@@ -181,7 +192,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr addre
     *size = block->size)
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) API(
-    *free = device_bytes - used[current_context()->device];
+    *free = device_bytes - used[current_context()->device] - withheld_on(current_context()->device);
     *total = device_bytes)
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** out, CUdeviceptr address) API(

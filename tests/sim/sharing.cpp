@@ -1,4 +1,4 @@
-// Pools that other processes can open, and the calls that order work across processes.
+// Pools that other processes can open.
 //
 // A shareable pool is a memfd in which no offset is used twice, so an importer that reads after
 // the exporter's free sees the poison.
@@ -54,14 +54,4 @@ CUresult cuMemPoolImportPointer(CUdeviceptr* address, CUmemoryPool pool, CUmemPo
     block->source = pool;
     block->offset = exported.offset;
     used[pool->device] += exported.size)
-
-CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) API(
-    enqueue(resolve(stream), {{}, [=] {
-        return __atomic_store_n(reinterpret_cast<uint32_t*>(address), value, __ATOMIC_RELEASE), true;
-    }}))
-
-CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) API(
-    enqueue(resolve(stream), {{}, [=] {
-        return int32_t(__atomic_load_n(reinterpret_cast<uint32_t*>(address), __ATOMIC_ACQUIRE) - value) >= 0;
-    }}))
 }

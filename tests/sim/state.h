@@ -8,6 +8,7 @@
 
 #include <cuda.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
@@ -46,8 +47,22 @@ struct CUuserObject_st {
     std::shared_ptr<void> share;
 };
 
+// Only what the race checker asks of one.
+struct CUgraphNode_st {
+    std::vector<CUgraphNode> after;
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    std::vector<CUstreamBatchMemOpParams> operations = {};
+};
+
+struct CUfunc_st {
+    std::string name;
+    CUmodule module;
+    std::vector<std::pair<size_t, size_t>> parameters;  // offset and size
+};
+
 struct CUgraph_st {
     std::vector<Work> work;
+    std::deque<CUgraphNode_st> nodes;
     std::vector<std::shared_ptr<void>> retained;
 };
 struct CUgraphExec_st : CUgraph_st {};
@@ -71,6 +86,7 @@ struct CUstream_st {
     Clock clock = {};
     std::deque<Operation> pending = {};
     CaptureSession* capture = nullptr;
+    std::vector<CUgraphNode> leaves = {};  // what its next captured node comes after
 };
 
 struct CUevent_st {
@@ -78,6 +94,7 @@ struct CUevent_st {
     Clock clock = {};
     uint64_t captured_in = 0;
     CUstream recorded_on = nullptr;
+    std::vector<CUgraphNode> leaves = {};
     bool dead = false;
 };
 
@@ -131,6 +148,14 @@ constexpr size_t device_bytes = size_t(4) << 30;
 inline std::mutex mutex;
 inline uint64_t last_id = 0;
 inline size_t used[devices];
+// What pools have freed, and keep from other allocators until the host has waited for that.
+struct Withheld {
+    int device;
+    size_t size;
+    CUstream stream;
+    uint64_t tick;
+};
+inline auto& withheld = *new std::vector<Withheld>;
 inline long live_streams = 0, live_events = 0;
 inline auto& blocks = *new std::map<uintptr_t, std::shared_ptr<Block>>;
 inline auto& captures = *new std::map<uint64_t, CaptureSession>;
@@ -153,6 +178,7 @@ CUstream resolve(CUstream handle);
 
 // memory.cpp
 int new_file(size_t size);
+size_t withheld_on(int device);
 
 // copy_kernels.cpp
 void launch_ours(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes, CUstream stream);

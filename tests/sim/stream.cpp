@@ -49,6 +49,7 @@ void wait(CUstream stream, CUevent event, unsigned flags) {
         source->members.insert(stream);
     }
     if (source) {
+        stream->leaves.insert(stream->leaves.end(), event->leaves.begin(), event->leaves.end());
         source->unjoined.erase(event->recorded_on);
         if (stream != source->origin) source->unjoined.insert(stream);
         return;
@@ -92,6 +93,10 @@ CUresult cuStreamDestroy(CUstream handle) API(
     stream->dead = true;
     --live_streams)
 
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned, int) API(
+    *stream = new_stream(reinterpret_cast<CUcontext>(green), false);
+    ++live_streams)
+
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) API(
     if (resolve(stream)->context->primary && has("12")) throw CUDA_ERROR_NOT_SUPPORTED;
     *context = resolve(stream)->context)
@@ -116,6 +121,20 @@ CUresult cuStreamQuery(CUstream stream) API(if (!observe(awaited(stream))) throw
 CUresult cuStreamSynchronize(CUstream stream) API(wait_for(awaited(stream)))
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) API(wait(resolve(stream), event, flags))
 
+// On a thread of its own, as the driver does it.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) API(
+    enum { waiting, running, over };
+    const auto state = std::make_shared<std::atomic<int>>(waiting);
+    enqueue(resolve(stream), {{}, [=] {
+        if (int was = waiting; state->compare_exchange_strong(was, running)) {
+            std::thread([=] {
+                function(argument);
+                *state = over;
+            }).detach();
+        }
+        return *state == over;
+    }}))
+
 CUresult cuEventCreate(CUevent* event, unsigned) API(
     *event = new CUevent_st{current_context()};
     ++live_events)
@@ -128,6 +147,7 @@ CUresult cuEventRecord(CUevent event, CUstream handle) API(
     CUstream stream = resolve(handle);
     record(event, stream->context, stream->capture ? Clock() : position(stream),
            stream->capture ? stream->capture->id : 0);
+    event->leaves = stream->leaves;
     event->recorded_on = stream)
 
 CUresult cuEventQuery(CUevent event) API(if (!observe(awaited(event))) throw CUDA_ERROR_NOT_READY)

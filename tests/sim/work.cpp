@@ -85,7 +85,12 @@ std::shared_ptr<Block> block_at(uintptr_t address) {
 }
 
 void enqueue(CUstream stream, const Work& work) {
-    if (stream->capture) return stream->capture->graph->work.push_back(work);
+    if (stream->capture) {
+        CUgraph graph = stream->capture->graph;
+        graph->work.push_back(work);
+        stream->leaves = {&graph->nodes.emplace_back(CUgraphNode_st{stream->leaves})};
+        return;
+    }
     join(stream->clock, work.after);
     const Clock after = position(stream);
     std::vector<std::shared_ptr<Block>> touched;
@@ -131,6 +136,8 @@ void wait_for(const Clock& clock) {
         std::this_thread::sleep_for(std::chrono::microseconds(100));
         mutex.lock();
     }
+    const auto is_over = [](const Withheld& each) { return each.tick <= each.stream->seen_by_host; };
+    withheld.erase(std::remove_if(withheld.begin(), withheld.end(), is_over), withheld.end());
 }
 
 }  // namespace sim

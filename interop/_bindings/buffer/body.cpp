@@ -37,7 +37,7 @@ public:
         borrowed_->end_borrowing(stream_);
         if (!is_kept) borrowed_->disown();
         if (source_.block && stream_ && source_.kind() != Kind::host && (writes_ || is_foreign_)) {
-            source_.block->publish(*stream_);
+            source_.block->join_on_recorded(*stream_);
             if (is_foreign_) make_safe_to_use(source_, producers_, *stream_, true);
         }
         return is_kept && owner_.is_none();

@@ -4,7 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "_core/release/queue.h"
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 namespace {
@@ -31,7 +31,8 @@ Ref<Stream> named_stream(const View& view, nb::handle stream) {
 
 void record_stream(const Buffer& self, nb::handle stream) {
     const View view = self.open();
-    view.block->add_user(*named_stream(view, stream), view.lent_access());
+    view.add_user(*named_stream(view, stream), view.lent_access());
+    view.block->end_privacy();
 }
 
 void set_deallocation_stream(const Buffer& self, nb::handle stream) {
@@ -96,7 +97,7 @@ void bind_properties(nb::class_<Buffer>& type) {
     type.def_prop_ro(
             "handle",
             [](Self self) {
-                self.peek().block->expose();
+                self.peek().block->show_address();
                 return reinterpret_cast<uintptr_t>(self.view.data);
             },
             "The address of the first element.")
@@ -180,7 +181,11 @@ void bind_protocols(nb::class_<Buffer>& type) {
 
 void Buffer::close() noexcept {
     closed = true;
-    cai_streams.empty() ? void(view.block = {}) : void(closed_but_sharing.insert(this));
+    if (cai_streams.empty()) {
+        view.block = {};
+    } else {
+        closed_but_sharing.insert(this);
+    }
 }
 
 Ref<Stream> stream_in(const Allocation& block, nb::handle stream) {
@@ -190,7 +195,10 @@ Ref<Stream> stream_in(const Allocation& block, nb::handle stream) {
 }
 
 Ref<Stream> stream_for(const View& view, nb::handle stream) {
-    if (view.kind() == Kind::host) return require_no_stream(stream), Ref<Stream>();
+    if (view.kind() == Kind::host) {
+        require_no_stream(stream);
+        return {};
+    }
     if (!stream.is_none()) return stream_in(*view.block, stream);
     Ref<Stream> recorded = view.block->stream();
     recorded->require_usable();

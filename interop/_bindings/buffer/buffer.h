@@ -33,6 +33,8 @@ struct Buffer {
 
     View view;
     bool closed = false;
+    // wrap() made it, and has polled for its first export too: the two calls are one hand-over.
+    mutable bool has_polled = false;
     // The streams that its CUDA Array Interface has named. Such consumers hold only this object,
     // so once there is one, the share and the streams stay until the object dies.
     std::vector<Ref<Stream>> cai_streams = {};
@@ -77,7 +79,7 @@ inline BufferObject make_buffer(Ref<Allocation> block, size_t size) {
 
 inline void note_write(const View& view) {
     const Owner& owner = view.block->owner;
-    if (owner.lender()) owner.lender()->note_write(owner);
+    if (owner.pool()) owner.pool()->note_write(owner);
 }
 
 // collector.cpp
@@ -118,22 +120,17 @@ struct Described {
         if (!ready && !stream.is_none()) producer = to_stream(stream, &context());
     }
 };
-// As locate_on_gpu(), but without asking the driver if the array has a dormant block. `identity` is
-// its Lender's, or null.
-Place locate_array(const void* identity, const void* first, const Layout& layout, int device);
 // `stream`, unless None, becomes the recorded stream.
 View adopt(Described&& array, nb::handle stream, Owner owner = {});
 
-// watch.cpp, for Lender::watch(). With `takes_memory`, the memory goes to its pool when `object`
-// ends.
-Foreign watch_object(nb::handle object, Allocation& block, bool takes_memory);
+// watch.cpp, for ArrayPool::watch().
+Foreign watch_object(nb::handle object, Watcher& watcher);
 // Whether anything has a weak reference to it, and so may act on its end.
 bool is_watched(nb::handle object);
 
 // dlpack_import.cpp. The memory's stream is `producer`.
 View import_capsule(nb::handle capsule, nb::handle producer, nb::handle stream);
-// `identity` is as for locate_array().
-Described describe_tensor(const DLTensor& tensor, uint64_t flags, const void* identity = nullptr);
+Described describe_tensor(const DLTensor& tensor, uint64_t flags);
 const DLPackExchangeAPI& exchange_api(nb::handle capsule);
 
 // dlpack_export.cpp

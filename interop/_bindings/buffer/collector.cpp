@@ -65,7 +65,8 @@ private:
     static void spread(std::vector<PyObject*>& todo, Meet meet) {
         std::vector<PyObject*> referents;
         const visitproc gather = [](PyObject* next, void* all) {
-            return static_cast<std::vector<PyObject*>*>(all)->push_back(next), 0;
+            static_cast<std::vector<PyObject*>*>(all)->push_back(next);
+            return 0;
         };
         while (!todo.empty()) {
             PyObject* object = todo.back();

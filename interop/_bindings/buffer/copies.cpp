@@ -4,6 +4,7 @@
 #include "_bindings/resources/defaults.h"
 #include "_core/copy/plan.h"
 #include "_core/copy/transfer.h"
+#include "_core/cuda/side_streams.h"
 #include "_core/cuda/waits.h"
 
 namespace interop {
@@ -14,6 +15,16 @@ using Self = nb::pointer_and_handle<Buffer>;
 Ref<Allocation> scratch(size_t size, Stream& stream) {
     return allocate_for(Library::interop, default_resource(stream.context.device), size,
                         stream.context, &stream);
+}
+
+// The argument, or else that of `side`. But the host waits for a download, which so goes past any
+// later work that is queued behind a ready source.
+Ref<Stream> copying_stream(const View& to, const View& from, const View& side,
+                           nb::handle argument) {
+    Ref<Stream> usual = stream_for(side, argument);
+    if (!argument.is_none() || to.kind() != Kind::host || !from.ready()) return usual;
+    if (const NoNewCapture pass; !pass || usual->capture() || usual->is_idle()) return usual;
+    return side_stream(usual->context, from.block.get());
 }
 
 void copy_to(Self self, nb::handle target, nb::handle stream, bool non_blocking) {
@@ -74,7 +85,8 @@ View duplicate_as(Layout layout, const View& source, nb::handle resource, nb::ha
               allocation_stream_for(source, resource, stream), resource, nb::none());
     View made = as_buffer(bytes)->open();
     made.layout = std::move(layout);
-    copy(made, source, stream_for(made.kind() == Kind::host ? source : made, stream).get(),
+    copy(made, source,
+         copying_stream(made, source, made.kind() == Kind::host ? source : made, stream).get(),
          scratch);
     return made;
 }
@@ -96,14 +108,20 @@ BufferObject contiguous(Self self, nb::handle stream) {
 }  // namespace
 
 void make_safe_to_use(const View& array, const Users& producers, Stream& worker, bool may_block) {
-    const auto wait_on_host = [&] { may_block ? worker.sync() : void(); };
+    const auto wait_on_host = [&] {
+        if (may_block) worker.sync();
+    };
     if (array.kind() == Kind::pinned) return wait_on_host();
     if (array.kind() == Kind::host || worker.capture()) return;
     // DLPack does not show the producer's stream.
     if (!array.block->owner.object() && !array.readonly) return wait_on_host();
     for (const User& producer : producers) {
         if (producer.stream->tied()) continue;
-        producer.stream->handle ? follow(*producer.stream, worker) : wait_on_host();
+        if (producer.stream->handle) {
+            follow(*producer.stream, worker);
+        } else {
+            wait_on_host();
+        }
     }
 }
 
@@ -120,7 +138,8 @@ void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, 
                         : inward ? wrap_to_read(other)
                                  : wrap(other, nb::none());
     const Ref<Stream> stream =
-        stream_for(mine.kind() == Kind::host ? theirs : mine, stream_argument);
+        copying_stream(inward ? mine : theirs, inward ? theirs : mine,
+                       mine.kind() == Kind::host ? theirs : mine, stream_argument);
     const Users producers = buffer || !theirs.block->context ? Users() : theirs.block->producers();
     const View& target = inward ? mine : theirs;
     copy(target, inward ? theirs : mine, stream.get(), scratch);

@@ -53,7 +53,8 @@ View indexed(View view, nb::handle index) {
     uint64_t offset = 0;
     size_t axis = 0;
     const auto keep = [&](int64_t length, int64_t stride) {
-        shape.push_back(length), strides.push_back(stride);
+        shape.push_back(length);
+        strides.push_back(stride);
     };
     for (PyObject* item : items) {
         if (item == Py_None) {

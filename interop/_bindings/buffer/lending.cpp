@@ -11,8 +11,7 @@ BufferObject lend(const Buffer& buffer, nb::handle stream, bool roaming, bool re
     View view = open_for_gpu(buffer);
     view.lend(*stream_for(view, stream));
     if (roaming)
-        view.block->add_user(*view.block->context->anyone,
-                             reads_there ? Access::read : Access::keep);
+        view.add_user(*view.block->context->anyone, reads_there ? Access::read : Access::keep);
     return make_buffer(std::move(view));
 }
 
@@ -26,7 +25,7 @@ BufferObject lend_to_host(const Buffer& buffer, nb::handle stream) {
     releases.poll();
     if (!stream.is_none()) {
         const Ref<Stream> named = stream_for(view, stream);
-        view.block->add_user(*named, view.lent_access());
+        view.add_user(*named, view.lent_access());
         named->sync();
     }
     view.lend_to_host();
@@ -48,7 +47,7 @@ View open_for_gpu(const Buffer& buffer) {
             "or allocate it from PinnedMemoryResource");
     }
     view.require_aligned();
-    releases.poll();
+    if (!std::exchange(buffer.has_polled, false)) releases.poll();
     return view;
 }
 
@@ -73,6 +72,13 @@ void bind_lending(nb::module_& module) {
             return std::pair(buffer.peek().layout.low, buffer.view.layout.high);
         },
         "The bytes that the Buffer touches, relative to its first element.");
+    module.def(
+        "address_of",
+        [](const Buffer& buffer) {
+            buffer.peek().block->expose();
+            return reinterpret_cast<uintptr_t>(buffer.view.data);
+        },
+        "As `handle`, for a caller that writes nothing there without an export.");
     module.def(
         "is_aligned", [](const Buffer& buffer) { return buffer.peek().is_aligned(); },
         "Whether a GPU can read its elements where they are.");

@@ -1,4 +1,4 @@
-// use() and sync().
+// use(), sync() and readiness.
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
@@ -20,7 +20,7 @@ struct Use {
     void exit(nb::args) {
         const View ended = std::exchange(view, {});
         const Ref<Stream> used = std::exchange(stream, {});
-        if (used && write) ended.block->publish(*used);
+        if (used && write) ended.block->join_on_recorded(*used);
     }
 
     nb::object buffer, stream_argument;
@@ -36,8 +36,9 @@ void begin_work(const View& view, Stream* stream, bool write) {
     if (write) view.require_writable();
     if (stream) {
         view.begin_use(*stream, write);
-        if (write) view.block->add_user(*stream, Access::write);
+        if (write) view.add_user(*stream, Access::write);
     }
+    view.block->end_privacy();
     if (write) note_write(view);
 }
 
@@ -59,10 +60,23 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
         .def(
             "sync",
             [](const Buffer& self) {
-                self.open().block->wait_on_host(Access::keep);
+                self.open().sync();
                 releases.poll_all();
             },
-            "Block until the work queued on every stream that uses this memory has finished.");
+            "Block until the work queued on every stream that uses this memory has finished.")
+        .def(
+            "mark_ready",
+            [](nb::pointer_and_handle<Buffer> self) {
+                self.p->open().mark_ready();
+                return nb::borrow<BufferObject>(self.h);
+            },
+            "Say that every write to this memory has been queued. Returns the Buffer.\n\n"
+            "Exports then wait for those writes, and not for later work on their streams. That "
+            "ends with the next write through interop, writable export or wrap() of the same "
+            "bytes.")
+        .def_prop_ro(
+            "is_ready", [](const Buffer& self) { return self.open().is_ready(); },
+            "Whether the writes that an export would wait for have finished. It never blocks.");
 }
 
 }  // namespace interop

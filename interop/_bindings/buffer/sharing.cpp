@@ -1,8 +1,8 @@
 // The steps from which interop/sharing builds Buffer.share() and SharedHandle.open().
 #include <nanobind/stl/pair.h>
 
-#include "_core/block/handover.h"
-#include "_core/block/published.h"
+#include "_core/block/signals.h"
+#include "_core/block/names.h"
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 
@@ -15,14 +15,14 @@ std::string to_string(const nb::bytes& name) { return {name.c_str(), name.size()
 
 void bind_sharing(nb::module_& module) {
     module.def(
-        "publish",
+        "name_block",
         [](const Buffer& buffer, nb::bytes proposed) {
-            const std::string name = publish_block(*buffer.peek().block, to_string(proposed));
+            const std::string name = name_block(*buffer.peek().block, to_string(proposed));
             return nb::bytes(name.data(), name.size());
         },
-        "The name under which find_published() gives this memory for as long as it has a share.");
-    module.def("find_published", [](nb::bytes name) -> Any {
-        Ref<Allocation> block = find_published(to_string(name));
+        "The name under which find_named() gives this memory for as long as it has a share.");
+    module.def("find_named", [](nb::bytes name) -> Any {
+        Ref<Allocation> block = find_named(to_string(name));
         if (!block) return nb::none();
         const size_t size = block->size;
         return make_buffer(std::move(block), size);

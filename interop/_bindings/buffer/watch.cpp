@@ -1,32 +1,26 @@
-// Weak references that wake a dormant block.
+// Weak references that tell the core of an object's end.
 #include "_bindings/buffer/buffer.h"
-#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
 
-template <bool takes_memory>
-PyObject* wake(PyObject* address, PyObject* reference) {
-    const nb::object kept = nb::borrow(reference);  // waking drops it
-    releases.wake(*static_cast<Allocation*>(PyLong_AsVoidPtr(address)), takes_memory);
+PyObject* tell_watcher(PyObject* address, PyObject* reference) {
+    const nb::object kept = nb::borrow(reference);  // the watcher drops it
+    static_cast<Watcher*>(PyLong_AsVoidPtr(address))->object_ended(reference);
     Py_RETURN_NONE;
 }
 
-PyMethodDef callbacks[] = {{"interop_wake", wake<false>, METH_O, nullptr},
-                           {"interop_wake", wake<true>, METH_O, nullptr}};
-
 bool is_ours(const PyWeakReference& reference) {
     PyObject* callback = reference.wr_callback;
-    if (!callback || !PyCFunction_Check(callback)) return false;
-    const PyCFunction function = PyCFunction_GET_FUNCTION(callback);
-    return function == wake<false> || function == wake<true>;
+    return callback && PyCFunction_Check(callback) &&
+           PyCFunction_GET_FUNCTION(callback) == tell_watcher;
 }
 
 }  // namespace
 
-Foreign watch_object(nb::handle object, Allocation& block, bool takes_memory) {
-    const nb::object callback =
-        checked(PyCFunction_New(&callbacks[takes_memory], from_pointer(&block).ptr()));
+Foreign watch_object(nb::handle object, Watcher& watcher) {
+    static PyMethodDef method{"interop_tell_watcher", tell_watcher, METH_O, nullptr};
+    const nb::object callback = checked(PyCFunction_New(&method, from_pointer(&watcher).ptr()));
     return own(checked(PyWeakref_NewRef(object.ptr(), callback.ptr())));
 }
 

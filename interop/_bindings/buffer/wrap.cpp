@@ -12,10 +12,14 @@ namespace {
 struct Route {
     nb::object importer, reader;
     Importer native;
+};
+
+struct Known {
+    Route route;
     nb::object watch;  // a weak reference to the type, which takes the route out at its end
 };
 
-auto& routes = *new std::unordered_map<PyTypeObject*, Route>;
+auto& routes = *new std::unordered_map<PyTypeObject*, Known>;
 
 PyObject* forget_route(PyObject* type, PyObject* reference) {
     const nb::object kept = nb::borrow(reference);
@@ -23,32 +27,24 @@ PyObject* forget_route(PyObject* type, PyObject* reference) {
     Py_RETURN_NONE;
 }
 
-// Valid for as long as `object` has its type.
-const Route& route_for(nb::handle object) {
+// A copy, since register_adapter() can empty the table during any call into Python.
+Route route_for(nb::handle object) {
     PyTypeObject* type = Py_TYPE(object.ptr());
-    if (auto found = routes.find(type); found != routes.end()) return found->second;
+    if (auto found = routes.find(type); found != routes.end()) return found->second.route;
     const nb::object answer = hook(NAME("route_for"), object.type());
     const nb::object native = answer.attr("native");
     static PyMethodDef forget{"interop_forget_route", forget_route, METH_O, nullptr};
     const nb::object callback = checked(PyCFunction_New(&forget, from_pointer(type).ptr()));
-    Route route{answer.attr("importer"), answer.attr("reader"),
-                native.is_none()
-                    ? nullptr
-                    : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data()),
-                checked(PyWeakref_NewRef(object.type().ptr(), callback.ptr()))};
-    return routes.try_emplace(type, std::move(route)).first->second;
+    const Route route{answer.attr("importer"), answer.attr("reader"),
+                      native.is_none()
+                          ? nullptr
+                          : reinterpret_cast<Importer>(nb::borrow<nb::capsule>(native).data())};
+    routes.try_emplace(
+        type, Known{route, checked(PyWeakref_NewRef(object.type().ptr(), callback.ptr()))});
+    return route;
 }
 
 }  // namespace
-
-Place locate_array(const void* identity, const void* first, const Layout& layout, int device) {
-    if (!layout.count) return locate_on_gpu(nullptr, device);
-    const Allocation* dormant =
-        identity ? releases.find_dormant(identity, static_cast<const char*>(first) + layout.low,
-                                         layout.high - layout.low)
-                 : nullptr;
-    return dormant && !forked ? dormant->place : locate_on_gpu(first, device);
-}
 
 View adopt(Described&& array, nb::handle stream, Owner owner) {
     const auto over = [&](Stream* first) {
@@ -57,21 +53,29 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
         if (Adaptor::tracers.load(std::memory_order_relaxed)) view.block->site = find_call_site();
         return view;
     };
-    if (array.place.kind == Kind::host) return require_no_stream(stream), over(nullptr);
+    if (array.place.kind == Kind::host) {
+        require_no_stream(stream);
+        return over(nullptr);
+    }
     Stream* source = array.producer.get();
     Ref<Stream> recorded = !stream.is_none() ? to_stream(stream, &array.context())
                            : source          ? source
                                              : array.context().legacy;
-    const bool on_loan = array.place.kind != Kind::pinned;
-    if (on_loan) releases.make_room(recorded->tied() ? *recorded : *recorded->context.legacy);
+    const bool is_from_library = array.place.kind != Kind::pinned;
+    std::optional<Birth> birth;
+    if (is_from_library)
+        birth =
+            releases.policy.before_wrap(recorded->tied() ? *recorded : *recorded->context.legacy,
+                                        array.layout.high - array.layout.low);
     View view = over(source ? source : recorded.get());
-    view.block->on_loan.store(on_loan, std::memory_order_relaxed);
+    view.block->is_from_library.store(is_from_library, std::memory_order_relaxed);
     if (!source && stream.is_none() && !array.ready)
         view.block->add_user(*recorded->context.anyone, Access::write);
     if (source && !recorded->same_as(*source)) {
         follow(*recorded, *source);
         view.block->set_stream(*recorded);
     }
+    view.block->birth = birth;
     if (!stream.is_none()) view.block->order_after_others(*recorded);
     return view;
 }
@@ -87,9 +91,9 @@ View wrap(nb::handle object, nb::handle stream) {
         return view;
     }
     if (PyCapsule_CheckExact(object.ptr())) return import_capsule(object, nb::none(), stream);
-    const Route& route = route_for(object);
+    const Route route = route_for(object);
     if (View view; route.native && route.native(object, stream, view)) return view;
-    return as_buffer(call(nb::object(route.importer), object, stream))->open();
+    return as_buffer(call(route.importer, object, stream))->open();
 }
 
 View wrap_to_read(nb::handle object) {
@@ -101,7 +105,11 @@ View wrap_to_read(nb::handle object) {
 void bind_wrap(nb::module_& module) {
     module.def(
         "wrap",
-        [](nb::handle object, nb::handle stream) { return make_buffer(wrap(object, stream)); },
+        [](nb::handle object, nb::handle stream) {
+            BufferObject made = make_buffer(wrap(object, stream));
+            as_buffer(made)->has_polled = true;
+            return made;
+        },
         "obj"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
         "A Buffer on the memory of `obj`, which it keeps alive until every user has finished.\n\n"
         "Takes a DLPack object or capsule, the CUDA Array Interface, the buffer protocol, and\n"
@@ -120,6 +128,15 @@ void bind_wrap(nb::module_& module) {
             return make_buffer(std::move(view));
         },
         "capsule"_a.none(), "producer"_a.none(), "stream"_a.none(), "readonly"_a = false);
+    module.def(
+        "is_read_only",
+        [](nb::handle capsule) {
+            if (!PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) return false;
+            const auto* managed = static_cast<DLManagedTensorVersioned*>(
+                PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+            return bool(managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY);
+        },
+        "Whether an unused DLPack capsule says so.");
     module.def(
         "set_witness",
         [](const Buffer& imported, nb::handle array) {

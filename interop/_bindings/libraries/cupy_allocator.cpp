@@ -1,6 +1,5 @@
 // The C functions of CuPy's CFunctionAllocator. CuPy calls both with the GIL.
 #include "_bindings/libraries/libraries.h"
-#include "_bindings/resources/defaults.h"
 
 namespace interop {
 namespace {
@@ -9,13 +8,9 @@ namespace {
 // it catches a C++ exception.
 void* allocate_array(void* raise_exhausted, size_t size, int device) {
     try {
-        Context& context = Context::on(device);
-        const Ref<Stream> stream = current_cupy_stream(context);
-        if (void* pointer = cupy_blocks.reuse_in_capture(size, *stream)) return pointer;
+        const Ref<Stream> stream = current_cupy_stream(Context::on(device));
         try {
-            return cupy_blocks.lend(
-                allocate_for(cupy_account, default_resource(device), size, context, stream.get()),
-                *stream);
+            return issue_block(cupy_blocks, cupy_account, size, device, *stream);
         } catch (const OutOfMemory& error) {
             call(static_cast<PyObject*>(raise_exhausted), nb::int_(size), nb::str(error.what()));
             throw;

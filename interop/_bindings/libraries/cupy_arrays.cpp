@@ -7,8 +7,9 @@ namespace {
 
 // What the adapter has shown us, with the dtypes that it has let through.
 struct {
-    nb::handle current_stream, unowned_memory, memory_pointer, ndarray, pooled_memory,
-        allocated_memory;
+    nb::handle current_stream, unowned_memory, memory_pointer, ndarray;
+    // From adapters/cupy/private.py: two classes and two attributes' names. Each may be None.
+    nb::handle pooled_memory, allocated_memory, is_contiguous, owner;
     std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
 } cupy;
 
@@ -16,23 +17,32 @@ bool is_exactly(nb::handle object, nb::handle type) { return object.type().is(ty
 
 // CuPy's own pool does not show which stream a block goes back to, and takes no word of others. But
 // an array may be on a block of ours, through install() or to_cupy().
-class CupyLender final : public Lender {
+class CupyPool final : public ArrayPool {
 public:
-    bool hand_back(const Owner& owner, Stream& stream) const override {
-        const Ref<Allocation> ours = is_plain(owner) ? block_under(owner) : nullptr;
-        if (ours) ours->take_over_user(stream);
-        return bool(ours);
+    Ref<Allocation> block_under(const Owner& owner) const override {
+        if (!is_plain(owner)) return {};
+        if (is_exactly(memory_of(owner), cupy.allocated_memory))
+            return cupy_blocks.block_at(start_of(owner));
+        const Buffer* share = as_buffer(keeper_of(owner));
+        return share && share->view.block && share->view.block->context ? share->view.block
+                                                                        : nullptr;
     }
 
     const void* identity(const Owner& owner) const override { return owner.object(); }
+    bool frees_at_its_end() const override { return false; }
 
-    Foreign watch(const Owner& owner, Allocation& block, bool handed_back) const override {
-        if (Py_REFCNT(held_by(owner).ptr()) == 1 || !(handed_back || extent(owner))) return {};
-        return watch_object(held_by(owner), block, false);
+    Foreign watch(const Owner& owner, Watcher& watcher) const override {
+        return watch_object(held_by(owner), watcher);
     }
 
     size_t extent(const Owner& owner) const override {
-        if (!is_exactly(memory_of(owner), cupy.pooled_memory) || !is_plain(owner)) return 0;
+        // With no owner, memory that CuPy only points to may depend on the array that this views.
+        const bool is_bare =
+            is_exactly(memory_of(owner), cupy.unowned_memory) && keeper_of(owner).is_none();
+        if (is_bare || !is_plain(owner)) return 0;
+        if (!is_exactly(memory_of(owner), cupy.pooled_memory) &&
+            is_watched(attribute(held_by(owner), NAME("base"))))
+            return 0;
         return to_size(attribute(memory_of(owner), NAME("size")), "size");
     }
 
@@ -54,25 +64,23 @@ private:
         return is_exactly(held_by(owner), cupy.ndarray) && !is_watched(held_by(owner));
     }
 
-    static Ref<Allocation> block_under(const Owner& owner) {
-        if (is_exactly(memory_of(owner), cupy.allocated_memory))
-            return cupy_blocks.block_at(start_of(owner));
-        if (!is_exactly(memory_of(owner), cupy.unowned_memory)) return {};
-        const nb::object keeper = nb::getattr(memory_of(owner), "_owner", nb::none());
-        const Buffer* share = as_buffer(keeper);
-        return share && share->view.block && share->view.block->context ? share->view.block
-                                                                        : nullptr;
+    // What keeps memory that CuPy does not own alive. None for any other.
+    static nb::object keeper_of(const Owner& owner) {
+        if (!is_exactly(memory_of(owner), cupy.unowned_memory) || cupy.owner.is_none())
+            return nb::none();
+        return attribute(memory_of(owner), cupy.owner.ptr());
     }
-} const lender;
+} const pool;
 
 // CuPy's pool collects garbage before it gives up, which is our chance to give its blocks back.
 PyObject* answer_collection(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     try {
-        if (count == 2 && releases.is_waiting() &&
+        if (count == 2 && (releases.is_waiting() || releases.large_frees.any()) &&
             !PyUnicode_CompareWithASCIIString(arguments[0], "stop") &&
             to_integer(nb::handle(arguments[1])["generation"], "generation") == 2 &&
             native_caller_is("cupy/cuda/memory.")) {
             releases.drain();
+            releases.large_frees.settle_all();
         }
     } catch (const std::exception& error) {
         if (!embedder->keep_interrupt()) report_failure(error.what());
@@ -85,17 +93,18 @@ bool import_array(nb::handle array, nb::handle stream, View& view) {
     const DType& dtype = to_dtype(attribute(array, NAME("dtype")));
     Dims shape = to_dims(attribute(array, NAME("shape")), "shape");
     const nb::object data = attribute(array, NAME("data"));
-    Described seen{to_pointer(attribute(data, NAME("ptr")), "the data pointer"),
-                   truth(attribute(array, NAME("_c_contiguous")))
-                       ? Layout::contiguous(dtype, std::move(shape))
-                       : Layout::strided(dtype, std::move(shape),
-                                         to_dims(attribute(array, NAME("strides")), "strides")),
-                   {}};
+    Described seen{
+        to_pointer(attribute(data, NAME("ptr")), "the data pointer"),
+        !cupy.is_contiguous.is_none() && truth(attribute(array, cupy.is_contiguous.ptr()))
+            ? Layout::contiguous(dtype, std::move(shape))
+            : Layout::strided(dtype, std::move(shape),
+                              to_dims(attribute(array, NAME("strides")), "strides")),
+        {}};
     const int device = seen.layout.count ? -1 : to_device(attribute(data, NAME("device_id")));
-    seen.place = locate_array(array.ptr(), seen.first, seen.layout, device);
+    seen.place = locate_on_gpu(seen.layout.count ? seen.first : nullptr, device);
     seen.producer = current_cupy_stream(seen.context());
     view = adopt(std::move(seen), stream,
-                 Owner::array(lender, own(array), own(attribute(data, NAME("mem")))));
+                 Owner::array(pool, own(array), own(attribute(data, NAME("mem")))));
     return true;
 }
 
@@ -133,15 +142,17 @@ nb::object try_to_cupy(const Buffer& buffer, nb::handle stream) {
 void bind_cupy_arrays(nb::module_& module) {
     module.def(
         "meet_cupy",
-        [](nb::handle package) -> Any {
+        [](nb::handle package, nb::handle private_names) -> Any {
             const auto keep = [](nb::object found) { return found.release(); };
             const nb::object cuda = package.attr("cuda");
             cupy.ndarray = keep(package.attr("ndarray"));
             cupy.current_stream = keep(cuda.attr("get_current_stream"));
             cupy.unowned_memory = keep(cuda.attr("UnownedMemory"));
             cupy.memory_pointer = keep(cuda.attr("MemoryPointer"));
-            cupy.pooled_memory = keep(cuda.attr("memory").attr("PooledMemory"));
-            cupy.allocated_memory = keep(cuda.attr("memory").attr("CFunctionAllocatorMemory"));
+            cupy.pooled_memory = keep(private_names.attr("pooled_memory"));
+            cupy.allocated_memory = keep(private_names.attr("allocated_memory"));
+            cupy.is_contiguous = keep(private_names.attr("is_contiguous"));
+            cupy.owner = keep(private_names.attr("owner"));
             static PyMethodDef callback{
                 "interop_answer_cupy",
                 reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(answer_collection)),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "_bindings/buffer/buffer.h"
+#include "_bindings/resources/defaults.h"
 #include "_core/resources/raw_allocator.h"
 
 namespace interop {
@@ -11,18 +12,27 @@ inline Library cupy_account, torch_account, rmm_account;
 inline RawAllocator& cupy_blocks = *new RawAllocator;
 inline RawAllocator& torch_blocks = *new RawAllocator;
 
+// A bare pointer from the default resource, for a library that allocates through `blocks`.
+inline void* issue_block(RawAllocator& blocks, Library library, size_t size, int device,
+                         Stream& stream) {
+    if (void* spare = blocks.reuse_in_capture(size, stream)) return spare;
+    return blocks.issue(
+        allocate_for(library, default_resource(device), size, stream.context, &stream), stream);
+}
+
 // Null objects until the library's adapter has exported that dtype once.
 nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
 nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 
-// torch_lender.cpp
-void meet_torch_lender(nb::handle package);
-const Lender& torch_lender();
+// torch_pool.cpp
+void meet_torch_pool(nb::handle package, nb::handle record_stream);
+const ArrayPool& torch_pool();
 nb::object storage_of(nb::handle tensor);
 
 Ref<Stream> current_cupy_stream(Context& context);
-// Whether a shared library with this in its path called us, with no Python code in between.
-bool native_caller_is(const char* path);
+// Whether a shared library with this in its path called us, with only that many entries into the
+// interpreter in between. A Python function that calls another makes no new entry.
+bool native_caller_is(const char* path, int python_calls = 0);
 [[noreturn]] void refuse_negative_strides_for_torch(const Layout& layout);
 
 void bind_cupy_arrays(nb::module_& module);

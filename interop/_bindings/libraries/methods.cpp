@@ -13,7 +13,7 @@ Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream, nb::handle
     if (copy.is_none() || truth(copy))
         return hook(NAME("export_named"), name, self.h, stream, copy);
     if (!exporter)
-        exporter = attribute(hook(NAME("adapter"), name), NAME("export")).release().ptr();
+        exporter = attribute(hook(NAME("adapter_module"), name), NAME("export")).release().ptr();
     return call(exporter, self.h, stream);
 }
 constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "jax",
@@ -21,7 +21,7 @@ constexpr char cupy[] = "cupy", torch[] = "torch", numba[] = "numba", jax[] = "j
 
 template <const char* library, const char* function>
 Any ask(nb::pointer_and_handle<Buffer> self) {
-    return call(hook(NAME("adapter"), nb::str(library)).attr(function), self.h);
+    return call(hook(NAME("adapter_module"), nb::str(library)).attr(function), self.h);
 }
 constexpr char as_array[] = "as_array", array_interface[] = "array_interface",
                tobytes[] = "tobytes", data_ptr[] = "data_ptr";
@@ -31,7 +31,7 @@ template <const char* library>
 Any convert(const PyStream& self) {
     nb::object share = stream_object(self.open().get());
     return call_method(NAME("convert_stream"),
-                       {hook(NAME("adapter"), nb::str(library)).ptr(), share.ptr()});
+                       {hook(NAME("adapter_module"), nb::str(library)).ptr(), share.ptr()});
 }
 
 void bind_buffer_methods(nb::class_<Buffer> type) {
@@ -76,8 +76,9 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
         .def(
             "__array__",
             [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {
-                return call(attribute(hook(NAME("adapter"), NAME("numpy")), NAME("as_array")),
-                            self.h, dtype, copy);
+                return call(
+                    attribute(hook(NAME("adapter_module"), NAME("numpy")), NAME("as_array")),
+                    self.h, dtype, copy);
             },
             "dtype"_a = nb::none(), "copy"_a = nb::none())
         // CuPy turns to this where the CUDA Array Interface cannot serve, as for bfloat16.
@@ -101,7 +102,6 @@ void bind_stream_methods(nb::class_<PyStream> type) {
 template <nb::object (*attempt)(const Buffer&, nb::handle)>
 struct Export {
     static constexpr const char* names[] = {"stream"};
-    static constexpr size_t required = 0, positional = 0;
     static nb::object run(PyObject* self, const Arguments<1>& a) {
         const Buffer* buffer = as_buffer(self);
         return buffer ? attempt(*buffer, a[0]) : nb::object();
@@ -117,6 +117,9 @@ void bind_libraries(nb::module_& module) {
     bind_buffer_methods(nb::borrow<nb::class_<Buffer>>(module.attr("Buffer")));
     bind_stream_methods(nb::borrow<nb::class_<PyStream>>(module.attr("Stream")));
     rmm_account = open_account("rmm");
+    module.def(
+        "native_caller_is", [](const char* path) { return native_caller_is(path, 1); },
+        "Whether a shared library with this in its path called the running Python code.");
     bind_rmm_allocator(module);
     bind_cupy_arrays(module);
     bind_cupy_allocator(module);

@@ -1,6 +1,5 @@
 // The functions behind RMM's CallbackMemoryResource.
 #include "_bindings/libraries/libraries.h"
-#include "_bindings/resources/defaults.h"
 
 namespace interop {
 namespace {
@@ -9,13 +8,8 @@ RawAllocator& blocks = *new RawAllocator;
 
 nb::object allocate_block(int device, size_t size, nb::handle named) {
     if (!size) return from_pointer(nullptr);
-    const Ref<Stream> stream = stream_for_device(named, device);
-    void* pointer = blocks.reuse_in_capture(size, *stream);
-    if (!pointer)
-        pointer = blocks.lend(allocate_for(rmm_account, default_resource(device), size,
-                                           stream->context, stream.get()),
-                              *stream);
-    return from_pointer(pointer);
+    return from_pointer(
+        issue_block(blocks, rmm_account, size, device, *stream_for_device(named, device)));
 }
 
 // RMM frees on a stream of the caller's choice, which need not be that of the allocation.

@@ -56,7 +56,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
     Resource& face = face_of(resource);
     if (!face.needs_interpreter()) {
         const Serving serving(torch_account);
-        return torch_blocks.lend(allocate(face, size, stream.get()), *stream);
+        return torch_blocks.issue(allocate(face, size, stream.get()), *stream);
     }
     // The work may run on another thread, for which the per-thread stream is a different one.
     if (handle == CU_STREAM_PER_THREAD)
@@ -66,7 +66,7 @@ void* allocate_from(PyObject* resource, size_t size, int device, CUstream handle
         ContextScope scope(stream->context);
         *block = allocate_for(torch_account, resource, size, stream->context, stream.get());
     });
-    return torch_blocks.lend(std::move(*block), *stream);
+    return torch_blocks.issue(std::move(*block), *stream);
 }
 
 // torch does not check for null, so this one throws. It becomes a RuntimeError.
@@ -126,7 +126,11 @@ void empty_cache() {
     for (PyObject* resource : installed) {
         if (!resource) continue;
         Resource& face = face_of(resource);
-        face.needs_interpreter() ? in_python([&face] { face.trim(); }) : face.trim();
+        if (face.needs_interpreter()) {
+            in_python([&face] { face.trim(); });
+        } else {
+            face.trim();
+        }
     }
 }
 

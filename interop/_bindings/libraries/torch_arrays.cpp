@@ -7,6 +7,7 @@ namespace {
 // What the adapter has shown us, with the dtypes that it has let through.
 struct {
     const DLPackExchangeAPI* api = nullptr;
+    nb::handle is_grad_enabled;
     std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
 } torch;
 
@@ -26,7 +27,7 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
         fail<BufferError>("cannot wrap a lazily conjugated tensor");
     // The tensor alone would not do: `tensor.data = other` gives it another storage.
     const nb::object storage = storage_of(tensor);
-    Described seen = describe_tensor(borrowed, 0, storage.ptr());
+    Described seen = describe_tensor(borrowed, 0);
     if (seen.place.kind == Kind::pinned && seen.ready) {
         // A CPU tensor to torch, which its non-blocking copies write on the current stream.
         if (const nb::object gpu = hook(NAME("torch_current_gpu")); !gpu.is_none()) {
@@ -37,15 +38,14 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
     if (!seen.ready)
         seen.producer =
             stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());
-    return adopt(std::move(seen), stream, Owner::array(torch_lender(), own(tensor), own(storage)));
+    return adopt(std::move(seen), stream, Owner::array(torch_pool(), own(tensor), own(storage)));
 }
 
 // Takes the usual case, and leaves the rest, errors included, to the adapter.
 bool import_plain_tensor(nb::handle tensor, nb::handle stream, View& view) {
-    if (truth(attribute(tensor, NAME("requires_grad"))) ||
-        truth(call_method(NAME("is_neg"), {tensor.ptr()}))) {
+    if (truth(attribute(tensor, NAME("requires_grad"))) && truth(call(torch.is_grad_enabled)))
         return false;
-    }
+    if (truth(call_method(NAME("is_neg"), {tensor.ptr()}))) return false;
     try {
         view = import_tensor(tensor, stream);
     } catch (const nb::python_error& error) {
@@ -75,14 +75,15 @@ nb::object try_to_torch(const Buffer& buffer, nb::handle stream) {
 void bind_torch_arrays(nb::module_& module) {
     module.def(
         "meet_torch",
-        [](nb::handle package) -> Any {
+        [](nb::handle package, nb::handle record_stream) -> Any {
             const DLPackExchangeAPI& api =
                 exchange_api(package.attr("Tensor").attr("__dlpack_c_exchange_api__"));
             if (!api.dltensor_from_py_object_no_sync)
                 fail<BufferError>(
                     "this torch cannot describe a tensor through DLPack's exchange API");
             torch.api = &api;
-            meet_torch_lender(package);
+            torch.is_grad_enabled = nb::object(package.attr("is_grad_enabled")).release();
+            meet_torch_pool(package, record_stream);
             return importer_capsule(import_plain_tensor);
         },
         "Returns the importer of plain tensors. It must precede the two calls below.");
@@ -92,6 +93,13 @@ void bind_torch_arrays(nb::module_& module) {
             return make_buffer(import_tensor(tensor, stream));
         },
         "tensor"_a, "stream"_a.none());
+    module.def(
+        "hold_storage",
+        [](const Buffer& buffer, nb::handle storage) {
+            Owner owner = Owner::array(torch_pool(), own(storage), own(storage));
+            std::exchange(buffer.peek().block->owner, std::move(owner)).drop_now();
+        },
+        "As set_owner(), for a tensor's storage.");
     module.def("export_tensor", [](const Buffer& lent, bool on_host) -> Any {
         const View view = lent.open();
         if (view.layout.has_negative_stride()) refuse_negative_strides_for_torch(view.layout);

@@ -54,8 +54,15 @@ public:
 
 private:
     struct Count {
-        void add(size_t amount) { peak = std::max(peak, current += amount), added += amount; }
-        void remove(size_t amount) { current -= amount, removed += amount; }
+        void add(size_t amount) {
+            current += amount;
+            added += amount;
+            peak = std::max(peak, current);
+        }
+        void remove(size_t amount) {
+            current -= amount;
+            removed += amount;
+        }
         nb::tuple as_tuple() const { return nb::make_tuple(current, peak, added, removed); }
 
         size_t current = 0, peak = 0, added = 0, removed = 0;

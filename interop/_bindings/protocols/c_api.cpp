@@ -92,8 +92,11 @@ void release(InteropTensor* tensor) noexcept {
         // Here that handle would be another thread's stream.
         const bool is_elsewhere =
             taken->stream == CU_STREAM_PER_THREAD && taken->thread != std::this_thread::get_id();
-        is_elsewhere ? block.order(*block.stream(), Access::write)
-                     : void(block.publish(*taken->worker));
+        if (is_elsewhere) {
+            block.order(*block.stream(), Access::write);
+        } else {
+            block.join_on_recorded(*taken->worker);
+        }
     } catch (const std::exception& error) {
         report_failure(text("an array's stream could not wait for a write to it: ", error.what()));
     }

@@ -75,8 +75,9 @@ nb::dict export_cai(Buffer& self) {
 
     const bool capturing = order_likely_readers(view);
     const Ref<Stream> named = capturing ? block.stream() : covering_stream(view);
-    block.add_user(*block.context->cai_readers, view.lent_access());
-    observe(false, view.data + layout.low, layout.high - layout.low);
+    view.add_user(*block.context->cai_readers, view.lent_access());
+    block.end_privacy();
+    observe(Sight::lent, view.data + layout.low, layout.high - layout.low);
 
     interface["version"] = 3;
     interface["shape"] = to_tuple(layout.shape);

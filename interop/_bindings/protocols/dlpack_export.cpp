@@ -6,7 +6,7 @@
 #include "_core/release/queue.h"
 #include "_bindings/buffer/buffer.h"
 #include "_bindings/libraries/consumer.h"
-#include "_bindings/protocols/lent.h"
+#include "_bindings/protocols/live_tensors.h"
 
 namespace interop {
 namespace {
@@ -19,7 +19,7 @@ constexpr const char* capsule_name = is_versioned<Managed> ? "dltensor_versioned
 template <class Managed, bool is_in_table>
 void delete_tensor(Managed* self) {
     auto* block = static_cast<Allocation*>(self->manager_ctx);
-    if constexpr (is_in_table) lent::remove(self->dl_tensor.data, *block);
+    if constexpr (is_in_table) live_tensors::remove(self->dl_tensor.data, *block);
     std::free(self);
     if (block->give_up()) releases.release_in_deleter(*block);
 }
@@ -28,6 +28,7 @@ template <class Managed>
 Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     require_expressible(view, is_versioned<Managed>);
     view.block->expose();
+    view.block->end_privacy();
     const Layout& layout = view.layout;
     const size_t ndim = layout.shape.size();
     auto* managed =
@@ -51,8 +52,8 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
                           0};
     managed->manager_ctx = Ref<Allocation>(view.block).detach();
     managed->deleter = delete_tensor<Managed, false>;
-    if (lent::is_kept.load(std::memory_order_relaxed) && device.device_type != kDLCPU) {
-        lent::add(managed->dl_tensor.data, *view.block);
+    if (live_tensors::is_kept.load(std::memory_order_relaxed) && device.device_type != kDLCPU) {
+        live_tensors::add(managed->dl_tensor.data, *view.block);
         managed->deleter = delete_tensor<Managed, true>;
     }
     if constexpr (is_versioned<Managed>) {
@@ -123,7 +124,7 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
     if (view.kind() == Kind::host) return;
     Allocation& block = *view.block;
     if (target.device_type != kDLCPU) view.require_aligned();
-    if (unordered) return block.add_user(*block.context->anyone, view.lent_access());
+    if (unordered) return view.add_user(*block.context->anyone, view.lent_access());
     releases.poll();
     if (!stream.is_none()) return view.lend(*stream_in(block, stream));
     // NumPy names no stream for pinned and managed memory, and reads it on the host.

@@ -91,7 +91,7 @@ const DLPackExchangeAPI& exchange_api(nb::handle capsule) {
     return *reinterpret_cast<DLPackExchangeAPI*>(header);
 }
 
-Described describe_tensor(const DLTensor& tensor, uint64_t flags, const void* identity) {
+Described describe_tensor(const DLTensor& tensor, uint64_t flags) {
     Layout layout = read_layout(tensor, flags);
     uintptr_t address;
     if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
@@ -105,8 +105,8 @@ Described describe_tensor(const DLTensor& tensor, uint64_t flags, const void* id
     if (type != kDLCPU && type != kDLCUDA && type != kDLCUDAHost && type != kDLCUDAManaged) {
         fail<BufferError>("DLPack device type ", int(type), " is neither host nor CUDA memory");
     }
-    Place place = type == kDLCPU ? locate_on_host(probe)
-                                 : locate_array(identity, first, layout, tensor.device.device_id);
+    Place place =
+        type == kDLCPU ? locate_on_host(probe) : locate_on_gpu(probe, tensor.device.device_id);
     if (!probe && type == kDLCUDAHost) place.kind = Kind::pinned;
     if (!probe && type == kDLCUDAManaged) place.kind = Kind::managed;
     const bool readonly = flags & DLPACK_FLAG_BITMASK_READ_ONLY;

@@ -85,7 +85,8 @@ private:
                 throw OutOfMemory(nb::str(error.value()).c_str());
             rethrow_exhaustion(error);
         }
-        Home& home = homes_[pointer] = {name, false};
+        Home& home = homes_[pointer];
+        home = {name, false};
         if (name.get() == &stream) return pointer;
         try {
             home.needs_waits = !stream.tied() || !is_from_plain_malloc(pointer);

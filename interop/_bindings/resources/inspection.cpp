@@ -3,6 +3,7 @@
 
 #include "_core/resources/adaptor.h"
 #include "_core/resources/pool.h"
+#include "_core/resources/report.h"
 #include "_core/release/queue.h"
 #include "_bindings/resources/resource.h"
 

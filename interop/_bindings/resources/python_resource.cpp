@@ -58,7 +58,7 @@ private:
                 ".allocate() must return a Buffer that nothing else "
                 "shares and that owns its memory, such as Buffer.from_handle(ptr, size, mr=self)");
         }
-        if (stream) observe(true, view.block->pointer, view.block->size);
+        if (stream) observe(Sight::allocated, view.block->pointer, view.block->size);
         return std::move(view.block);
     }
 

@@ -29,7 +29,7 @@ bool says(nb::handle object, PyObject* property) { return truth(attribute(object
     if (self.p->is_bridged()) {
         const bool ordered = block->owner.stream_ordered();
         const bool stays_ordered = ordered && says(self.h, NAME("is_stream_ordered"));
-        self.p->loans.emplace(std::pair(block->pointer, block->size), ordered);
+        self.p->given_up.emplace(std::pair(block->pointer, block->size), ordered);
         block->owner = Owner::resource(*self.p->face, stays_ordered);
     }
     block->owner.keep_alive(own(self.h));
@@ -41,13 +41,13 @@ BufferObject allocate_bytes(Self self, nb::handle size_argument, nb::handle stre
     return make_buffer(allocate_native(self, size, stream), size);
 }
 
-auto find_loan(Self self, void* pointer, size_t size) {
-    auto loan = self.p->loans.find({pointer, size});
-    if (loan == self.p->loans.end()) {
+auto find_given_up(Self self, void* pointer, size_t size) {
+    auto entry = self.p->given_up.find({pointer, size});
+    if (entry == self.p->given_up.end()) {
         fail(size, " bytes at ", pointer, " are not a block of this ", class_of(self.h),
              " that Buffer.release() gave up, or they have been given back already");
     }
-    return loan;
+    return entry;
 }
 
 // Goes the way of any release, since the stream may be capturing, untied or still busy.
@@ -57,11 +57,11 @@ void deallocate(Self self, nb::handle pointer_argument, nb::handle size_argument
     void* pointer = to_pointer(pointer_argument, "ptr");
     const size_t size = to_size(size_argument, "size");
     const Ref<Stream> stream = allocation_stream(self.h, stream_argument);
-    const auto loan = find_loan(self, pointer, size);
+    const auto entry = find_given_up(self, pointer, size);
     Ref<Allocation> block =
         Allocation::make(pointer, size, {stream ? Kind::device : Kind::host}, stream.get(),
-                         Serving::now, Owner::resource(native, loan->second, own(self.h)));
-    self.p->loans.erase(loan);
+                         Serving::now, Owner::resource(native, entry->second, own(self.h)));
+    self.p->given_up.erase(entry);
 }
 
 Place place_of(void* pointer, size_t size, nb::handle resource, nb::handle stream) {
@@ -197,13 +197,17 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
     ResourceBase* base = resource.is_none() ? nullptr : &to_resource(resource);
     const Place place = place_of(pointer, size, resource, stream_argument);
     Ref<Stream> stream;
-    place.kind == Kind::host ? require_no_stream(stream_argument)
-                             : void(stream = stream_for_device(stream_argument, place.device));
+    if (place.kind == Kind::host) {
+        require_no_stream(stream_argument);
+    } else {
+        stream = stream_for_device(stream_argument, place.device);
+    }
     const bool stream_ordered = base && stream && says(resource, NAME("is_stream_ordered"));
     View view = View::over(pointer, byte_layout(size), place, stream.get(), false);
     BufferObject buffer = make_buffer(view);
     if (base) {
-        if (!base->is_bridged()) base->loans.erase(find_loan({base, resource}, pointer, size));
+        if (!base->is_bridged())
+            base->given_up.erase(find_given_up({base, resource}, pointer, size));
         view.block->owner = Owner::resource(*base->face, stream_ordered, own(resource));
         view.block->charge(Serving::now);
     } else if (!owner.is_none()) {
@@ -215,7 +219,7 @@ BufferObject from_handle(nb::handle pointer_argument, nb::handle size_argument, 
 void hand_over(Allocation& block) {
     ResourceBase& base = to_resource(held_by(block.owner));
     if (!base.is_bridged())
-        base.loans.emplace(std::pair(block.pointer, block.size), block.owner.stream_ordered());
+        base.given_up.emplace(std::pair(block.pointer, block.size), block.owner.stream_ordered());
     block.disown();
 }
 

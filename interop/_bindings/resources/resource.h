@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 #include "_bindings/buffer/buffer.h"
 
 namespace interop {
@@ -21,7 +21,7 @@ struct ResourceBase {
     nb::handle upstream;
     // Blocks that have left our hands, and so may be passed to deallocate(). The value says whether
     // the block is stream-ordered. Anything else would corrupt a pool.
-    std::multimap<std::pair<void*, size_t>, bool> loans;
+    std::multimap<std::pair<void*, size_t>, bool> given_up;
 
     bool is_bridged() const { return face.get() != native.get(); }
 };

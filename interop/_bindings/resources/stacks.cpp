@@ -50,8 +50,9 @@ uint32_t find_call_site() {
     Lock lock(mutex);
     auto& [reader, numbers, by_number, stack] = stacks();
     stack.clear();
-    reader.for_each(false, [&stack = stack](frames::Reader::File file, int line) {
-        return stack.emplace_back(file, line), stack.size() < max_depth;
+    reader.for_each([&stack = stack](frames::Reader::File file, int line) {
+        stack.emplace_back(file, line);
+        return stack.size() < max_depth;
     });
     if (stack.empty()) return 0;
     const auto [entry, is_new] = numbers.try_emplace(stack, by_number.size() + 1);
@@ -60,6 +61,7 @@ uint32_t find_call_site() {
 }
 
 void bind_stacks(nb::module_& module) {
+    module.attr("STACK_DEPTH") = max_depth;
     module.def("stack_of", stack_of, "Its lines as file:line, innermost first. 0 has none.");
     module.def("set_library_paths", [](std::vector<std::string> paths) {
         Lock lock(mutex);

@@ -32,16 +32,62 @@ public:
         for (Known& known : files_) known.name = nullptr;
     }
 
-    // Calls visit(file, line) from the innermost frame, until it returns false.
-    template <class Visit>
-    void for_each(bool with_libraries, Visit visit) {
-        PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : nullptr;
-        for (Frame* frame = thread ? top_frame(thread) : nullptr; frame; frame = frame->previous) {
-            if (_PyFrame_IsIncomplete(frame)) continue;
-            const Known& file = file_of(code_of(frame));
-            if ((with_libraries || !file.is_library) && !visit(file.name, line_of(frame))) return;
+    // Where a frame stands. It is good only while this thread runs no Python, but can be compared
+    // with a later one.
+    struct Position {
+        Position() = default;
+        explicit Position(_PyInterpreterFrame* frame)
+            : code(code_of(frame)),
+              file(code->co_filename),
+              globals(frame->f_globals),
+              offset(2 * _PyInterpreterFrame_LASTI(frame)),
+              first_line(code->co_firstlineno),
+              is_function(code->co_flags & CO_OPTIMIZED) {}
+
+        bool operator==(const Position& other) const {
+            return code == other.code && offset == other.offset && file == other.file &&
+                   first_line == other.first_line;
+        }
+
+        const PyCodeObject* code;
+        const void *file, *globals;
+        int offset, first_line;
+        bool is_function;
+    };
+
+    // From the innermost frame.
+    static void read_positions(std::vector<Position>& positions) {
+        positions.clear();
+        for (Frame* frame = top_frame(); frame; frame = frame->previous) {
+            if (!_PyFrame_IsIncomplete(frame)) positions.emplace_back(frame);
         }
     }
+
+    // Calls visit(file, line) from the innermost frame that is no library's, until it returns
+    // false.
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (Frame* frame = top_frame(); frame; frame = frame->previous) {
+            if (_PyFrame_IsIncomplete(frame)) continue;
+            const Known& file = known_file(code_of(frame));
+            if (!file.is_library && !visit(file.name, line_of(Position(frame)))) return;
+        }
+    }
+
+    File file_of(const Position& at) { return known_file(at.code).name; }
+    static std::string function_of(const Position& at) { return to_utf8(at.code->co_qualname); }
+
+    // The search starts at the top of the table, which takes microseconds in a long function.
+    int line_of(const Position& at) {
+        const std::string_view table(PyBytes_AS_STRING(at.code->co_linetable),
+                                     PyBytes_GET_SIZE(at.code->co_linetable));
+        Line& line = lines_[slot_for(at.code, at.offset)];
+        if (line.offset != at.offset || line.table != table)
+            line = {std::string(table), at.offset, lines_past_first(table, at.offset)};
+        return at.first_line + line.past_first;
+    }
+
+    static const void* innermost() { return top_frame(); }
 
 private:
     using Frame = _PyInterpreterFrame;
@@ -53,6 +99,10 @@ private:
     static Frame* top_frame(PyThreadState* thread) { return thread->cframe->current_frame; }
     static PyCodeObject* code_of(Frame* frame) { return frame->f_code; }
 #endif
+    static Frame* top_frame() {
+        PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : nullptr;
+        return thread ? top_frame(thread) : nullptr;
+    }
 
     // We can hold no reference, so an address may come to mean another object. Each entry is
     // checked against the object's contents.
@@ -82,7 +132,7 @@ private:
         return bytes;
     }
 
-    const Known& file_of(const PyCodeObject* code) {
+    const Known& known_file(const PyCodeObject* code) {
         PyObject* name = code->co_filename;
         const std::string_view letters(static_cast<const char*>(PyUnicode_DATA(name)),
                                        PyUnicode_GET_LENGTH(name) * PyUnicode_KIND(name));
@@ -94,17 +144,31 @@ private:
                        std::any_of(library_paths_.begin(), library_paths_.end(), starts_it)};
     }
 
-    // Python searches the table from its start, which takes microseconds in a long function.
-    int line_of(Frame* frame) {
-        PyCodeObject* code = code_of(frame);
-        const int offset = 2 * _PyInterpreterFrame_LASTI(frame);
-        const std::string_view table(PyBytes_AS_STRING(code->co_linetable),
-                                     PyBytes_GET_SIZE(code->co_linetable));
-        Line& line = lines_[slot_for(code, offset)];
-        if (line.offset != offset || line.table != table)
-            line = {std::string(table), offset,
-                    PyCode_Addr2Line(code, offset) - code->co_firstlineno};
-        return code->co_firstlineno + line.past_first;
+    // How far the line of the instruction at `offset` lies past the function's first. This reads
+    // CPython's table of locations, since PyCode_Addr2Line() may need an attached thread.
+    static int lines_past_first(std::string_view table, int offset) {
+        enum { one_line = 10, no_columns = 13, long_form = 14 };
+        int line = 0, end = 0;
+        for (size_t at = 0; at < table.size() && end <= offset; ++at) {
+            const unsigned char first = table[at];
+            if (first < 0x80) continue;  // only an entry's first byte has the top bit
+            const int form = first >> 3 & 15;
+            end += 2 * ((first & 7) + 1);
+            if (form >= one_line && form < no_columns) line += form - one_line;
+            if (form == no_columns || form == long_form)
+                line += signed_number(table.substr(at + 1));
+        }
+        return line;
+    }
+
+    // Six bits to a byte, the lowest first, and the sign in the lowest of all.
+    static int signed_number(std::string_view bytes) {
+        unsigned value = 0;
+        for (size_t at = 0; at < bytes.size(); ++at) {
+            value |= unsigned(bytes[at] & 63) << 6 * at;
+            if (!(bytes[at] & 64)) break;
+        }
+        return value & 1 ? -int(value >> 1) : int(value >> 1);
     }
 
     std::vector<std::string> library_paths_;

@@ -110,8 +110,15 @@ struct Python final : Embedder {
     }
 
     bool keep_interrupt() noexcept override { return interrupts::keep_current(); }
+    bool is_interrupted() noexcept override { return entered() && interrupts::is_pending(); }
     void hold_interrupts() noexcept override { interrupts::hold(); }
     void allow_interrupts() noexcept override { interrupts::allow(); }
+
+    bool is_view_in_use(const void* witness) override {
+        const nb::object object = nb::borrow(static_cast<PyObject*>(const_cast<void*>(witness)));
+        return PyObject_HasAttr(object.type().ptr(), NAME("_interop_is_in_use")) &&
+               truth(call_method(NAME("_interop_is_in_use"), {object.ptr()}));
+    }
 
     void collect_garbage() override {
         call(nb::module_::import_("gc").attr("collect"));

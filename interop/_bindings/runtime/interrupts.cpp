@@ -62,6 +62,13 @@ bool keep_raised() noexcept {
     return false;
 }
 
+bool is_pending() noexcept {
+    if (!on_main_thread()) return false;
+    const nb::error_scope propagating;
+    run_signal_handlers();
+    return kept;
+}
+
 void begin_cleanup() noexcept { cleanups += on_main_thread(); }
 
 void end_cleanup() noexcept {

@@ -15,6 +15,9 @@ bool keep_current() noexcept;
 // The same for Python's error indicator, which is then cleared.
 bool keep_raised() noexcept;
 
+// Runs the signals' handlers, and keeps what they raise. Whether anything is kept.
+bool is_pending() noexcept;
+
 // Around cleanup: a kept interrupt is not raised inside. Calls nest.
 void begin_cleanup() noexcept;
 void end_cleanup() noexcept;

@@ -11,7 +11,8 @@ NB_MODULE(_native, module) {
     bind_resources(module);
     bind_wrap(module);
     bind_lending(module);
-    bind_lent(module);
+    bind_keeping(module);
+    bind_live_tensors(module);
     bind_c_api(module);
     bind_sharing(module);
     bind_control(module);

@@ -1,4 +1,4 @@
-// Plain CPython entry points in front of the calls that sit in inner loops.
+// Plain CPython entry points in front of the methods that sit in inner loops.
 //
 // nanobind's dispatcher takes longer than some of these calls do. A shortcut takes the usual ways
 // of passing arguments, and hands any other to the nanobind function that it covers, which also
@@ -15,8 +15,8 @@ namespace interop {
 template <size_t count>
 using Arguments = std::array<PyObject*, count>;
 
-// `Call` has the parameters' `names`, how many are `required` and `positional`, and run(), which
-// may return a null object to decline. Every default is None.
+// `Call` has the `names` of the method's keywords, and run(), which may return a null object to
+// decline. Every default is None.
 template <class Call>
 struct Shortcut {
     static constexpr size_t count = std::size(Call::names);
@@ -25,13 +25,13 @@ struct Shortcut {
 
     static bool parse(PyObject* const* given, size_t positional, PyObject* names,
                       Arguments<count>& out) {
-        if (positional < Call::required || positional > Call::positional) return false;
-        for (size_t i = 0; i < count; ++i) out[i] = i < positional ? given[i] : Py_None;
+        if (positional) return false;
+        out.fill(Py_None);
         for (Py_ssize_t k = names ? PyTuple_GET_SIZE(names) : 0; k--;) {
-            size_t i = positional;
+            size_t i = 0;
             while (i < count && keywords[i] != PyTuple_GET_ITEM(names, k)) ++i;
             if (i == count) return false;
-            out[i] = given[positional + k];
+            out[i] = given[k];
         }
         return true;
     }
@@ -47,12 +47,10 @@ struct Shortcut {
         } catch (...) {
             return raise_current_exception();
         }
-        const nb::object bound =
-            PyModule_Check(self) ? nb::borrow(general) : nb::steal(PyMethod_New(general, self));
-        return bound ? parked_at_shutdown([&] {
-            return PyObject_Vectorcall(bound.ptr(), given, positional, names);
-        })
-                     : nullptr;
+        const nb::object bound = nb::steal(PyMethod_New(general, self));
+        if (!bound) return nullptr;
+        return parked_at_shutdown(
+            [&] { return PyObject_Vectorcall(bound.ptr(), given, positional, names); });
     }
 
     static void cover(nb::handle scope, const char* name) {
@@ -63,9 +61,7 @@ struct Shortcut {
                                   METH_FASTCALL | METH_KEYWORDS,
                                   strdup(nb::str(nb::handle(general).attr("__doc__")).c_str())};
         scope.attr(name) =
-            checked(PyModule_Check(scope.ptr())
-                        ? PyCFunction_NewEx(&method, scope.ptr(), scope.attr("__name__").ptr())
-                        : PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(scope.ptr()), &method));
+            checked(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(scope.ptr()), &method));
     }
 };
 

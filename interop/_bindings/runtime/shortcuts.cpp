@@ -1,7 +1,7 @@
 // The shortcuts that belong to no library.
 #include "_bindings/runtime/shortcut.h"
 
-#include "_bindings/resources/defaults.h"
+#include "_bindings/buffer/buffer.h"
 
 namespace interop {
 namespace {
@@ -9,30 +9,30 @@ namespace {
 PyObject* rethrow = nullptr;
 thread_local std::exception_ptr thrown;
 
-struct Empty {
-    static constexpr const char* names[] = {"shape", "dtype", "stream", "mr", "device_id"};
-    static constexpr size_t required = 2, positional = 2;
-    static nb::object run(PyObject*, const Arguments<5>& a) {
-        return empty(a[0], a[1], a[2], a[3], a[4]);
-    }
-};
-
-struct Wrap {
-    static constexpr const char* names[] = {"obj", "stream"};
-    static constexpr size_t required = 1, positional = 1;
-    static nb::object run(PyObject*, const Arguments<2>& a) {
-        return build_buffer([&] { return wrap(a[0], a[1]); });
-    }
-};
-
 struct Dlpack {
     static constexpr const char* names[] = {"stream", "max_version", "dl_device", "copy"};
-    static constexpr size_t required = 0, positional = 0;
     static nb::object run(PyObject* self, const Arguments<4>& a) {
         const Buffer* buffer = as_buffer(self);
         return buffer ? export_dlpack(*buffer, a[0], a[1], a[2], a[3]) : nb::object();
     }
 };
+
+// Programs pickle these functions and refer to them weakly, which nanobind's do not allow.
+template <const char* name>
+void show_as_builtin(nb::handle module) {
+    static PyObject* const function = nb::object(module.attr(name)).release().ptr();
+    const auto forward = [](PyObject*, PyObject* const* given, Py_ssize_t count, PyObject* names) {
+        return parked_at_shutdown(
+            [&] { return PyObject_Vectorcall(function, given, count, names); });
+    };
+    static PyMethodDef method{name,
+                              reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(+forward)),
+                              METH_FASTCALL | METH_KEYWORDS,
+                              strdup(nb::str(nb::handle(function).attr("__doc__")).c_str())};
+    module.attr(name) =
+        checked(PyCFunction_NewEx(&method, module.ptr(), module.attr("__name__").ptr()));
+}
+constexpr char wrap_name[] = "wrap", empty_name[] = "empty";
 
 }  // namespace
 
@@ -47,8 +47,8 @@ void install_shortcuts(nb::handle module) {
     rethrow = nb::cpp_function([] { std::rethrow_exception(std::exchange(thrown, nullptr)); })
                   .release()
                   .ptr();
-    Shortcut<Empty>::cover(module, "empty");
-    Shortcut<Wrap>::cover(module, "wrap");
+    show_as_builtin<wrap_name>(module);
+    show_as_builtin<empty_name>(module);
     Shortcut<Dlpack>::cover(module.attr("Buffer"), "__dlpack__");
     install_library_shortcuts(module);
 }

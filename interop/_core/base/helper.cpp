@@ -1,46 +1,52 @@
 #include "_core/base/helper.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
+
+#include <cerrno>
 
 #include "_core/base/tasks.h"
 
 namespace interop::helper {
 namespace {
 
-constexpr long tick_nanoseconds = 10'000'000;
+constexpr timespec tick{0, 10'000'000};
 // Waking it costs the caller a system call, which a steady program should not pay at each step.
 constexpr int ticks_before_sleep = 100;
 
-// A semaphore, since whoever wakes the helper may not take a lock.
-sem_t bell;
+// A futex, since whoever wakes the helper may not take a lock. A semaphore's time-out would follow
+// the wall clock, which can be set back.
+std::atomic<int> bell;
 std::atomic<bool> started, woken, busy;
 std::atomic<bool (*)() noexcept> watched;
 
 void reset() noexcept {
     started = woken = busy = false;
     watched = nullptr;
-    sem_init(&bell, 0, 0);
+    bell = 0;
 }
 
-[[maybe_unused]] const int set_up = (reset(), pthread_atfork(nullptr, nullptr, reset));
+[[maybe_unused]] const int set_up = [] {
+    reset();
+    return pthread_atfork(nullptr, nullptr, reset);
+}();
 
-// False if the bell rang first.
-bool sleep_a_tick() {
-    timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += tick_nanoseconds;
-    until.tv_sec += until.tv_nsec / 1'000'000'000;
-    until.tv_nsec %= 1'000'000'000;
-    return sem_timedwait(&bell, &until);
+// Whether the time ran out before the bell rang. Null is no time-out.
+bool sleep_for(const timespec* time) {
+    const bool ran_out =
+        syscall(SYS_futex, &bell, FUTEX_WAIT_PRIVATE, 0, time) && errno == ETIMEDOUT;
+    bell = 0;
+    return ran_out;
 }
 
 [[noreturn]] void* serve(void*) {
     for (int idle_ticks = 0;; busy = false) {
         const auto round = watched.load();
-        const bool ticked = round ? sleep_a_tick() : (sem_wait(&bell), false);
+        const bool ticked = sleep_for(round ? &tick : nullptr);
         busy = true;
         if (exiting) {
             watched = nullptr;
@@ -67,7 +73,8 @@ void ring() noexcept {
         pthread_sigmask(SIG_SETMASK, &old, nullptr);
         if (started) pthread_detach(thread);
     }
-    sem_post(&bell);
+    bell = 1;
+    syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, 1);
 }
 
 }  // namespace

@@ -31,11 +31,16 @@ IntervalTree::Node* IntervalTree::Node::put(int place, const Slot& slot) {
     Node* right = new Node{is_leaf, capacity - kept, {}};
     std::copy(slots + kept, slots + capacity, right->slots);
     count = kept;
-    place < kept ? put(place, slot) : right->put(place - kept, slot);
+    if (place < kept) {
+        put(place, slot);
+    } else {
+        right->put(place - kept, slot);
+    }
     return right;
 }
 
 IntervalTree::Node* IntervalTree::Node::insert(Interval& added) {
+    summary.reset();
     const int place = place_of(added);
     if (is_leaf) return put(place + 1, {added, added.end, &added});
     Slot& slot = slots[std::max(place, 0)];
@@ -49,6 +54,7 @@ IntervalTree::Node* IntervalTree::Node::insert(Interval& added) {
 }
 
 void IntervalTree::Node::erase(const Interval& removed) noexcept {
+    summary.reset();
     Slot* slot = slots + place_of(removed);
     if (!is_leaf) {
         Node& child = slot->child();
@@ -59,7 +65,8 @@ void IntervalTree::Node::erase(const Interval& removed) noexcept {
         }
         delete &child;
     }
-    std::copy(slot + 1, slots + count--, slot);
+    std::copy(slot + 1, slots + count, slot);
+    --count;
 }
 
 Interval* IntervalTree::find(const Interval& equal) const {
@@ -73,6 +80,14 @@ Interval* IntervalTree::find(const Interval& equal) const {
     return nullptr;
 }
 
+void IntervalTree::forget_summaries(const Interval& changed) noexcept {
+    if (!has_summaries_) return;
+    for (Node* node = root_;; node = &node->slots[node->place_of(changed)].child()) {
+        node->summary.reset();
+        if (node->is_leaf) return;
+    }
+}
+
 void IntervalTree::insert(Interval& added) {
     if (!root_) root_ = new Node{true, 0, {}};
     if (Node* right = root_->insert(added))
@@ -83,6 +98,7 @@ void IntervalTree::erase(const Interval& removed) noexcept {
     root_->erase(removed);
     while (!root_->is_leaf && root_->count == 1)
         delete std::exchange(root_, &root_->slots[0].child());
+    if (root_->is_leaf && !root_->summary) has_summaries_ = false;
 }
 
 }  // namespace interop

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 namespace interop {
 
@@ -29,10 +30,32 @@ public:
     void insert(Interval& added);
     void erase(const Interval& removed) noexcept;
 
+    // What a caller has worked out about all the intervals below one node.
+    struct Summary {
+        virtual ~Summary() = default;
+    };
+    // What summaries say of this interval has changed.
+    void forget_summaries(const Interval& changed) noexcept;
+
+    // As for_each_overlap(), but once it has visited many, it passes over the nodes for whose
+    // summary `has_news` is false. `S` is a Summary that can add() an Interval, or another `S`.
+    template <class S, class HasNews, class Visit>
+    void search(const Interval& range, HasNews has_news, Visit visit) {
+        int visited = 0;
+        const auto count = [&](const Interval& found) {
+            ++visited;
+            visit(found);
+        };
+        const auto enter = [&](Node& node) {
+            return visited < Node::capacity || has_news(summary_of<S>(node));
+        };
+        if (root_) walk(*root_, range, enter, count);
+    }
+
     // Both by rising start.
     template <class Visit>
     void for_each_overlap(const Interval& range, Visit visit) const {
-        if (root_) walk(*root_, range, visit);
+        if (root_) walk(*root_, range, [](Node&) { return true; }, visit);
     }
     template <class Visit>
     void for_each(Visit visit) const {
@@ -62,18 +85,41 @@ private:
         bool is_leaf;
         int count = 0;
         Slot slots[capacity];
+        // If it has one, so have all the nodes below it.
+        std::unique_ptr<Summary> summary = {};
     };
 
-    template <class Visit>
-    static void walk(const Node& node, const Interval& range, Visit& visit) {
+    template <class Enter, class Visit>
+    static void walk(const Node& node, const Interval& range, const Enter& enter, Visit& visit) {
         for (int i = 0; i < node.count && node.slots[i].key.start < range.end; ++i) {
             const Slot& slot = node.slots[i];
             if (slot.reach <= range.start) continue;
-            node.is_leaf ? visit(*static_cast<const Interval*>(slot.below))
-                         : walk(slot.child(), range, visit);
+            if (node.is_leaf) {
+                visit(*static_cast<const Interval*>(slot.below));
+            } else if (enter(slot.child())) {
+                walk(slot.child(), range, enter, visit);
+            }
         }
     }
 
+    template <class S>
+    const S& summary_of(Node& node) {
+        if (!node.summary) {
+            auto made = std::make_unique<S>();
+            for (int i = 0; i < node.count; ++i) {
+                if (node.is_leaf) {
+                    made->add(*static_cast<const Interval*>(node.slots[i].below));
+                } else {
+                    made->add(summary_of<S>(node.slots[i].child()));
+                }
+            }
+            node.summary = std::move(made);
+            has_summaries_ = true;
+        }
+        return static_cast<const S&>(*node.summary);
+    }
+
+    bool has_summaries_ = false;
     Node* root_ = nullptr;
 };
 

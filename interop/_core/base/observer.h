@@ -1,4 +1,5 @@
-// Lets a tool see the blocks that resources hand out, and the bytes that are lent to consumers.
+// Lets a tool see the blocks that resources hand out, the bytes that are lent to consumers, and
+// those that our own kernels touch.
 #pragma once
 
 #include <atomic>
@@ -6,11 +7,20 @@
 
 namespace interop {
 
-using Observer = void (*)(bool is_new, const void* start, size_t bytes) noexcept;
+enum class Sight {
+    allocated,
+    lent,
+    // By this thread's next launch. The bytes may have gaps, and those that it writes come first.
+    will_write,
+    will_read,
+};
+
+using Observer = void (*)(Sight sight, const void* start, size_t bytes, bool has_gaps) noexcept;
 inline std::atomic<Observer> observer{nullptr};
 
-inline void observe(bool is_new, const void* start, size_t bytes) {
-    if (const Observer tell = observer.load(std::memory_order_relaxed)) tell(is_new, start, bytes);
+inline void observe(Sight sight, const void* start, size_t bytes, bool has_gaps = false) {
+    if (const Observer tell = observer.load(std::memory_order_relaxed))
+        tell(sight, start, bytes, has_gaps);
 }
 
 }  // namespace interop

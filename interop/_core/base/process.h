@@ -50,7 +50,11 @@ struct Embedder {
     // Inside a handler: whether the exception is the user's interrupt, which is then raised again
     // in the program's own code.
     virtual bool keep_interrupt() noexcept { return false; }
+    // Whether the user wants a wait to end. The interrupt is then raised in the program's own code.
+    virtual bool is_interrupted() noexcept { return false; }
     // The rest are called only when entered().
+    // Whether an object that only we refer to is a view of memory that the program still has.
+    virtual bool is_view_in_use(const void*) { return false; }
     virtual void run(void (*work)(void*), void* argument) noexcept { work(argument); }
     // Between these two, the user's interrupt waits, so that it cannot cut a free in half.
     virtual void hold_interrupts() noexcept {}
@@ -83,13 +87,24 @@ inline std::atomic<bool> exiting{false};
 extern std::mutex ledger_mutex;
 using Lock = std::lock_guard<std::mutex>;
 
-// Runs a call that may block, without the interpreter's lock. The call must not throw.
+// Lets go of the interpreter's lock while it exists, if this thread has that and may.
+class Unlocked {
+public:
+    Unlocked() noexcept : token_(embedder->unlock()) {}
+    ~Unlocked() {
+        if (token_) embedder->relock(token_);
+    }
+    Unlocked(const Unlocked&) = delete;
+
+private:
+    void* const token_;
+};
+
+// Runs a call that may block, without the interpreter's lock.
 template <class Call>
 auto blocking(Call call) {
-    void* token = embedder->unlock();
-    auto result = call();
-    if (token) embedder->relock(token);
-    return result;
+    const Unlocked unlocked;
+    return call();
 }
 
 // Sleeps, without the interpreter's lock, until `done()` or for that long. Returns `done()`.
@@ -99,7 +114,7 @@ bool wait_until(Done done, std::chrono::milliseconds patience) {
     const auto deadline = steady_clock::now() + patience;
     for (microseconds pause(20); !done(); pause = std::min(2 * pause, microseconds(500))) {
         if (steady_clock::now() >= deadline) return false;
-        blocking([pause] { return std::this_thread::sleep_for(pause), 0; });
+        blocking([pause] { std::this_thread::sleep_for(pause); });
     }
     return true;
 }

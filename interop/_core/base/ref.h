@@ -38,9 +38,6 @@ public:
         return !immortal_ && shares_.fetch_sub(1, std::memory_order_acq_rel) == 1;
     }
 
-    // For an object that outlived its last share: it has one again.
-    void revive() noexcept { shares_.store(1, std::memory_order_relaxed); }
-
     uint32_t shares() const noexcept { return shares_.load(std::memory_order_acquire); }
     bool unique() const noexcept { return shares() == 1; }
 

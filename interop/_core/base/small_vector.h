@@ -71,7 +71,10 @@ private:
     }
 
     void take(SmallVector& other) noexcept {
-        if (copy_whole(other)) return void(other.size_ = 0);
+        if (copy_whole(other)) {
+            other.size_ = 0;
+            return;
+        }
         size_ = std::exchange(other.size_, 0);
         if (other.data_ == other.local()) return relocate(other.data_, data_, size_);
         data_ = std::exchange(other.data_, other.local());

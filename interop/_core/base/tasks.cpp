@@ -83,7 +83,10 @@ void submit(Task* task) noexcept {
 }
 
 void submit_later(Task* task) noexcept {
-    if (own.loops) return task->next_task = nullptr, own.append(task);
+    if (own.loops) {
+        task->next_task = nullptr;
+        return own.append(task);
+    }
     tasks.push(task);
     if (!own.pauses && !exiting) embedder->wake();
 }

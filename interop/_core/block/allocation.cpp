@@ -1,14 +1,11 @@
 #include "_core/block/allocation.h"
 
 #include "_core/cuda/fence.h"
-#include "_core/block/published.h"
-#include "_core/release/queue.h"
+#include "_core/block/names.h"
+#include "_core/block/releasing.h"
 
 namespace interop {
 namespace {
-
-// Past this many, further streams are left to the context fence.
-constexpr size_t max_users = 16;
 
 std::atomic<size_t> empty_blocks{0};
 
@@ -31,12 +28,14 @@ Allocation::Allocation(void* pointer, size_t size, Place place, Context* context
       place(place),
       context(context),
       owner(std::move(owner)),
-      library_(library) {
+      library_(library),
+      is_private_(library != Library::wrapped) {
     book(1);
 }
 
 Allocation::~Allocation() {
-    if (published) forget_published(*this);
+    if (has_name) forget_name(*this);
+    if (has_readiness_) readiness::end_own(*this, *history_);
     if (history_) history_->leave(member_, listed_users());
     book(-1);
 }
@@ -97,16 +96,12 @@ Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream
 }
 
 void Allocation::enter_history(bool with_users) {
+    if (with_users && context) readiness::end(all_bytes());
     Spin lock(mutex_);
     if (history_) return;
     is_listed_ = with_users && size && stream_;
     if (size) history_ = &History::enter(member_, pointer, bytes(), listed_users());
     is_exposed_.store(true, std::memory_order_release);
-}
-
-bool Allocation::overlaps(const Allocation& other) const {
-    Spin lock(mutex_);
-    return history_ && other.history_ && history_->overlaps(*other.history_);
 }
 
 Ref<Stream> Allocation::stream() const {
@@ -118,7 +113,10 @@ void Allocation::note_user(Stream& stream, Access access) {
     for (User& user : users_) {
         if (!user.stream->same_as(stream)) continue;
         if (access <= user.access) return;
-        if (is_listed_) history_->add({user.stream, access}), history_->remove(user);
+        if (is_listed_) {
+            history_->add({user.stream, access});
+            history_->remove(user);
+        }
         user.access = access;
         return;
     }
@@ -130,27 +128,51 @@ void Allocation::note_user(Stream& stream, Access access) {
     if (is_listed_) history_->add(users_.back());
 }
 
-void Allocation::add_user(Stream& stream, Access access) {
+void Allocation::show_address() {
+    expose();
+    end_privacy();
+    if (!has_readiness_) return;
+    const Interval range = History::range_of(pointer, bytes());
+    readiness::end_own(*this, range, readiness::Source::copy);
+}
+
+void Allocation::add_user(Stream& stream, Access access, Bytes touched) {
     expose();
     outlive_capture(stream);
+    if (access == Access::write) readiness::end(touched);
+    if (access == Access::read) readiness::note_reader(touched, stream);
     Spin lock(mutex_);
     if (&stream != stream_.get()) note_user(stream, access);
 }
 
-void Allocation::take_over_user(Stream& stream) {
+void Allocation::take_over_user(Stream& stream, std::optional<Birth> of_array) {
     Spin lock(mutex_);
     if (&stream == stream_.get()) return;
     note_user(stream, Access::keep);
-    on_loan = true;
+    is_from_library = true;
+    birth = of_array;
+}
+
+bool Allocation::has_one_stream() const {
+    return ordering != Ordering::context &&
+           std::all_of(users_.begin(), users_.end(),
+                       [&](const User& user) { return user.stream.get() == stream_.get(); });
+}
+
+void Allocation::forget_last_user() {
+    if (is_listed_) history_->remove(users_.back());
+    users_.pop_back();
 }
 
 void Allocation::set_stream(Stream& stream) {
     outlive_capture(stream);
+    readiness::end(all_bytes());
     Ref<Stream> other = stream.tied() ? &stream : stream.context.legacy;
     Spin lock(mutex_);
     if (!stream.tied()) note_user(stream, Access::write);
     if (other.get() == stream_.get()) return;
     std::swap(other, stream_);
+    birth.reset();  // it was counted on the old stream
     note_user(*other, Access::write);
     if (!is_listed_) return;
     history_->add({stream_, Access::write});
@@ -163,25 +185,26 @@ void Allocation::outlive_capture(Stream& stream) {
         return;
     const Capture capture = stream.capture();
     if (capture.state != Capture::active || retained_by_capture_ == capture.id) return;
-    if (owner.lender() && &stream == this->stream().get() && embedder->entered()) {
-        if (kept_for_capture_ != capture.id && owner.lender()->graph_keeps(owner, stream, capture))
+    if (owner.pool() && &stream == this->stream().get() && embedder->entered()) {
+        if (kept_for_capture_ != capture.id && owner.pool()->graph_keeps(owner, stream, capture))
             kept_for_capture_ = capture.id;
         if (kept_for_capture_ == capture.id) return;
     }
+    end_privacy();  // a replay may write it
     retain();
     stream.give_to_graph(capture, this, [](void* share) {
         auto* self = static_cast<Allocation*>(share);
-        if (self->give_up()) releases.release_later(*self);
+        if (self->give_up()) releasing::begin_later(*self);
     });
     retained_by_capture_ = capture.id;
 }
 
 void Allocation::disown() {
     owner = {};
-    releases.skip_users(*this);
+    releasing::skip_users(*this);
 }
 
-[[gnu::noinline]] void Allocation::last_share_gone() noexcept { releases.release(*this); }
-void Allocation::run() noexcept { releases.resume_queued(*this); }
+[[gnu::noinline]] void Allocation::last_share_gone() noexcept { releasing::begin(*this); }
+void Allocation::run() noexcept { releasing::resume(*this); }
 
 }  // namespace interop

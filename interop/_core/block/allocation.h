@@ -2,13 +2,16 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "_core/cuda/pointer.h"
 #include "_core/base/small_vector.h"
 #include "_core/base/spin_lock.h"
 #include "_core/cuda/stream.h"
+#include "_core/block/batches.h"
 #include "_core/block/history.h"
 #include "_core/block/owner.h"
+#include "_core/block/readiness.h"
 #include "_core/block/stage.h"
 #include "_core/block/usage.h"
 
@@ -29,7 +32,7 @@ public:
 
     // As Counted's. The only share needs no atomic step, unless a name could bring another.
     void drop() noexcept {
-        if ((unique() && !published) || give_up()) last_share_gone();
+        if ((unique() && !has_name) || give_up()) last_share_gone();
     }
 
     // Its address is about to get out, so other blocks may come to be on the same bytes. Ordering
@@ -39,23 +42,45 @@ public:
     }
     // The same for a block that a library allocates through us. Its streams are that library's
     // business, and stay out of the history.
-    void expose_to_library() { is_exposed_.store(true, std::memory_order_relaxed); }
+    void expose_to_library() {
+        is_exposed_.store(true, std::memory_order_relaxed);
+        end_privacy();
+    }
     // Such a block enters the table only so that wrapped arrays on it are not counted again.
     void show_range() { enter_history(false); }
-    bool overlaps(const Allocation& other) const;
+
+    // Whether only our own copies and fills have had its address, so that we know of every write.
+    bool is_private() const { return is_private_.load(std::memory_order_relaxed); }
+    void end_privacy() { is_private_.store(false, std::memory_order_relaxed); }
+    // For a caller that takes the address, and may write there on the recorded stream unannounced.
+    void show_address();
+    // As readiness::begin().
+    void mark_ready(Bytes bytes, const Layout* layout, readiness::Source source,
+                    readiness::Ready ready) {
+        has_readiness_ = true;
+        readiness::begin(*this, bytes, layout, source, std::move(ready));
+    }
 
     // The recorded stream, which is always tied.
     Ref<Stream> stream() const;
     // The old stream stays on as a writer.
     void set_stream(Stream& stream);
-    void add_user(Stream& stream, Access access);
+    void add_user(Stream& stream, Access access, Bytes touched);
+    void add_user(Stream& stream, Access access) { add_user(stream, access, all_bytes()); }
     // For an array on this block that has been released: the free follows `stream` too.
-    void take_over_user(Stream& stream);
+    void take_over_user(Stream& stream, std::optional<Birth> of_array);
     // add_user() and set_stream() do this: if the stream is capturing, its graph takes a share.
     void outlive_capture(Stream& stream);
 
+    // These three are for a block that has been released, and so has no other thread at work on it.
+    const Users& released_users() const { return users_; }
+    bool has_one_stream() const;
+    void forget_last_user();
+
     // ordering.cpp. "Every user" includes those of other blocks on the same bytes.
 
+    // Those of at least this access, after the recorded stream.
+    Users users_with(Access at_least, const Stream* consumer = nullptr);
     // Makes `consumer` wait for the recorded stream and for every user of at least this access.
     void order(Stream& consumer, Access at_least, bool for_cai = false);
     // Makes the recorded stream wait for every user. Throws if a capture is in the way.
@@ -63,7 +88,7 @@ public:
     // Makes the host wait likewise.
     void wait_on_host(Access at_least);
     // Makes the recorded stream wait for `writer`. False if a capture's boundary lies between them.
-    bool publish(Stream& writer);
+    bool join_on_recorded(Stream& writer);
     // Whether order() would have more than the recorded stream to wait for.
     bool has_other_users(Access at_least);
     // Makes `consumer` wait for the writers of other blocks alone.
@@ -73,7 +98,10 @@ public:
 
     // For memory that one call has been given, ready on its stream. Whoever gave it answers for its
     // life and its history, so no graph takes a share and no other block hears of its users.
-    void begin_borrowing() { borrowing_ = Borrowing::open, expose_to_library(); }
+    void begin_borrowing() {
+        borrowing_ = Borrowing::open;
+        expose_to_library();
+    }
     // Makes `stream` wait for any other that the call has named. Null for host memory.
     void end_borrowing(Stream* stream);
     bool borrowing_is_over() const {
@@ -94,8 +122,11 @@ public:
 
     // `size`, and what it has grown by.
     size_t bytes() const { return size + growth_.load(std::memory_order_relaxed); }
+    Bytes all_bytes() const { return {pointer, bytes()}; }
     Library library() const { return library_; }
     Standing standing() const { return standing_.load(std::memory_order_relaxed); }
+    // Counts from 1, in the order in which blocks first had to wait. 0 until then.
+    uint64_t ticket() const { return ticket_; }
     // The last capture whose graph took a share, or 0.
     cuuint64_t retained_by_capture() const { return retained_by_capture_; }
 
@@ -108,15 +139,18 @@ public:
     // Who gets the block back. Set before the allocation is shared.
     Owner owner;
     // Its memory is an array library's, whose pool would have it back by now without us.
-    std::atomic<bool> on_loan{false};
+    std::atomic<bool> is_from_library{false};
+    // Of that array. Unknown, it stands for the time of the release.
+    std::optional<Birth> birth;
     // Where it was wrapped, from Embedder::call_site(), if anything was tracking then.
     std::atomic<uint32_t> site{0};
-    // It has a name in published.h.
-    bool published = false;
+    // It has a name in names.h.
+    bool has_name = false;
     // For memory that another process was still writing when it was opened: whether that died.
     std::shared_ptr<std::atomic<bool>> abandoned;
 
 private:
+    friend class Dormancy;
     friend class ReleaseQueue;
 
     Allocation(void* pointer, size_t size, Place place, Context* context, Library library,
@@ -132,12 +166,11 @@ private:
     // Under the lock: what it has in the history.
     Users listed_users() const;
     Users own_users(Access at_least) const;
-    Users users_with(Access at_least, const Stream* consumer = nullptr);
-    void wait_for(const Users& users, Stream& consumer);
     void note_user(Stream& stream, Access access);
 
     std::atomic<size_t> growth_{0};
     Library library_;
+    std::atomic<bool> is_private_, has_readiness_{false};
     std::atomic<Standing> standing_{Standing::live};
     mutable SpinLock mutex_;  // for the next five
     Ref<Stream> stream_;
@@ -153,14 +186,9 @@ private:
     // The rest belongs to the ReleaseQueue.
     std::atomic<Stage> stage_{Stage::live};
     bool has_failed_ = false;
-    // Counts from 1, in the order in which blocks first had to wait. 0 until then.
     uint64_t ticket_ = 0;
     // The capture for whose graph the owner's pool keeps the memory, so that we need not.
     cuuint64_t kept_for_capture_ = 0;
-    // From when it first falls dormant: see Lender.
-    Foreign watch_;
-    const void* identity_ = nullptr;
-    bool handed_back_ = false;
 };
 
 }  // namespace interop

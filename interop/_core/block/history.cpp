@@ -45,11 +45,60 @@ struct Union {
 
 }  // namespace
 
+// The users of many histories. Thousands of views of one array have only a few between them.
+class History::Summary final : public IntervalTree::Summary {
+public:
+    void add(const Interval& range) {
+        for (const Entry& entry : static_cast<const History&>(range).entries_)
+            add({entry.user.stream.get(), entry.user.access});
+    }
+    void add(const Summary& other) {
+        is_mixed_ |= other.is_mixed_;
+        for (const Known& user : other.users_) add(user);
+    }
+
+    template <class IsNews>
+    bool any(IsNews is_news) const {
+        return is_mixed_ || std::any_of(users_.begin(), users_.end(), [&](const Known& user) {
+                   return is_news(*user.stream, user.access);
+               });
+    }
+
+private:
+    // The summary ends before the entry that has a share of the stream does.
+    struct Known {
+        const Stream* stream;
+        Access access;
+    };
+
+    void add(Known user) {
+        if (is_mixed_) return;
+        for (Known& known : users_) {
+            if (!known.stream->same_as(*user.stream)) continue;
+            known.access = std::max(known.access, user.access);
+            return;
+        }
+        users_.push_back(user);
+        is_mixed_ = users_.size() > 64;
+    }
+
+    SmallVector<Known, 4> users_;
+    bool is_mixed_ = false;
+};
+
+Interval History::range_of(const void* start, size_t size) {
+    Spin lock(mutex);
+    return in_table(start, size);
+}
+
 History& History::enter(Member& member, const void* start, size_t size, const Users& users) {
     Spin lock(mutex);
     const Interval range = in_table(start, size);
     auto* history = static_cast<History*>(table.find(range));
-    if (!history) table.insert(*(history = new History(range)));
+    if (!history) {
+        history = new History(range);
+        table.insert(*history);
+    }
     member.previous = nullptr;
     member.next = std::exchange(history->members_, &member);
     if (member.next) member.next->previous = &member;
@@ -78,14 +127,19 @@ History::Entry* History::find(const User& user) {
 }
 
 void History::count(const User& user) {
-    Entry* entry = find(user);
-    entry ? void(++entry->blocks) : entries_.push_back({user, 1});
+    if (Entry* entry = find(user)) {
+        ++entry->blocks;
+    } else {
+        entries_.push_back({user, 1});
+        table.forget_summaries(*this);
+    }
 }
 
 // The caller has a share of the stream, so this never ends one that is tied.
 void History::discount(const User& user) noexcept {
     Entry* entry = find(user);
     if (--entry->blocks) return;
+    table.forget_summaries(*this);
     std::swap(*entry, entries_.back());
     entries_.pop_back();
 }
@@ -102,16 +156,18 @@ void History::remove(const User& user) noexcept {
 
 void History::gather(Access at_least, Users& into) const {
     Spin lock(mutex);
-    table.for_each_overlap(*this, [&](const Interval& found) {
-        for (const Entry& entry : static_cast<const History&>(found).entries_) {
-            const auto is_same = [&](const User& known) {
-                return known.stream->same_as(*entry.user.stream);
-            };
-            if (entry.user.access >= at_least && is_covered(entry.user) &&
-                std::none_of(into.begin(), into.end(), is_same))
-                into.push_back(entry.user);
-        }
-    });
+    const auto is_news = [&](const Stream& stream, Access access) {
+        const auto is_same = [&](const User& known) { return known.stream->same_as(stream); };
+        return access >= at_least && is_covered(stream) &&
+               std::none_of(into.begin(), into.end(), is_same);
+    };
+    table.search<Summary>(
+        *this, [&](const Summary& summary) { return summary.any(is_news); },
+        [&](const Interval& found) {
+            for (const Entry& entry : static_cast<const History&>(found).entries_) {
+                if (is_news(*entry.user.stream, entry.user.access)) into.push_back(entry.user);
+            }
+        });
 }
 
 void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {

@@ -23,6 +23,9 @@ public:
         Member *previous = nullptr, *next = nullptr;
     };
 
+    // Where these bytes stand in the table, which is the same for all their mappings.
+    static Interval range_of(const void* start, size_t size);
+
     static History& enter(Member& member, const void* start, size_t size, const Users& users);
     // `users` are the ones that it has added and not taken out. This may delete the History.
     void leave(Member& member, const Users& users) noexcept;
@@ -55,6 +58,8 @@ private:
         User user;
         size_t blocks;
     };
+
+    class Summary;
 
     explicit History(const Interval& range) : Interval(range) {}
     Entry* find(const User& user);

@@ -1,7 +1,7 @@
 // The waits that a block's users take for each other.
 #include "_core/block/allocation.h"
 #include "_core/cuda/waits.h"
-#include "_core/release/queue.h"
+#include "_core/block/releasing.h"
 
 namespace interop {
 
@@ -20,7 +20,8 @@ Users Allocation::own_users(Access at_least) const {
     Users chosen;
     chosen.push_back({stream_, Access::write});
     for (const User& user : users_) {
-        if (user.access >= at_least && user.stream.get() != stream_.get() && is_covered(user))
+        if (user.access >= at_least && user.stream.get() != stream_.get() &&
+            is_covered(*user.stream))
             chosen.push_back(user);
     }
     return chosen;
@@ -35,8 +36,10 @@ Users Allocation::users_with(Access at_least, const Stream* consumer) {
         if (is_listed_) history_->gather(at_least, users);
         lock.unlock();
         // A dormant block's work may be long over, and must not cost this one a wait every time.
-        if (users.size() == own || !may_wake || !releases.wake_overlapping(*this, consumer))
-            return users;
+        const bool has_news = std::any_of(users.begin() + own, users.end(), [&](const User& user) {
+            return user.stream.get() != consumer;
+        });
+        if (!has_news || !may_wake || !releasing::wake_overlapping(*this, consumer)) return users;
     }
 }
 
@@ -47,7 +50,7 @@ Users Allocation::producers() const {
     return users_.empty() ? own_users(Access::write) : users_;
 }
 
-void Allocation::wait_for(const Users& users, Stream& consumer) {
+void wait_for(const Users& users, Stream& consumer) {
     const Context* fenced = nullptr;
     for (const User& user : users) {
         Stream& source = *user.stream;
@@ -107,10 +110,27 @@ void Allocation::end_borrowing(Stream* stream) {
     if (!others.empty()) wait_for(others, *stream);
 }
 
-void Allocation::wait_on_host(Access at_least) {
-    if (!context) return;
-    context->legacy->require_usable();
-    for (const User& user : users_with(at_least)) {
+std::optional<Marks> mark_now(const Users& users, bool may_block) {
+    Marks marks;
+    for (const User& user : users) {
+        Stream& stream = *user.stream;
+        Context& context = stream.context;
+        if (!context.alive()) continue;
+        if (stream.tied()) {
+            const NoNewCapture pass;
+            if (!pass || stream.capture()) return {};
+            if (!stream.is_idle()) marks.push_back(Mark::behind(stream));
+            continue;
+        }
+        const NoCapture granted(context);
+        if (!granted || (fence_blocks() && !may_block)) return {};
+        marks.push_back(fence_now(context, granted));
+    }
+    return marks;
+}
+
+void wait_on_host(const Users& users) {
+    for (const User& user : users) {
         Stream& source = *user.stream;
         if (!source.context.alive()) continue;
         if (source.tied()) {
@@ -122,10 +142,16 @@ void Allocation::wait_on_host(Access at_least) {
             fence.wait_on_host();
         }
     }
+}
+
+void Allocation::wait_on_host(Access at_least) {
+    if (!context) return;
+    context->legacy->require_usable();
+    interop::wait_on_host(users_with(at_least));
     require_whole();
 }
 
-bool Allocation::publish(Stream& writer) {
+bool Allocation::join_on_recorded(Stream& writer) {
     const Ref<Stream> recorded = stream();
     if (recorded.get() == &writer) return true;
     if (!recorded->context.alive()) return false;

@@ -1,6 +1,6 @@
 #include "_core/block/owner.h"
 
-#include "_core/resources/resource.h"
+#include "_core/block/resource.h"
 
 namespace interop {
 

@@ -1,39 +1,11 @@
 // Who gets a block's memory back.
 #pragma once
 
-#include "_core/base/foreign.h"
-#include "_core/base/ref.h"
-#include "_core/cuda/stream.h"
+#include "_core/block/array_pool.h"
 
 namespace interop {
 
-class Allocation;
-class Owner;
 class Resource;
-
-// What an array library can do for its own arrays, so that we need not keep their memory. Called
-// only with the interpreter's lock, and while the owner has its array.
-class Lender {
-public:
-    // Has the array's pool keep the memory from reuse until the work queued on `stream` by the time
-    // of its free has finished. False if it cannot.
-    virtual bool hand_back(const Owner&, Stream&) const = 0;
-    // The object whose end is the first moment at which the memory could be reused.
-    virtual const void* identity(const Owner&) const = 0;
-    // Until the result is dropped, that object's end calls ReleaseQueue::wake(). Empty if that
-    // would come too late: unless `handed_back`, the owner will keep its memory() and nothing else.
-    virtual Foreign watch(const Owner&, Allocation& block, bool handed_back) const = 0;
-    // If memory() alone keeps the bytes safe, how many that is. Otherwise 0.
-    virtual size_t extent(const Owner&) const = 0;
-    // Whether the memory was allocated in this capture, by a pool that keeps it for the graph and
-    // reuses it only later on the same stream.
-    virtual bool graph_keeps(const Owner&, Stream&, const Capture&) const = 0;
-    // We have written to the array.
-    virtual void note_write(const Owner&) const {}
-
-protected:
-    ~Lender() = default;
-};
 
 class Owner {
 public:
@@ -47,9 +19,9 @@ public:
     // Something that only has a deleter, as a DLPack tensor does.
     static Owner opaque(Foreign handle) { return Owner(Kind::opaque, std::move(handle)); }
     // An array of a library that we know, and the library's object for the memory under it.
-    static Owner array(const Lender& lender, Foreign array, Foreign memory) {
+    static Owner array(const ArrayPool& pool, Foreign array, Foreign memory) {
         Owner owner(Kind::array, std::move(array));
-        owner.lender_ = &lender;
+        owner.pool_ = &pool;
         owner.memory_ = std::move(memory);
         return owner;
     }
@@ -57,7 +29,7 @@ public:
     explicit operator bool() const { return resource_ || handle_ || memory_; }
     // Each is null for the other kinds.
     Resource* resource() const;
-    const Lender* lender() const { return lender_; }
+    const ArrayPool* pool() const { return pool_; }
     // The interpreter's object: the resource, the array or the plain owner.
     void* object() const { return kind_ == Kind::opaque ? nullptr : handle_.get(); }
     void* memory() const { return memory_.get(); }
@@ -70,12 +42,14 @@ public:
     // Whether letting go runs code that could harm an open graph capture.
     bool runs_unknown_code() const;
 
-    // For a resource, before the block is shared.
+    // For a resource, before the block is shared, or to undo take_tensor().
     void keep_alive(Foreign&& object) { handle_ = std::move(object); }
     // The resource has its block, so only its object is left to drop.
     void forget_resource() noexcept { resource_ = {}; }
-    // For an opaque handle: the array that it came from.
+    // For a DLPack tensor whose array keeps the memory too: that array. unpin.h has more.
     void set_witness(Foreign array) { memory_ = std::move(array); }
+    bool is_tensor_of_array() const { return kind_ == Kind::opaque && handle_ && memory_; }
+    Foreign take_tensor() noexcept { return std::move(handle_); }
     // For an array whose pool now follows the recorded stream.
     void set_stream_ordered() noexcept { stream_ordered_ = true; }
     // For an array: these take references out, for the caller to drop when that is safe.
@@ -99,8 +73,20 @@ private:
     Kind kind_ = Kind::nobody;
     bool stream_ordered_ = false;
     Ref<Counted> resource_;
-    const Lender* lender_ = nullptr;
+    const ArrayPool* pool_ = nullptr;
     Foreign handle_, memory_;
+};
+
+// References that are dropped last, since the end of an array can wake, and so delete, its block.
+struct Leftovers {
+    ~Leftovers() {
+        // Both are counted down first, so that a task is made only for the last reference of all.
+        array.drop_if_shared();
+        if (!array) memory.drop_if_shared();
+        array.drop_soon();
+        memory.drop_soon();
+    }
+    Foreign array, memory;
 };
 
 }  // namespace interop

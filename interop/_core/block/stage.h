@@ -32,7 +32,6 @@ constexpr bool may_follow(Stage from, Stage to) {
             return to == Stage::postponed || to == Stage::queued || to == Stage::dormant ||
                    to == Stage::held || to == Stage::idle || to == Stage::leaked;
         case Stage::dormant:
-            return to == Stage::live || to == Stage::released;
         case Stage::postponed:
         case Stage::queued:
         case Stage::held:

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "_core/cuda/pointer.h"
 
@@ -53,19 +52,6 @@ enum class Standing : uint8_t { live, waiting, given_back };
 // Bytes that have not been given back, by their standing.
 inline Accounts<std::atomic<size_t>> outstanding[2];
 
-struct Usage {
-    struct Share {
-        const char* library;
-        size_t live, held;
-    };
-    std::string place;
-    std::vector<Share> shares;
-    size_t cached;
-};
-
-// Only the places that have any memory.
-std::vector<Usage> measure_usage();
-std::string summarize(const std::vector<Usage>& usage);
 std::string format_bytes(size_t bytes);
 
 }  // namespace interop

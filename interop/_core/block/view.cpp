@@ -1,9 +1,6 @@
 #include "_core/block/view.h"
 
-#include "_core/base/observer.h"
 #include <algorithm>
-
-#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -55,12 +52,8 @@ View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool 
         fail("the extent of the array at ", first, " overflows the address space");
     }
     void* const lowest = reinterpret_cast<void*>(start);
-    Ref<Allocation> block;
-    if (stream && owner.lender()) block = releases.revive(owner, lowest, end - start, *stream);
-    if (!block) {
-        block = Allocation::make(lowest, end - start, place, stream, Library::wrapped,
-                                 std::move(owner));
-    }
+    Ref<Allocation> block =
+        Allocation::make(lowest, end - start, place, stream, Library::wrapped, std::move(owner));
     block->expose();
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};
@@ -89,25 +82,6 @@ View View::reinterpret(const DType& dtype, std::optional<Dims> shape, std::optio
              next.high, ", but the buffer has bytes ", layout.low, " to ", layout.high);
     }
     return {block, data ? data + offset : nullptr, std::move(next), readonly};
-}
-
-void View::lend(Stream& stream) const {
-    block->order(stream, awaited_access());
-    block->add_user(stream, lent_access());
-    observe(false, data + layout.low, layout.high - layout.low);
-}
-
-void View::lend_to_host() const {
-    if (kind() == Kind::host) return;
-    block->wait_on_host(awaited_access());
-    // Whoever has the host pointer can start an asynchronous copy from it, on any stream.
-    block->add_user(*block->context->anyone, Access::keep);
-}
-
-void View::begin_use(Stream& stream, bool write) const {
-    if (kind() == Kind::host) return;
-    block->order(stream, write ? Access::read : Access::write);
-    block->add_user(stream, Access::read);
 }
 
 void View::require_writable() const {

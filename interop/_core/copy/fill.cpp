@@ -37,9 +37,10 @@ bool fill_by_memset(const View& to, const char* element, const Stream& stream) {
     const int64_t unit = bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
     const bool is_small =
         to.layout.nbytes() <= small_transfer && !kernels_are_loaded(stream.context);
-    if (!std::memcmp(element, element + unit, itemsize - unit) && (rows.length == 1 || is_small))
-        return set_rows(first, rows.to, element, unit, plan.run / unit, rows.length, stream.handle),
-               true;
+    if (!std::memcmp(element, element + unit, itemsize - unit) && (rows.length == 1 || is_small)) {
+        set_rows(first, rows.to, element, unit, plan.run / unit, rows.length, stream.handle);
+        return true;
+    }
     if (!is_small) return false;
     // Each part of the element gets a strided pass.
     Axis inner{plan.run / itemsize, itemsize, 0}, outer = rows;

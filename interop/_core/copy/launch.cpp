@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "_core/base/observer.h"
 #include "_core/copy/tiling.h"
 
 // The text of kernels.ptx, which the assembler finds from the include path.
@@ -52,12 +53,25 @@ const Kernels& kernels_in(const Context& context) {
     return by_context.try_emplace(&context, kernels).first->second;
 }
 
-void launch(Family family, int unit, unsigned blocks, unsigned shared_bytes, void* job,
+void foretell(Sight sight, const Job& job, const char* first, int64_t Axis::* stride) {
+    if (!observer.load(std::memory_order_relaxed)) return;
+    int64_t low = 0, high = job.unit, bytes = job.unit;
+    for (const Axis& axis : job.axes) {
+        (axis.*stride < 0 ? low : high) += (axis.length - 1) * axis.*stride;
+        bytes *= axis.*stride ? axis.length : 1;
+    }
+    observe(sight, first + low, high - low, bytes < high - low);
+}
+
+void launch(Family family, const Job& job, unsigned blocks, unsigned shared_bytes, void* arguments,
             const Stream& stream) {
-    const CUfunction function = kernels_in(stream.context).functions[family][__builtin_ctz(unit)];
+    const CUfunction function =
+        kernels_in(stream.context).functions[family][__builtin_ctz(job.unit)];
+    foretell(Sight::will_write, job, job.to, &Axis::to);
+    if (family != fill) foretell(Sight::will_read, job, job.from, &Axis::from);
     // It blocks while the stream's queue is full.
     CU_BLOCKING(cuLaunchKernel, function, blocks, 1, 1, kernel::threads, 1, 1, shared_bytes,
-                stream.handle, &job, nullptr);
+                stream.handle, &arguments, nullptr);
 }
 
 unsigned blocks_for(const Job& job, int batch) {
@@ -72,11 +86,10 @@ bool kernels_are_loaded(const Context& context) { return find_kernels(context); 
 void launch_copy(char* to, const char* from, const Plan& plan, const Stream& stream) {
     Job(to, from, plan).for_each_part([&](const Job& part) {
         if (std::optional<Tiling> tiling = plan_tiles(part))
-            return launch(tiled, part.unit, tiling->blocks, tiling->shared_bytes,
-                          &tiling->arguments, stream);
+            return launch(tiled, part, tiling->blocks, tiling->shared_bytes, &tiling->arguments,
+                          stream);
         kernel::Direct job = part.direct();
-        launch(direct, part.unit, blocks_for(part, kernel::direct_batch(part.unit)), 0, &job,
-               stream);
+        launch(direct, part, blocks_for(part, kernel::direct_batch(part.unit)), 0, &job, stream);
     });
 }
 
@@ -94,8 +107,7 @@ void launch_fill(char* to, const Layout& layout, const char* element, const Stre
             kernel::Fill one = job;
             one.walk = part.direct();
             std::memcpy(one.pattern, part.from, job.pattern + kernel::max_pattern - part.from);
-            launch(fill, part.unit, blocks_for(part, kernel::fill_batch(part.unit)), 0, &one,
-                   stream);
+            launch(fill, part, blocks_for(part, kernel::fill_batch(part.unit)), 0, &one, stream);
         });
     }
 }

@@ -21,14 +21,7 @@ void copy_runs(const Plan& plan, size_t depth, char* to, const char* from) {
             copy_runs(plan, depth - 1, to + i * axis.to, from + i * axis.from);
         return;
     }
-    const size_t run = plan.run;
-    const auto along = run == 1    ? copy_along<1>
-                       : run == 2  ? copy_along<2>
-                       : run == 4  ? copy_along<4>
-                       : run == 8  ? copy_along<8>
-                       : run == 16 ? copy_along<16>
-                                   : copy_along<0>;
-    along(axis, to, from, run);
+    copy_rows_on_host(to, from, plan.run, axis);
 }
 
 SmallVector<size_t, 6> by_rising_stride(const Layout& layout) {
@@ -77,6 +70,42 @@ bool Plan::is_pitched() const {
     return axes.empty() || (axes.size() == 1 && fits(axes[0].to) && fits(axes[0].from));
 }
 
+int64_t Plan::bytes() const {
+    int64_t bytes = run;
+    for (const Axis& axis : axes) bytes *= axis.length;
+    return bytes;
+}
+
+bool Plan::fills_target() const {
+    int64_t step = run;
+    for (const Axis& axis : axes) {
+        if (axis.to != step) return false;
+        step *= axis.length;
+    }
+    return true;
+}
+
+void Plan::for_each_stretch(int64_t begin, int64_t end,
+                            const std::function<void(const Stretch&)>& visit) const {
+    while (begin < end) {
+        const int64_t within = begin % run;
+        Stretch part{to_offset + within, from_offset + within, run, rows()};
+        int64_t index = begin / run;
+        part.rows.length = std::min(rows().length - index % rows().length, (end - begin) / run);
+        if (within || !part.rows.length) {
+            part.run = std::min(run - within, end - begin);
+            part.rows.length = 1;
+        }
+        for (const Axis& axis : axes) {
+            part.to_offset += index % axis.length * axis.to;
+            part.from_offset += index % axis.length * axis.from;
+            index /= axis.length;
+        }
+        visit(part);
+        begin += part.rows.length * part.run;
+    }
+}
+
 Layout without_gaps(const Layout& layout) {
     Dims strides = layout.strides;
     int64_t step = layout.dtype->itemsize;
@@ -96,6 +125,16 @@ Layout in_same_order(const Layout& layout) {
         step *= layout.shape[axis];
     }
     return Layout::strided(*layout.dtype, layout.shape, std::move(strides));
+}
+
+void copy_rows_on_host(char* to, const char* from, int64_t run, Axis rows) {
+    const auto along = run == 1    ? copy_along<1>
+                       : run == 2  ? copy_along<2>
+                       : run == 4  ? copy_along<4>
+                       : run == 8  ? copy_along<8>
+                       : run == 16 ? copy_along<16>
+                                   : copy_along<0>;
+    along(rows, to, from, run);
 }
 
 void copy_on_host(char* to, const char* from, const Plan& plan) {

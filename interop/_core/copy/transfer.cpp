@@ -4,16 +4,15 @@
 
 #include <algorithm>
 
+#include "_core/copy/driver_copies.h"
 #include "_core/copy/launch.h"
+#include "_core/copy/staging.h"
 #include "_core/copy/writing.h"
 #include "_core/cuda/waits.h"
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 namespace {
-
-// The driver takes about as long for a row as for this many bytes.
-constexpr int64_t wide_row = 512;
 
 bool on_host_side(const View& view) {
     return view.kind() == Kind::host || view.kind() == Kind::pinned;
@@ -37,46 +36,15 @@ void refuse_in_capture(const Stream* stream) {
             "PinnedMemoryResource");
 }
 
-bool is_between_gpus(const View& a, const View& b) {
-    return a.kind() == Kind::device && b.kind() == Kind::device &&
-           a.block->place.device != b.block->place.device;
-}
-
-// Only these calls copy a pool's memory between GPUs that are not peers.
-void copy_to_peer(const View& to, CUdeviceptr target, const View& from, CUdeviceptr source,
-                  const Plan& plan, CUstream stream) {
-    const CUcontext into = home_stream(to)->context.whole.handle;
-    const CUcontext out_of = home_stream(from)->context.whole.handle;
-    if (plan.axes.empty())
-        return CU_BLOCKING(cuMemcpyPeerAsync, target, into, source, out_of, plan.run, stream);
-    CUDA_MEMCPY3D_PEER rows{};
-    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-    rows.srcDevice = source, rows.srcContext = out_of, rows.srcPitch = plan.rows().from;
-    rows.dstDevice = target, rows.dstContext = into, rows.dstPitch = plan.rows().to;
-    rows.WidthInBytes = plan.run;
-    rows.Height = rows.srcHeight = rows.dstHeight = plan.rows().length;
-    rows.Depth = 1;
-    CU_BLOCKING(cuMemcpy3DPeerAsync, &rows, stream);
-}
-
-void copy_rows(const View& to, const View& from, const Plan& plan, CUstream stream) {
-    RelaxedCapture relaxed;
-    const CUdeviceptr target = device_address(to.data + plan.to_offset);
-    const CUdeviceptr source = device_address(from.data + plan.from_offset);
-    if (is_between_gpus(to, from)) return copy_to_peer(to, target, from, source, plan, stream);
-    if (plan.axes.empty()) {
-        CU_BLOCKING(cuMemcpyAsync, target, source, plan.run, stream);
-    } else {
-        CUDA_MEMCPY2D rows{};
-        rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-        rows.srcDevice = source;
-        rows.srcPitch = plan.rows().from;
-        rows.dstDevice = target;
-        rows.dstPitch = plan.rows().to;
-        rows.WidthInBytes = plan.run;
-        rows.Height = plan.rows().length;
-        CU_BLOCKING(cuMemcpy2DAsync, &rows, stream);
-    }
+// A copy has waited for all the earlier work on its target's block. So if nothing else can write
+// there, the copy's end is all that a consumer has to wait for.
+void note_ready(const View& to, Stream& stream) {
+    if (!to.block->is_private() || !to.block->context) return;
+    const NoNewCapture pass;
+    if (!pass || stream.capture()) return;
+    readiness::Ready ready;
+    ready.writes.push_back(Mark::behind(stream));
+    to.block->mark_ready(to.block->all_bytes(), nullptr, readiness::Source::copy, std::move(ready));
 }
 
 class Copier {
@@ -103,13 +71,22 @@ public:
             return copy_on_host(to, from.data, plan);
         const bool reaches_to = kernel_reaches(to, *stream),
                    reaches_from = kernel_reaches(from, *stream);
-        const bool by_driver = suits_driver(plan, to, from, *stream);
-        if (by_driver || (reaches_to && reaches_from))
-            return enqueue(to, from, plan, by_driver, *stream);
+        if (const auto staging = Staging::prepare(to, from, *stream))
+            return enqueue(to, from, *stream, [&] { staging->run(); });
+        if (suits_driver(plan, to, from, *stream))
+            return enqueue(to, from, *stream,
+                           [&] { queue_by_driver(to, from, plan, stream->handle); });
+        if (reaches_to && reaches_from)
+            return enqueue(to, from, *stream,
+                           [&] { launch_copy(to.data, from.data, plan, *stream); });
         const View& far = reaches_from ? to : from;
         const Layout packed = without_gaps(far.layout);
         const Plan journey = reaches_from ? Plan(far.layout, packed) : Plan(packed, far.layout);
-        if (is_few_rows(journey))
+        // Staging takes the gaps out as it goes, which leaves the change of order to the kernel.
+        const bool is_for_staging =
+            Staging::suits(far, *stream) &&
+            !(reaches_from ? Plan(packed, from.layout) : Plan(to.layout, packed)).is_few_rows();
+        if (journey.is_few_rows() || is_for_staging)
             return through(temporary(packed, stream), to, from, stream, stream);
         // Its gaps are taken out, or put in, on its own side.
         if (far.kind() == Kind::host) refuse_in_capture(stream);
@@ -119,10 +96,6 @@ public:
     }
 
 private:
-    static bool is_few_rows(const Plan& plan) {
-        return plan.is_pitched() && (plan.run >= wide_row || plan.rows().length <= 256);
-    }
-
     static bool suits_driver(const Plan& plan, const View& to, const View& from,
                              const Stream& stream) {
         if (plan.axes.empty()) return true;
@@ -132,7 +105,7 @@ private:
         const auto is_near = [&](const View& view) {
             return kernel_reaches(view, stream) && !on_host_side(view);
         };
-        return is_few_rows(plan) && !(is_near(to) && is_near(from));
+        return plan.is_few_rows() && !(is_near(to) && is_near(from));
     }
 
     // On the host, for no stream.
@@ -150,19 +123,17 @@ private:
         copy(to, middle, second);
     }
 
-    static void enqueue(const View& to, const View& from, const Plan& plan, bool by_driver,
-                        Stream& stream) {
+    template <class Queue>
+    static void enqueue(const View& to, const View& from, Stream& stream, Queue queue) {
         from.begin_use(stream, false);
         if (from.kind() == Kind::host) from.block->outlive_capture(stream);
-        write_on(stream, to, [&] {
-            by_driver ? copy_rows(to, from, plan, stream.handle)
-                      : launch_copy(to.data, from.data, plan, stream);
-        });
+        write_on(stream, to, queue);
+        note_ready(to, stream);
         // Its own library knows nothing of our read, and may overwrite it on the recorded stream.
         if (from.block->library() == Library::wrapped && !on_host_side(from))
-            from.block->publish(stream);
+            from.block->join_on_recorded(stream);
         // Host memory has no stream to order later uses, so we must be done with it when we return.
-        // The driver has already staged a source that is really pageable.
+        // A source that is really pageable has been staged already, by us or by the driver.
         if (to.kind() == Kind::host ||
             (from.kind() == Kind::host && locate(from.data).kind != Kind::host))
             stream.sync();

@@ -17,11 +17,7 @@ Ref<Mark> try_to_fence() {
         if (!current) return {};
         Context& context = Context::of(current);
         const NoCapture granted(context);
-        if (!granted) return {};
-        auto fence = Ref<Mark>::adopt(new Mark(*context.anyone));
-        record_fence(fence->event, granted);
-        fence->state = Mark::recorded;
-        return fence;
+        return granted ? fence_now(context, granted) : Ref<Mark>();
     } catch (const CudaError&) {  // the library's own call reports what is wrong with the context
         return {};
     }
@@ -40,7 +36,8 @@ void CaptureNotice::begun(CUstream stream) {
     if (fence_) driver.cuStreamGetCaptureInfo_v2(stream, &status, &id, nullptr, nullptr, nullptr);
     if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
         Lock lock(ledger_mutex);
-        fences[id_ = id] = fence_.get();
+        id_ = id;
+        fences[id] = fence_.get();
     }
     opening_.reset();
 }

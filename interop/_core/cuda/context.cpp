@@ -17,7 +17,7 @@ bool means_lost(CUresult status) {
 }
 
 // Retains the primary context if `handle`, which is current, is that one or a green context of it.
-// Returns it for a green one.
+// Returns it if so.
 CUcontext retain_primary(CUcontext handle, int device) {
     unsigned flags;
     int active;
@@ -25,7 +25,7 @@ CUcontext retain_primary(CUcontext handle, int device) {
     if (!active) return nullptr;
     CUcontext primary;
     CU(cuDevicePrimaryCtxRetain, &primary, device);
-    if (primary == handle) return nullptr;
+    if (primary == handle) return primary;
     CUgreenCtx green = nullptr;
     if (driver.cuStreamGetGreenCtx) CU(cuStreamGetGreenCtx, CU_STREAM_LEGACY, &green);
     if (green) return primary;
@@ -43,7 +43,8 @@ Context& primary_context(int device) {
     CU_BLOCKING(cuDevicePrimaryCtxRetain, &handle, device);
     Context& context = Context::of(handle);
     const std::lock_guard lock(table_mutex);
-    return *(primaries[device] = &context);
+    primaries[device] = &context;
+    return context;
 }
 
 Stream& made_once(std::atomic<Stream*>& slot, Ref<Stream> (*create)(Context&), Context& context) {
@@ -57,10 +58,11 @@ Stream& made_once(std::atomic<Stream*>& slot, Ref<Stream> (*create)(Context&), C
 
 }  // namespace
 
-Context::Context(CUcontext handle, Context* primary, unsigned long long id, int device,
+Context::Context(CUcontext handle, CUcontext primary, unsigned long long id, int device,
                  size_t device_bytes)
     : handle(handle),
-      whole(primary ? *primary : *this),
+      whole(primary && primary != handle ? of(primary) : *this),
+      is_primary(primary == handle),
       id(id),
       device(device),
       device_bytes(device_bytes),
@@ -88,7 +90,7 @@ Context& Context::of(CUcontext handle) {
         CU(cuDeviceTotalMem, &bytes, device);
         const CUcontext primary = retain_primary(handle, device);
         if (!first_device_bytes) first_device_bytes = bytes;
-        context = new Context(handle, primary ? &of(primary) : nullptr, id, device, bytes);
+        context = new Context(handle, primary, id, device, bytes);
     }
     latest = context;
     return *context;

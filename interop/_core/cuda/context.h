@@ -34,6 +34,7 @@ public:
     const CUcontext handle;
     // For a green context its primary one, whose fence covers them all. Otherwise itself.
     Context& whole;
+    const bool is_primary;
     const unsigned long long id;
     const int device;
     const size_t device_bytes;
@@ -45,7 +46,7 @@ public:
 private:
     friend class Event;
     friend class Stream;
-    Context(CUcontext handle, Context* primary, unsigned long long id, int device,
+    Context(CUcontext handle, CUcontext primary, unsigned long long id, int device,
             size_t device_bytes);
 
     mutable std::atomic<bool> lost_{false};
@@ -74,7 +75,7 @@ private:
 // Events are reused and never destroyed, so this is also the most that were ever needed at once.
 inline std::atomic<size_t> events_created{0};
 
-// An event on loan from its context's spares.
+// An event taken from its context's spares.
 class Event {
 public:
     explicit Event(Context& context);

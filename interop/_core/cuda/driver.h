@@ -28,7 +28,8 @@ namespace interop {
     X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) \
     X(cuStreamWriteValue32) X(cuStreamWaitValue32) X(cuPointerGetAttribute) \
     X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) \
-    X(cuMemcpyPeerAsync) X(cuMemcpy3DPeerAsync) X(cuDeviceCanAccessPeer)
+    X(cuMemcpyPeerAsync) X(cuMemcpy3DPeerAsync) X(cuDeviceCanAccessPeer) X(cuMemGetInfo) \
+    X(cuLaunchHostFunc)
 // These are null in older drivers.
 #define INTEROP_NEWER_CALLS(X) X(cuCtxRecordEvent) X(cuStreamGetGreenCtx) X(cuCtxFromGreenCtx)
 // clang-format on

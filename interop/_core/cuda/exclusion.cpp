@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "_core/base/error.h"
-#include "_core/base/process.h"
+#include "_core/base/tasks.h"
 
 namespace interop {
 namespace {
@@ -39,7 +39,12 @@ Exclusion::Exclusion(Kind kind) : kind_(kind) {
         exclusions.push_back(this);
         ++counts_[kind];
     }
-    if (kind != capture) wait_until([] { return threads_inside == (own_depth > 0); }, patience);
+    if (kind == capture || wait_until([] { return threads_inside == (own_depth > 0); }, patience))
+        return;
+    report_failure(text(
+        kind == opening ? "a graph capture" : "defer_cleanup()",
+        " waited five seconds for another thread's cleanup, and has begun beside it. That thread "
+        "may be in a finalizer or a deallocate() that waits for this one, and can ruin a capture"));
 }
 
 Exclusion::~Exclusion() {
@@ -60,7 +65,8 @@ bool Exclusion::by_this_thread(Kind kind) {
 
 NoNewCapture::NoNewCapture(Patience wish) : granted_(enter()) {
     if (granted_ || wish == or_not) return;
-    if (!(granted_ = wait_until(enter, patience)))
+    granted_ = wait_until(enter, patience);
+    if (!granted_)
         fail<BufferError>("another thread has been beginning a graph capture for five seconds");
 }
 

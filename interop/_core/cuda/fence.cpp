@@ -28,6 +28,13 @@ void record_fence(const Event& event, const NoCapture&) {
     context.relay().record(event);
 }
 
+Ref<Mark> fence_now(Context& context, const NoCapture& granted) {
+    auto fence = Ref<Mark>::adopt(new Mark(*context.anyone));
+    record_fence(fence->event, granted);
+    fence->state = Mark::recorded;
+    return fence;
+}
+
 void record_fence_when_possible(const Event& event) {
     const auto recorded = [&] {
         const NoCapture granted(event.context);

@@ -8,6 +8,7 @@
 
 #include "_core/cuda/context.h"
 #include "_core/cuda/exclusion.h"
+#include "_core/cuda/mark.h"
 
 namespace interop {
 
@@ -33,6 +34,7 @@ inline bool may_fence(Context& context) { return bool(NoCapture(context)); }
 inline bool fence_blocks() { return !driver.cuCtxRecordEvent; }
 
 void record_fence(const Event& event, const NoCapture& granted);
+Ref<Mark> fence_now(Context& context, const NoCapture& granted);
 
 // For an export, which cannot be put off: waits for another thread's capture or deferral to end,
 // and throws if it does not.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "_core/base/small_vector.h"
 #include "_core/cuda/stream.h"
 
@@ -25,8 +27,8 @@ struct Mark final : Counted {
     }
 
     // Allows for the time that an idle GPU takes to get there.
-    bool passes_soon() {
-        const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    bool passes_soon(std::chrono::microseconds patience = std::chrono::microseconds(200)) {
+        const auto deadline = std::chrono::steady_clock::now() + patience;
         while (!passed() && state == recorded && std::chrono::steady_clock::now() < deadline) {
         }
         return state == complete;
@@ -39,5 +41,18 @@ struct Mark final : Counted {
     std::atomic<State> state{unrecorded};
 };
 using Marks = SmallVector<Ref<Mark>, 2>;
+
+inline bool are_recorded(const Marks& marks) {
+    return std::all_of(marks.begin(), marks.end(), [](const Ref<Mark>& mark) {
+        return mark->state == Mark::recorded || mark->state == Mark::complete;
+    });
+}
+
+// Whether there is nothing left to wait for, which is also so for one that has failed.
+inline bool have_passed(const Marks& marks) {
+    return std::all_of(marks.begin(), marks.end(), [](const Ref<Mark>& mark) {
+        return mark->state == Mark::failed || mark->passed();
+    });
+}
 
 }  // namespace interop

@@ -18,6 +18,11 @@ struct Side {
 std::mutex mutex;
 auto& sides = *new std::list<Side>;  // the least recent first
 
+size_t count_in(const Context& context) {
+    return std::count_if(sides.begin(), sides.end(),
+                         [&](const Side& side) { return &side.stream->context == &context; });
+}
+
 }  // namespace
 
 Ref<Stream> side_stream(Context& context, const void* client) {
@@ -30,12 +35,10 @@ Ref<Stream> side_stream(Context& context, const void* client) {
             });
         };
         auto chosen = first([&](const Side& side) { return side.client == client; });
-        size_t busy = 0;
         if (chosen == sides.end())
-            chosen = first([&](const Side& side) {
-                return (!side.stream->capture() && side.stream->is_idle()) || !++busy;
-            });
-        if (chosen == sides.end() && busy >= most_in_a_context)
+            chosen = first(
+                [](const Side& side) { return !side.stream->capture() && side.stream->is_idle(); });
+        if (chosen == sides.end() && count_in(context) >= most_in_a_context)
             chosen = first([](const Side&) { return true; });
         if (chosen != sides.end()) {
             chosen->client = client;

@@ -35,7 +35,8 @@ Ref<Stream> Stream::enrol(Context& context, CUstream handle, Tie tie, Foreign ke
     Lock lock(tied_mutex);
     Stream* stream = retain_tied(handle);
     if (!stream) {
-        tied_streams[handle] = stream = new Stream(context, handle, tie);
+        stream = new Stream(context, handle, tie);
+        tied_streams[handle] = stream;
         stream->keeper_ = std::move(keeper);
     }
     return Ref<Stream>::adopt(stream);
@@ -176,7 +177,11 @@ void Stream::give_to_graph(const Capture& capture, void* object, CUhostFn drop) 
         CU(cuUserObjectCreate, &share, object, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
         CU(cuGraphRetainUserObject, capture.graph, share, 1, CU_GRAPH_USER_OBJECT_MOVE);
     } catch (...) {
-        share ? void(driver.cuUserObjectRelease(share, 1)) : drop(object);
+        if (share) {
+            driver.cuUserObjectRelease(share, 1);
+        } else {
+            drop(object);
+        }
         throw;
     }
 }
@@ -228,6 +233,7 @@ bool Stream::sync_unless_capturing() const {
     } catch (const std::exception& error) {
         report_failure(text("a stream was leaked: ", error.what()));
     }
+    if (Counted* const kept = ledger) kept->drop();
     delete this;
 }
 

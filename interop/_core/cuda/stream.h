@@ -71,6 +71,8 @@ public:
     Context& context;
     const CUstream handle;
     const uint64_t serial = ++made_;
+    // What the memory policy keeps for this stream, which has a share of it.
+    std::atomic<Counted*> ledger{nullptr};
 
 private:
     friend class Context;

@@ -56,4 +56,33 @@ void follow(Stream& consumer, Context& source) {
     wait(consumer, consumer.capture(), fence);
 }
 
+void follow(Stream& consumer, const Ref<Mark>& mark) {
+    if (mark->lane == consumer.serial || mark->state == Mark::complete ||
+        !mark->event.context.alive())
+        return;
+    const NoNewCapture pass(NoNewCapture::or_wait);
+    if (const Capture own = consumer.capture(); !is_void(consumer, own)) wait(consumer, own, mark);
+}
+
+Outcome wait_for_marks(const Marks& marks, std::chrono::seconds patience) {
+    using namespace std::chrono;
+    const auto start = steady_clock::now();
+    while (!have_passed(marks)) {
+        if (embedder->is_interrupted()) return Outcome::interrupted;
+        const auto turn = steady_clock::now();
+        if (turn - start >= patience) return Outcome::timed_out;
+        const Unlocked unlocked;
+        for (auto now = turn; now - turn < milliseconds(50) && !have_passed(marks);
+             now = steady_clock::now()) {
+            // Even the shortest sleep would be a large part of a short wait.
+            if (now - start < milliseconds(1)) {
+                std::this_thread::yield();
+            } else {
+                std::this_thread::sleep_for(microseconds(50));
+            }
+        }
+    }
+    return Outcome::passed;
+}
+
 }  // namespace interop

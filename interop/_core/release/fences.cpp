@@ -1,38 +1,56 @@
-// The fences that held blocks wait for.
+#include "_core/release/fences.h"
+
+#include <algorithm>
+
 #include "_core/cuda/fence.h"
-#include "_core/release/queue.h"
 
 namespace interop {
 
-Ref<Mark> ReleaseQueue::next_fence(Context& context) {
+Ref<Mark> Fences::next(Context& context) {
     Lock lock(mutex_);
-    for (const Ref<Mark>& mark : open_fences_) {
+    for (const Ref<Mark>& mark : open_) {
         if (&mark->event.context == &context) return mark;
     }
-    open_fences_.push_back(Ref<Mark>::adopt(new Mark(*context.anyone)));
-    if (!fences_wanted_) wanted_since_ = Clock::now();
-    fences_wanted_ = true;
-    return open_fences_.back();
+    open_.push_back(Ref<Mark>::adopt(new Mark(*context.anyone)));
+    if (!wanted_) wanted_since_ = Clock::now();
+    wanted_ = true;
+    return open_.back();
 }
 
 // Looking for captures takes microseconds, so in a tight loop one fence serves many releases.
-bool ReleaseQueue::fence_is_due() const {
-    return fences_wanted_ && Clock::now() - last_fence_.load() > std::chrono::microseconds(200);
+bool Fences::are_due() const {
+    return wanted_ && Clock::now() - last_taken_.load() > std::chrono::microseconds(200);
 }
 
-void ReleaseQueue::take_fence(Mark& mark) {
+// The program's own next call is the safer place for a fence, so it gets a while to come.
+bool Fences::claim_overdue() {
+    if (!wanted_ || Clock::now() - wanted_since_.load() <= std::chrono::milliseconds(20))
+        return false;
+    wanted_since_ = Clock::now();
+    return true;
+}
+
+void Fences::take_one(Mark& mark) {
     Context& context = mark.event.context;
     const bool alive = context.alive();
     std::optional<NoCapture> granted;
     if (alive && !granted.emplace(context)) return;
     // Making a stream may block, and so must not happen under the lock.
     if (alive && &context.whole != &context) context.relay();
+    // The turn ends before the interpreter's lock is taken back, since whoever waits for a turn may
+    // have that lock and be unable to let go of it.
+    std::optional<Unlocked> unlocked;
+    std::unique_lock turn(turn_, std::defer_lock);
+    if (fence_blocks()) {
+        unlocked.emplace();
+        turn.lock();
+    }
     std::unique_lock lock(mutex_);
-    const auto open = std::find_if(open_fences_.begin(), open_fences_.end(),
+    const auto open = std::find_if(open_.begin(), open_.end(),
                                    [&](const Ref<Mark>& each) { return each.get() == &mark; });
-    if (open == open_fences_.end()) return;
+    if (open == open_.end()) return;
     // From here on, a release needs a later fence.
-    open_fences_.erase(open);
+    open_.erase(open);
     if (fence_blocks()) lock.unlock();
     try {
         if (alive) record_fence(mark.event, *granted);
@@ -46,36 +64,20 @@ void ReleaseQueue::take_fence(Mark& mark) {
         if (!met_capture) mark.state = Mark::failed;
     }
     if (!lock) lock.lock();
-    if (mark.state == Mark::unrecorded) open_fences_.push_back(&mark);
-    fences_wanted_ = !open_fences_.empty();
+    if (mark.state == Mark::unrecorded) open_.push_back(&mark);
+    wanted_ = !open_.empty();
 }
 
-bool ReleaseQueue::settle_soon() {
-    if (!held_.count() || deferring() || exiting || forked) return false;
-    take_fences();
-    const Marks latest = locked([&] {
-        const Held* held = held_.find(held_.latest());
-        return held ? held->marks : Marks();
-    });
-    for (const Ref<Mark>& mark : latest) mark->passes_soon();
-    settle_finished(unset);
-    return true;
-}
-
-// Where that is allowed. Returns those that were wanted.
-Marks ReleaseQueue::take_fences() {
-    if (!fences_wanted_) return {};
-    // Whoever wants the fences taken must also wait for one that another thread is blocked in.
-    static auto& turns = *new std::recursive_mutex;
-    std::unique_lock turn(turns, std::defer_lock);
-    if (fence_blocks()) blocking([&] { return turn.lock(), 0; });
-    last_fence_ = Clock::now();
+Marks Fences::take() {
+    if (!wanted_) return {};
+    if (fence_blocks()) blocking([&] { Lock wait_for_other_thread(turn_); });
+    last_taken_ = Clock::now();
     Marks wanted;
     {
         Lock lock(mutex_);
-        wanted = Marks(open_fences_.data(), open_fences_.size());
+        wanted = Marks(open_.data(), open_.size());
     }
-    for (const Ref<Mark>& mark : wanted) take_fence(*mark);
+    for (const Ref<Mark>& mark : wanted) take_one(*mark);
     return wanted;
 }
 

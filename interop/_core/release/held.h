@@ -7,18 +7,19 @@
 
 #include "_core/block/allocation.h"
 #include "_core/cuda/mark.h"
-#include "_core/release/loans.h"
+#include "_core/release/ledger.h"
 
 namespace interop {
 
 struct Held {
+    // Or failed.
     bool all_recorded() const;
 
     Allocation* block;
     Marks marks;
     // What it counts for against the budget.
     size_t bytes;
-    std::optional<Loan> loan;
+    std::optional<HeldArray> array;
     // Why the block can never be shown to be idle, if so.
     std::string failure = {};
 };

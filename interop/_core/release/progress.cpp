@@ -1,5 +1,6 @@
 // What moves waiting blocks along: polls, the budget and drain().
 #include "_core/cuda/fence.h"
+#include "_core/cuda/waits.h"
 #include "_core/release/queue.h"
 
 namespace interop {
@@ -34,10 +35,16 @@ void ReleaseQueue::settle_finished(size_t patience) {
     }
 }
 
-bool ReleaseQueue::over_budget() const {
-    const size_t chosen = max_held_bytes;
-    return held_.bytes() > (chosen == unset ? first_device_bytes / 4 : chosen) ||
-           held_.count() > max_held_blocks;
+bool ReleaseQueue::settle_soon() {
+    if (!held_.count() || deferring() || exiting || forked) return false;
+    fences.take();
+    const Marks latest = locked([&] {
+        const Held* held = held_.find(held_.latest());
+        return held ? held->marks : Marks();
+    });
+    for (const Ref<Mark>& mark : latest) mark->passes_soon();
+    settle_finished(every_stream);
+    return true;
 }
 
 // Gives a held block back at once, behind a wait on its recorded stream. False if its owner does
@@ -61,29 +68,24 @@ bool ReleaseQueue::end_wait_on_stream(Key key) {
     return true;
 }
 
-// The block stays held meanwhile, so that another thread's drain() waits for it too.
-void ReleaseQueue::end_wait_on_host(Key key) {
+// The block stays held meanwhile, so that another thread's drain() waits for it too. False if the
+// user interrupted the wait.
+bool ReleaseQueue::end_wait_on_host(Key key) {
     Marks marks;
     {
         Lock lock(mutex_);
         if (const Held* found = held_.find(key)) marks = found->marks;
     }
-    std::string failure;
-    for (const Ref<Mark>& mark : marks) {
-        if (mark->state == Mark::failed) {
-            failure = "its context fence failed";
-        } else if (!mark->passed()) {
-            mark->event.wait_on_host();
-        }
-    }
+    if (wait_for_marks(marks) != Outcome::passed) return false;
     std::optional<Held> held;
     {
         Lock lock(mutex_);
-        if (!held_.find(key)) return;
+        if (!held_.find(key)) return true;
         held = take_held(key, lock);
     }
-    held->failure = failure;
+    if (!are_recorded(marks)) held->failure = "its context fence failed";
     settle(*held);
+    return true;
 }
 
 void ReleaseQueue::advance(bool thorough) {
@@ -92,20 +94,18 @@ void ReleaseQueue::advance(bool thorough) {
     attended_.store(true, std::memory_order_relaxed);
     retry_postponed(thorough);
     if (!forked && held_.count()) {
-        if (thorough || over_budget() || fence_is_due()) take_fences();
-        settle_finished(thorough ? unset : 2);
+        if (thorough || policy.is_over_budget() || fences.are_due()) fences.take();
+        settle_finished(thorough ? every_stream : 2);
     }
-    if (thorough) end_lingering();
+    if (!thorough) return;
+    end_lingering();
+    if (!forked && large_frees.any()) large_frees.settle_finished();
 }
 
 void ReleaseQueue::advance_within_budget(bool thorough) noexcept {
     try {
         advance(thorough);
-        while (!deferring() && !exiting && !forked && over_budget()) {
-            const Key key = oldest_recorded(tickets_, held_.count() > max_held_blocks ? 0 : 1);
-            if (!key) break;
-            if (!end_wait_on_stream(key)) end_wait_on_host(key);
-        }
+        policy.keep_to_budget();
     } catch (const std::exception& error) {
         report_stall(error);
     }
@@ -129,11 +129,15 @@ bool ReleaseQueue::wait_for_other_threads(uint64_t last_ticket) {
     };
     // This thread may itself have a block in hand, or be the one that has to run its task.
     if (!may_run_tasks() || Succession::ticket || done()) return false;
-    return wait_until(done, std::chrono::seconds(5));
+    if (wait_until(done, std::chrono::seconds(5))) return true;
+    report_failure(
+        "drain() waited five seconds for memory that another thread is giving back, and returns "
+        "without it. That thread may be in a finalizer or a deallocate() that waits for this one");
+    return false;
 }
 
 void ReleaseQueue::drain() {
-    if (!forked && embedder->entered()) wake_idle_dormant();
+    if (!forked && embedder->entered()) dormancy.wake_idle();
     const uint64_t last_ticket = tickets_;
     for (bool again = true; again;) {
         const Key seen = locked([&] { return held_.latest(); });
@@ -141,9 +145,12 @@ void ReleaseQueue::drain() {
         if (deferring() || exiting || forked) break;
         // Giving blocks back can release others, which may need a retry or a fence of their own.
         retry_postponed(true);
-        take_fences();
+        fences.take();
         again = false;
-        for (Key key; (key = oldest_recorded(last_ticket)); again = true) end_wait_on_host(key);
+        while (const Key key = oldest_recorded(last_ticket)) {
+            if (!end_wait_on_host(key)) return run_tasks();
+            again = true;
+        }
         again |= wait_for_other_threads(last_ticket);
         Lock lock(mutex_);
         again |= held_.oldest([&](Key key, const Held& held) {

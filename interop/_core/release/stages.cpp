@@ -81,6 +81,14 @@ Allocation* ReleaseQueue::take_postponed() {
     return block;
 }
 
+// drain() does not wait for it, so it gives up its ticket.
+void ReleaseQueue::lay_dormant(Allocation& block) noexcept {
+    if (!block.ticket_) return move(block, Stage::dormant);
+    Lock lock(mutex_);
+    move(block, Stage::dormant, lock);
+    block.ticket_ = 0;
+}
+
 void ReleaseQueue::queue(Allocation& block) noexcept {
     {
         Lock lock(mutex_);
@@ -92,27 +100,26 @@ void ReleaseQueue::queue(Allocation& block) noexcept {
 // `extent` is the memory that holding the block keeps from its owner's pool.
 void ReleaseQueue::hold(Allocation& block, Marks marks, size_t extent) {
     const bool counts = block.standing() != Standing::given_back;
-    std::optional<Loan> loan;
-    if (counts && block.on_loan && block.owner) {
+    std::optional<HeldArray> array;
+    if (counts && block.is_from_library && block.owner) {
         const void* witness = block.owner.witness();
-        loan = {block.stream_->serial, witness ? witness : block.pointer, witness != nullptr,
-                extent};
+        array = {witness ? witness : block.pointer, witness != nullptr,
+                 block.owner.resource() != nullptr, extent, block.birth};
     }
+    Ledger* const ledger = array ? &Ledger::of(*block.stream_) : nullptr;
     {
         Lock lock(mutex_);
         move(block, Stage::held, lock);
-        const Key key = held_.add({&block, std::move(marks), counts ? block.bytes() : 0, loan});
-        if (loan) loans_.add(key, *loan);
+        const Key key = held_.add({&block, std::move(marks), counts ? block.bytes() : 0, array});
+        if (ledger) ledger->add(key, *array);
     }
     attended_.store(true, std::memory_order_relaxed);
     call_helper();
-    if (loan) return_older_loans(*loan);
 }
 
 Held ReleaseQueue::take_held(Key key, const Lock& lock) {
     Held held = held_.take(key);
-    if (held.loan && held.loan->bytes >= small_change / 2) returning_loan_ = held.block->ticket_;
-    if (held.loan) loans_.remove(key, *held.loan);
+    if (held.array) policy.note_returning(held, key);
     move(*held.block, Stage::released, lock);
     return held;
 }

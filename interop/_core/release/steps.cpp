@@ -1,7 +1,8 @@
 // One block's way from its last release to its owner.
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
-#include "_core/resources/resource.h"
+#include "_core/release/unpin.h"
+#include "_core/block/resource.h"
 
 namespace interop {
 namespace {
@@ -12,6 +13,22 @@ void report_leak(const Allocation& block, const char* why) noexcept {
 
 bool is_past_freeing(const Allocation& block) { return exiting || (block.context && forked); }
 
+// For work that may call the interpreter, at a moment that the program did not choose.
+template <class Work>
+void as_cleanup(Work work) {
+    if (!embedder->entered()) return work();
+    std::exception_ptr failure;
+    auto guarded = [&] {
+        try {
+            work();
+        } catch (const std::exception&) {
+            failure = std::current_exception();
+        }
+    };
+    embedder->run([](void* each) { (*static_cast<decltype(guarded)*>(each))(); }, &guarded);
+    if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 void ReleaseQueue::release(Allocation& block) noexcept {
@@ -20,7 +37,11 @@ void ReleaseQueue::release(Allocation& block) noexcept {
 }
 
 void ReleaseQueue::release_in_deleter(Allocation& block) noexcept {
-    if (!block.owner.needs_interpreter() || !embedder->will_relock()) return release(block);
+    // A scarce block may need the fence at once, which is not taken without the interpreter.
+    const bool may_be_scarce =
+        block.context && MemoryPolicy::is_huge(*block.context, block.bytes());
+    if ((!block.owner.needs_interpreter() && !may_be_scarce) || !embedder->will_relock())
+        return release(block);
     embedder->enter([](void* block) { releases.release(*static_cast<Allocation*>(block)); },
                     &block);
 }
@@ -29,10 +50,12 @@ void ReleaseQueue::proceed(Allocation& block) noexcept {
     if (is_past_freeing(block)) return leak(block);
     if (deferring()) return postpone(block);
     if (block.stage_.load(std::memory_order_relaxed) == Stage::released) {
-        if (block.on_loan && block.owner.lender() && block.owner.object() && !block.has_failed_) {
+        if (block.is_from_library && block.owner.pool() && block.owner.object() &&
+            !block.has_failed_) {
             if (!embedder->entered()) return queue(block);
             return embedder->run(
-                [](void* block) { releases.ask_lender(*static_cast<Allocation*>(block)); }, &block);
+                [](void* block) { releases.release_array(*static_cast<Allocation*>(block)); },
+                &block);
         }
         try {
             if (block.context && !cache_at_once(block) && !look_at_users(block)) return;
@@ -49,6 +72,11 @@ void ReleaseQueue::proceed(Allocation& block) noexcept {
     queue(block);
 }
 
+void ReleaseQueue::give_back(Allocation& block) noexcept {
+    move(block, Stage::idle);
+    proceed(block);
+}
+
 // The usual end of a pool's block, which takes no driver call.
 bool ReleaseQueue::cache_at_once(Allocation& block) {
     Resource* resource = block.owner.resource();
@@ -60,7 +88,8 @@ bool ReleaseQueue::cache_at_once(Allocation& block) {
 }
 
 // Marks behind the users that have not finished. Nothing if it may not look now.
-std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recorded) {
+std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recorded,
+                                              const Stream* known_busy) {
     Stream& recorded = *block.stream_;
     if (ordering == Ordering::context) block.note_user(*block.context->anyone, Access::keep);
     Users users;
@@ -75,14 +104,50 @@ std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recor
         Stream& stream = *user.stream;
         if (!stream.context.alive()) continue;
         if (needs_fence(users, stream.context)) {
-            Ref<Mark> fence = next_fence(stream.context);
+            Ref<Mark> fence = fences.next(stream.context);
             if (marks.empty() || marks.back().get() != fence.get()) marks.push_back(fence);
         } else if (stream.tied()) {
             if (stream.capture()) return {};
-            if (!stream.is_idle()) marks.push_back(Mark::behind(stream));
+            if (&stream == known_busy || !stream.is_idle()) marks.push_back(Mark::behind(stream));
         }
     }
     return marks;
+}
+
+// Takes the block's fence now, if it needs one and this is a place for that. True if the marks have
+// then passed.
+bool ReleaseQueue::fence_at_once(const Allocation& block, const Marks& marks) {
+    // On an old driver, a fence blocks for as long as the GPU is busy.
+    if (are_recorded(marks) || fence_blocks() || !is_called_here_ || !embedder->entered())
+        return false;
+    fences.take();
+    const NoNewCapture pass;
+    const auto is_quiet = [](const Stream& stream) {
+        return !stream.tied() || (stream.context.alive() && !stream.capture() && stream.is_idle());
+    };
+    const auto passes = [](const Ref<Mark>& mark) {
+        return mark->passes_soon(std::chrono::microseconds(100));
+    };
+    return pass && is_quiet(*block.stream_) &&
+           std::all_of(block.users_.begin(), block.users_.end(),
+                       [&](const User& user) { return is_quiet(*user.stream); }) &&
+           std::all_of(marks.begin(), marks.end(), passes);
+}
+
+// Does more for memory that the program will soon miss. True if the marks have then passed.
+bool ReleaseQueue::hasten(Allocation& block, const Marks& marks) {
+    const bool pins = is_pinning(block.owner);
+    const bool is_scarce = block.owner.resource() && block.place.kind == Kind::device &&
+                           MemoryPolicy::is_scarce(*block.context, block.bytes());
+    if (!pins && !is_scarce && !(block.is_from_library && block.bytes() >= MemoryPolicy::large))
+        return false;
+    bool have_passed = false;
+    as_cleanup([&] {
+        have_passed = fence_at_once(block, marks) ||
+                      (is_scarce && are_recorded(marks) && MemoryPolicy::wait_briefly(marks));
+    });
+    if (pins && !have_passed) unpin_behind(block, marks);
+    return have_passed;
 }
 
 // True if they have all finished. Otherwise the block is now held or postponed.
@@ -90,9 +155,18 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
     // A stream-ordered free follows the recorded stream by itself.
     const bool follows = block.owner.resource() && block.owner.stream_ordered();
     std::optional<Marks> marks = mark_users(block, !follows);
-    if (marks && marks->empty()) return true;
-    marks ? hold(block, std::move(*marks), block.bytes()) : postpone(block);
+    if (!marks) {
+        postpone(block);
+        return false;
+    }
+    if (marks->empty() || hasten(block, *marks)) return true;
+    hold(block, std::move(*marks), block.bytes());
     return false;
+}
+
+void ReleaseQueue::note_large_free(Stream& stream, size_t bytes) {
+    large_frees.add(Mark::behind(stream), bytes);
+    call_helper();
 }
 
 // False if the block was postponed or leaked instead.
@@ -103,10 +177,15 @@ bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
     try {
         if (stream && stream->context.alive()) {
             scope.emplace(stream->context);
-            if (!pass.emplace() || deferring() || stream->capture()) return postpone(block), false;
+            pass.emplace();
+            if (!*pass || deferring() || stream->capture()) {
+                postpone(block);
+                return false;
+            }
         }
     } catch (const std::exception& error) {
-        return step_failed(block, error), false;
+        step_failed(block, error);
+        return false;
     }
     try {
         const Succession succession(block);
@@ -116,6 +195,12 @@ bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
         report_leak(block, error.what());
     }
     block.owner.forget_resource();
+    pass.reset();
+    try {
+        if (large_frees.any()) as_cleanup([&] { large_frees.settle_latest(); });
+    } catch (const std::exception& error) {
+        report_stall(error);
+    }
     return true;
 }
 
@@ -123,7 +208,8 @@ bool ReleaseQueue::give_to_resource(Allocation& block) noexcept {
 void ReleaseQueue::resume_queued(Allocation& block) noexcept {
     if (block.stage_ == Stage::queued) {
         const Succession succession(block);
-        return move(block, Stage::released), proceed(block);
+        move(block, Stage::released);
+        return proceed(block);
     }
     move(block, Stage::idle);
     if (is_past_freeing(block)) return leak(block);
@@ -156,18 +242,21 @@ void ReleaseQueue::resume_queued(Allocation& block) noexcept {
 
 void ReleaseQueue::settle(const Held& held) noexcept {
     if (!held.failure.empty()) return retry_once(*held.block, held.failure.c_str());
-    move(*held.block, Stage::idle);
-    proceed(*held.block);
+    give_back(*held.block);
 }
 
 // Inside a handler.
 void ReleaseQueue::step_failed(Allocation& block, const std::exception& error) noexcept {
-    embedder->keep_interrupt() ? postpone(block) : retry_once(block, error.what());
+    if (embedder->keep_interrupt()) return postpone(block);
+    retry_once(block, error.what());
 }
 
 // Nothing has been done that cannot be done again, so a passing fault need not cost the block.
 void ReleaseQueue::retry_once(Allocation& block, const char* why) noexcept {
-    if (std::exchange(block.has_failed_, true)) return report_leak(block, why), leak(block);
+    if (std::exchange(block.has_failed_, true)) {
+        report_leak(block, why);
+        return leak(block);
+    }
     report_failure(
         text("freeing ", block.size, " bytes at ", block.pointer, " will be tried again: ", why));
     postpone(block);

@@ -2,15 +2,9 @@
 #include "_core/base/helper.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
-#include "_core/resources/resource.h"
+#include "_core/block/resource.h"
 
 namespace interop {
-namespace {
-
-// The program's own next call is the safer place for a fence, so it gets this long to come.
-constexpr std::chrono::milliseconds fence_delay(20);
-
-}  // namespace
 
 void ReleaseQueue::call_helper() noexcept {
     helper::watch([]() noexcept { return releases.attend(); });
@@ -45,22 +39,28 @@ bool ReleaseQueue::attend_to_lingering() {
 bool ReleaseQueue::attend() noexcept {
     if (forked) return false;
     const bool lingers = attend_to_lingering();
-    if (!held_.count() && !postponed_count_) return lingers;
+    try {
+        if (large_frees.any()) large_frees.settle_finished();
+    } catch (const std::exception& error) {
+        report_stall(error);
+    }
+    if (!held_.count() && !postponed_count_) return lingers || large_frees.any();
     if (attended_.exchange(false) || deferring()) return true;
     // Asking after an event that is recorded touches no stream, so it is safe during any capture.
-    settle_finished(unset);
-    const bool fence_is_overdue =
-        fences_wanted_ && Clock::now() - wanted_since_.load() > fence_delay;
-    if ((postponed_count_ || fence_is_overdue) && !Exclusion::any(Exclusion::capture))
-        embedder->enter([](void*) { releases.attend_with_interpreter(); }, nullptr);
+    settle_finished(every_stream);
+    if (Exclusion::any(Exclusion::capture)) return true;
+    if (postponed_count_)
+        embedder->enter(
+            [](void*) {
+                if (!exiting && !deferring()) releases.retry_postponed(false);
+            },
+            nullptr);
+    if (fences.claim_overdue()) embedder->enter([](void*) { releases.ask_for_fence(); }, nullptr);
     return true;
 }
 
-void ReleaseQueue::attend_with_interpreter() noexcept {
+void ReleaseQueue::ask_for_fence() noexcept {
     if (exiting || deferring()) return;
-    retry_postponed(false);
-    if (!fences_wanted_ || Clock::now() - wanted_since_.load() <= fence_delay) return;
-    wanted_since_ = Clock::now();  // the next try
     try {
         embedder->fence_unasked([] { releases.fence_unasked(); }, latest_caller_);
     } catch (const std::exception& error) {
@@ -72,8 +72,8 @@ void ReleaseQueue::fence_unasked() noexcept {
     if (exiting || forked) return;
     try {
         // On an idle GPU it passes within microseconds.
-        for (const Ref<Mark>& fence : take_fences()) fence->passes_soon();
-        if (!deferring()) settle_finished(unset);
+        for (const Ref<Mark>& fence : fences.take()) fence->passes_soon();
+        if (!deferring()) settle_finished(every_stream);
     } catch (const std::exception& error) {
         report_stall(error);
     }

@@ -35,7 +35,8 @@ void Adaptor::reserve(size_t size) {
 
 void Adaptor::book(const Block& block, bool freed) {
     const size_t change = freed ? -block.size : block.size;
-    const bool is_peak = (live_bytes_ += change) > peak_bytes_;
+    live_bytes_ += change;
+    const bool is_peak = live_bytes_ > peak_bytes_;
     if (is_peak) peak_bytes_ = live_bytes_.load();
     if (!tracing_) return;
     Tally& tally = tallies_[uint64_t(block.site) << 8 | int(block.library)];
@@ -44,7 +45,8 @@ void Adaptor::book(const Block& block, bool freed) {
                  tally.now.bytes + change};
     peaks_ += is_peak;
     if (changes_.size() == max_changes) changes_.pop_front();
-    changes_.push_back({block, freed, now() - born_, library_bytes_[int(block.library)] += change});
+    library_bytes_[int(block.library)] += change;
+    changes_.push_back({block, freed, now() - born_, library_bytes_[int(block.library)]});
 }
 
 Ref<Allocation> Adaptor::allocate(size_t size, Stream* stream) {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 

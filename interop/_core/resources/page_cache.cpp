@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "_core/cuda/fence.h"
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 namespace {
@@ -33,7 +33,8 @@ private:
             if (!pointer) pointer = take_new(key);
             Lock lock(mutex_);
             live_[pointer] = key;
-            most_live_bytes_ = std::max<size_t>(most_live_bytes_, live_bytes_ += key.second);
+            live_bytes_ += key.second;
+            most_live_bytes_ = std::max<size_t>(most_live_bytes_, live_bytes_);
         }
         return hand_out(pointer, size, {kind_}, stream);
     }

@@ -40,7 +40,9 @@ size_t Pool::unused_bytes() const {
 Pool::Shelf* Pool::find_shelf(const Stream& stream) {
     if (latest_ && latest_->stream.get() == &stream) return latest_;
     auto found = shelves_.find(&stream);
-    return found == shelves_.end() ? nullptr : latest_ = &found->second;
+    if (found == shelves_.end()) return nullptr;
+    latest_ = &found->second;
+    return latest_;
 }
 
 bool Pool::put_on(Shelf& shelf, void* pointer, size_t size) {
@@ -91,6 +93,7 @@ Ref<Allocation> Pool::allocate(size_t size, Stream* stream) {
         ContextScope scope(stream->context);
         RelaxedCapture relaxed;
         CU_BLOCKING(cuMemAllocFromPoolAsync, &address, bytes, pool_, stream->handle);
+        freed_of_late_ -= std::min<size_t>(freed_of_late_, bytes);
     }
     return hand_out_on(*stream, reinterpret_cast<void*>(address), size);
 }
@@ -124,6 +127,9 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
     }
     RelaxedCapture relaxed;
     CU(cuMemFreeAsync, device_address(pointer), stream->handle);
+    freed_of_late_ += size;
+    if (freed_of_late_ >= stream->context.device_bytes / 16)
+        releases.note_large_free(*stream, freed_of_late_.exchange(0));
 }
 
 // Frees the cached blocks of every stream that is not capturing, and returns those streams.

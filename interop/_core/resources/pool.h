@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 
@@ -61,6 +61,8 @@ private:
     std::unordered_map<const Stream*, Shelf> shelves_;
     Shelf* latest_ = nullptr;
     std::atomic<size_t> cached_bytes_{0};
+    // About how much has gone to the driver, and not come back, since the last large free.
+    std::atomic<size_t> freed_of_late_{0};
 };
 
 }  // namespace interop

@@ -8,23 +8,26 @@ void RawAllocator::show_ranges() {
     for (RawAllocator* allocator = forked ? nullptr : first_; allocator;
          allocator = allocator->next_) {
         Spin lock(allocator->mutex_);
-        for (const auto& [pointer, loan] : allocator->loans_) loan.block->show_range();
+        for (const auto& [pointer, entry] : allocator->entries_) entry.block->show_range();
     }
 }
 
-void RawAllocator::add_loan(void* pointer, Loan loan) {
-    if (!spare_node_) return void(loans_.emplace(pointer, std::move(loan)));
+void RawAllocator::add_entry(void* pointer, Entry entry) {
+    if (!spare_node_) {
+        entries_.emplace(pointer, std::move(entry));
+        return;
+    }
     spare_node_.key() = pointer;
-    spare_node_.mapped() = std::move(loan);
-    loans_.insert(std::move(spare_node_));
+    spare_node_.mapped() = std::move(entry);
+    entries_.insert(std::move(spare_node_));
 }
 
-void* RawAllocator::lend(Ref<Allocation> block, Stream& stream) {
+void* RawAllocator::issue(Ref<Allocation> block, Stream& stream) {
     block->expose_to_library();
     void* pointer = block->pointer;
     const cuuint64_t capture = stream.tied() ? block->retained_by_capture() : 0;
     Spin lock(mutex_);
-    add_loan(pointer, {std::move(block), capture});
+    add_entry(pointer, {std::move(block), capture});
     return pointer;
 }
 
@@ -43,7 +46,7 @@ void* RawAllocator::take_spare(size_t size, Stream& stream) {
         const auto best = spares.by_size.lower_bound(size);
         if (&home != &stream || best == spares.by_size.end() || best->first / 2 > size) continue;
         pointer = best->second->pointer;
-        add_loan(pointer, {spares.by_size.extract(best).mapped(), spares.capture});
+        add_entry(pointer, {spares.by_size.extract(best).mapped(), spares.capture});
     }
     has_spares_ = !spares_.empty();
     return pointer;
@@ -51,44 +54,44 @@ void* RawAllocator::take_spare(size_t size, Stream& stream) {
 
 Ref<Allocation> RawAllocator::block_at(void* pointer) {
     Spin lock(mutex_);
-    const auto loan = loans_.find(pointer);
-    return loan == loans_.end() ? nullptr : loan->second.block;
+    const auto entry = entries_.find(pointer);
+    return entry == entries_.end() ? nullptr : entry->second.block;
 }
 
 bool RawAllocator::is_temporary(void* pointer, const Stream& stream, const Capture& capture) {
     Spin lock(mutex_);
-    const auto loan = loans_.find(pointer);
-    return loan != loans_.end() && loan->second.capture == capture.id &&
-           loan->second.block->stream().get() == &stream;
+    const auto entry = entries_.find(pointer);
+    return entry != entries_.end() && entry->second.capture == capture.id &&
+           entry->second.block->stream().get() == &stream;
 }
 
 void RawAllocator::record_stream(void* pointer, Stream& stream) {
     Ref<Allocation> block;
     {
         Spin lock(mutex_);
-        auto loan = loans_.find(pointer);
-        if (loan == loans_.end()) return;
-        loan->second.capture = 0;
-        block = loan->second.block;
+        auto entry = entries_.find(pointer);
+        if (entry == entries_.end()) return;
+        entry->second.capture = 0;
+        block = entry->second.block;
     }
     block->add_user(stream, Access::keep);
 }
 
 void RawAllocator::take_back(void* pointer) {
-    Loan loan;  // released after the lock
+    Entry entry;  // released after the lock
     Spin lock(mutex_);
-    Loans::node_type node = loans_.extract(pointer);
+    Entries::node_type node = entries_.extract(pointer);
     if (!node) return;
-    loan = std::move(node.mapped());
+    entry = std::move(node.mapped());
     spare_node_ = std::move(node);
-    if (!loan.capture) return;
-    const Ref<Stream> stream = loan.block->stream();
-    if (!stream->context.alive() || stream->capture().id != loan.capture) return;
+    if (!entry.capture) return;
+    const Ref<Stream> stream = entry.block->stream();
+    if (!stream->context.alive() || stream->capture().id != entry.capture) return;
     auto spares = std::find_if(spares_.begin(), spares_.end(), [&](const Spares& one) {
-        return one.capture == loan.capture && one.stream.get() == stream.get();
+        return one.capture == entry.capture && one.stream.get() == stream.get();
     });
-    if (spares == spares_.end()) spares = spares_.insert(spares, {stream, loan.capture, {}});
-    spares->by_size.emplace(loan.block->size, loan.block.get());
+    if (spares == spares_.end()) spares = spares_.insert(spares, {stream, entry.capture, {}});
+    spares->by_size.emplace(entry.block->size, entry.block.get());
     has_spares_ = true;
 }
 

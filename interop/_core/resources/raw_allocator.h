@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 
@@ -16,7 +16,7 @@ public:
     static void show_ranges();
 
     // Takes over a block that was just allocated on `stream`.
-    void* lend(Ref<Allocation> block, Stream& stream);
+    void* issue(Ref<Allocation> block, Stream& stream);
     // A block of this size that the capture open on `stream` has finished with, or null. Without
     // this, a graph would keep every temporary that it ever had.
     void* reuse_in_capture(size_t size, Stream& stream) {
@@ -30,7 +30,7 @@ public:
     bool is_temporary(void* pointer, const Stream& stream, const Capture& capture);
 
 private:
-    struct Loan {
+    struct Entry {
         Ref<Allocation> block;
         // Set while the block was allocated in this capture, and has been used on one stream only.
         cuuint64_t capture;
@@ -44,14 +44,14 @@ private:
 
     void* take_spare(size_t size, Stream& stream);
 
-    using Loans = std::unordered_map<void*, Loan>;
-    void add_loan(void* pointer, Loan loan);
+    using Entries = std::unordered_map<void*, Entry>;
+    void add_entry(void* pointer, Entry entry);
 
     static inline RawAllocator* first_ = nullptr;
     RawAllocator* const next_;
     SpinLock mutex_;
-    Loans loans_;
-    Loans::node_type spare_node_;  // the latest, since an allocation usually follows a free
+    Entries entries_;
+    Entries::node_type spare_node_;  // the latest, since an allocation usually follows a free
     std::vector<Spares> spares_;
     std::atomic<bool> has_spares_{false};
 };

@@ -12,19 +12,6 @@ CUmemAllocationProp memory_on(int device) {
     return properties;
 }
 
-// Runs `work`, which may throw, without the interpreter's lock.
-template <class Work>
-void unlocked(Work work) {
-    const std::exception_ptr failure = blocking([&]() -> std::exception_ptr {
-        try {
-            return work(), nullptr;
-        } catch (...) {
-            return std::current_exception();
-        }
-    });
-    if (failure) std::rethrow_exception(failure);
-}
-
 }  // namespace
 
 class VirtualResource::Region {
@@ -76,8 +63,10 @@ private:
     void reserve(size_t size, size_t ahead) {
         Range range{0, ahead};
         CUresult status = driver.cuMemAddressReserve(&range.start, ahead, 0, 0, 0);
-        if (status == CUDA_ERROR_OUT_OF_MEMORY)
-            status = driver.cuMemAddressReserve(&range.start, range.size = size, 0, 0, 0);
+        if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+            range.size = size;
+            status = driver.cuMemAddressReserve(&range.start, size, 0, 0, 0);
+        }
         check(status, "cuMemAddressReserve");
         ranges_.push_back(range);
         History::add_mapping(range.start, range.size, identity_);
@@ -172,7 +161,7 @@ Ref<Allocation> VirtualResource::allocate(size_t size, Stream* stream) {
     void* pointer = nullptr;
     if (size) {
         auto region = std::make_shared<Region>(device_);
-        unlocked([&] { pointer = extend(*region, size, stream->context); });
+        blocking([&] { pointer = extend(*region, size, stream->context); });
         Lock lock(mutex_);
         regions_[pointer] = std::move(region);
     }
@@ -188,10 +177,14 @@ void* VirtualResource::grow(Allocation& block, size_t size) {
         Lock lock(region->mutex);
         const size_t more = size - std::min(size, block.bytes());
         const auto map = [&] { address = extend(*region, size, *block.context); };
-        more ? block.owner.resource()->book_growth(block.pointer, more, map) : map();
+        if (more) {
+            block.owner.resource()->book_growth(block.pointer, more, map);
+        } else {
+            map();
+        }
         block.note_growth(more);
     };
-    recovering(*block.owner.resource(), size, device_, [&] { unlocked(attempt); });
+    recovering(*block.owner.resource(), size, device_, [&] { blocking(attempt); });
     return address;
 }
 

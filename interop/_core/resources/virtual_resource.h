@@ -6,7 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 namespace interop {
 

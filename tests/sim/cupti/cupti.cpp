@@ -1,33 +1,66 @@
-// Stands in for CUPTI, with its own header. A program says which calls it has made, through emit().
+// Stands in for CUPTI, with its own headers. It is also the libcuda.so.1 of a checked program: it
+// passes each call on to the simulated driver, and tells its subscriber before and after.
 #include <cupti_callbacks.h>
+#include <cupti_version.h>
+#include <dlfcn.h>
 
 #include <cstdlib>
 #include <cstring>
-#include <initializer_list>
 
 namespace {
 
-const char* const names[] = {"",
-                             "cuMemAlloc_v2",
-                             "cuMemFree_v2",
-                             "cuMemsetD8Async",
-                             "cuMemsetD8Async_ptsz",
-                             "cuMemcpyDtoHAsync_v2",
-                             "cuMemcpyDtoDAsync_v2",
-                             "cuMemcpyHtoA_v2",
-                             "cuEventRecord",
-                             "cuEventQuery",
-                             "cuStreamWaitEvent",
-                             "cuStreamSynchronize"};
+// support/cupti.py writes these two files from the headers.
+const char* const names[] = {
+#include "names.inc"
+    "cuMemcpyOfALaterDriver"};
 constexpr unsigned count = sizeof names / sizeof *names;
 bool enabled[count];
 CUpti_CallbackFunc callback;
 
+void* simulated(const char* name) {
+    static void* const driver = dlopen("libsimulated.so", RTLD_NOW | RTLD_NOLOAD);
+    return dlsym(driver, name);
+}
+
+void tell(unsigned id, CUpti_ApiCallbackSite site, const void* parameters, CUresult* result) {
+    if (!enabled[id] || !callback) return;
+    static const auto get_context = reinterpret_cast<decltype(&cuCtxGetCurrent)>(simulated("cuCtxGetCurrent"));
+    CUcontext context = nullptr;
+    get_context(&context);
+    const CUpti_CallbackData data{site, names[id], parameters, result, nullptr, context, 0, nullptr, 0};
+    callback(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
+// A call that the simulation lacks succeeds, and does nothing.
+template <unsigned id, class Parameters, class... Arguments>
+CUresult traced(Arguments... arguments) {
+    static const auto real = reinterpret_cast<CUresult (*)(Arguments...)>(simulated(names[id]));
+    const Parameters parameters{arguments...};
+    CUresult result = CUDA_SUCCESS;
+    tell(id, CUPTI_API_ENTER, &parameters, &result);
+    if (real) result = real(arguments...);
+    tell(id, CUPTI_API_EXIT, &parameters, &result);
+    return result;
+}
+
 }  // namespace
 
+#define TRACE(id, name, members, signature, ...)                \
+    extern "C" CUresult name signature {                        \
+        struct Parameters { members };                          \
+        return traced<id, Parameters>(__VA_ARGS__);             \
+    }
+#include "calls.inc"
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function, void*) {
-    if (std::getenv("SIM_PROFILER")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    if (std::getenv("SIM_PROFILER") || callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     callback = function;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) {
+    callback = nullptr;
+    std::memset(enabled, 0, sizeof enabled);
     return CUPTI_SUCCESS;
 }
 
@@ -39,6 +72,10 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain,
                                 CUpti_CallbackId id) {
+    // As CUPTI 13.5 does on a driver for CUDA 13.0, whose table ends sooner.
+    const char* refused = std::getenv("SIM_REFUSED_CALL");
+    if (id == count - 1 || (refused && !std::strcmp(names[id], refused)))
+        return CUPTI_ERROR_INVALID_PARAMETER;
     enabled[id] = on;
     return CUPTI_SUCCESS;
 }
@@ -49,15 +86,26 @@ CUptiResult cuptiGetCallbackState(uint32_t* on, CUpti_SubscriberHandle, CUpti_Ca
     return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiGetVersion(uint32_t* version) {
+    *version = std::getenv("SIM_CUPTI_12") ? 28 : CUPTI_API_VERSION;
+    return CUPTI_SUCCESS;
+}
+
 extern "C" void take_over() { callback = nullptr; }
 
-extern "C" void emit(const char* name, const void* parameters, CUresult result, CUcontext context) {
+extern "C" bool is_watched(const char* name) {
     for (unsigned id = 0; id < count; ++id) {
-        if (std::strcmp(name, names[id]) || !enabled[id] || !callback) continue;
-        for (const auto site : {CUPTI_API_ENTER, CUPTI_API_EXIT}) {
-            const CUpti_CallbackData data{site,    name, parameters, &result, nullptr,
-                                          context, 0,    nullptr,    0};
-            callback(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-        }
+        if (!std::strcmp(name, names[id])) return enabled[id];
+    }
+    return false;
+}
+
+// For a call that no client makes with the simulation.
+extern "C" void emit(const char* name, const void* parameters) {
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned id = 0; id < count; ++id) {
+        if (std::strcmp(name, names[id])) continue;
+        tell(id, CUPTI_API_ENTER, parameters, &result);
+        tell(id, CUPTI_API_EXIT, parameters, &result);
     }
 }

@@ -1,4 +1,5 @@
-// What torch's allocator can do for a wrapped tensor. The owner's memory is the tensor's storage.
+// What torch's allocator can do for a wrapped tensor. The owner's memory is the tensor's storage,
+// and so is its array if the tensor has ended.
 #include <map>
 
 #include "_bindings/libraries/libraries.h"
@@ -7,25 +8,27 @@ namespace interop {
 namespace {
 
 // The class's own methods, which a subclass cannot replace.
-nb::handle untyped_storage, record_stream;
+nb::handle untyped_storage, record_stream_method;
 
 enum class Allocator { unknown, caching, ours, other };
 
-// What interop/adapters/torch.py says, which stays true once torch has a tensor on the GPU.
+// What adapters/torch/pool.py says, which stays true once torch has a tensor on the GPU.
 struct {
     Allocator allocator = Allocator::unknown;
-    nb::handle owns_storage, dispatch_modes;
+    nb::handle owns_storage, storage_address, dispatch_modes;
 } facts;
 
 Allocator allocator() {
     if (facts.allocator != Allocator::unknown) return facts.allocator;
     const nb::object answer = hook(NAME("torch_allocator_facts"));
     facts.owns_storage = nb::object(answer[1]).release();
-    facts.dispatch_modes = nb::object(answer[2]).release();
+    facts.storage_address = nb::object(answer[2]).release();
+    facts.dispatch_modes = nb::object(answer[3]).release();
     const nb::object name = answer[0];
-    return facts.allocator = name.equal(nb::str("caching")) ? Allocator::caching
-                             : name.equal(nb::str("ours"))  ? Allocator::ours
-                                                            : Allocator::other;
+    facts.allocator = name.equal(nb::str("caching")) ? Allocator::caching
+                      : name.equal(nb::str("ours"))  ? Allocator::ours
+                                                     : Allocator::other;
+    return facts.allocator;
 }
 
 // For a lasting stream, so that its handle can be remembered.
@@ -38,33 +41,39 @@ nb::handle torch_stream(const Stream& stream) {
         .first->second;
 }
 
-class TorchLender final : public Lender {
+class TorchPool final : public ArrayPool {
 public:
-    bool hand_back(const Owner& owner, Stream& stream) const override {
-        if (allocator() == Allocator::ours) {
-            const Ref<Allocation> ours =
-                is_allocated(owner) ? torch_blocks.block_at(start_of(owner)) : nullptr;
-            if (ours) ours->take_over_user(stream);
-            return bool(ours);
-        }
-        // torch records on the bare handle when the storage ends, which may be much later.
-        if (!stream.lasting() || !is_cached(owner)) return false;
+    Ref<Allocation> block_under(const Owner& owner) const override {
+        if (allocator() != Allocator::ours || !is_allocated(owner)) return {};
+        return torch_blocks.block_at(start_of(owner));
+    }
+
+    bool records_streams(const Owner& owner) const override {
         // A dispatch mode, as when tracing, would take the call for one of the program's.
-        if (truth(call(facts.dispatch_modes)) || storage_of(held_by(owner)).ptr() != owner.memory())
-            return false;
-        call(record_stream, held_by(owner), torch_stream(stream));
-        return true;
+        if (!is_cached(owner) || truth(call(facts.dispatch_modes))) return false;
+        const nb::object tensor = tensor_of(owner);
+        return !tensor.is_none() && storage_of(tensor).ptr() == owner.memory();
+    }
+
+    void record_stream(const Owner& owner, Stream& stream) const override {
+        call(record_stream_method, tensor_of(owner), torch_stream(stream));
+    }
+
+    size_t bytes_waiting(int device) const override {
+        return to_size(hook(NAME("torch_bytes_waiting"), nb::int_(device)), "the bytes that wait");
     }
 
     const void* identity(const Owner& owner) const override { return owner.memory(); }
+    bool frees_at_its_end() const override { return true; }
 
-    Foreign watch(const Owner& owner, Allocation& block, bool handed_back) const override {
-        return handed_back ? watch_object(storage(owner), block, true) : Foreign();
+    Foreign watch(const Owner& owner, Watcher& watcher) const override {
+        return watch_object(storage(owner), watcher);
     }
 
     size_t extent(const Owner& owner) const override {
         // The end of a tensor on someone else's memory may mean something to them.
-        if (!is_allocated(owner) && is_watched(held_by(owner))) return 0;
+        if (owner.object() != owner.memory() && is_watched(held_by(owner)) && !is_allocated(owner))
+            return 0;
         return to_size(call_method(NAME("nbytes"), {storage(owner).ptr()}), "nbytes");
     }
 
@@ -84,6 +93,11 @@ private:
         return to_pointer(call_method(NAME("data_ptr"), {storage(owner).ptr()}), "data_ptr");
     }
 
+    static nb::object tensor_of(const Owner& owner) {
+        return owner.object() == owner.memory() ? hook(NAME("torch_tensor_on"), storage(owner))
+                                                : nb::borrow(held_by(owner));
+    }
+
     // As opposed to imported.
     static bool is_allocated(const Owner& owner) {
         return truth(call_method(NAME("resizable"), {storage(owner).ptr()}));
@@ -92,19 +106,19 @@ private:
     // For any other storage, record_stream() does nothing, and does not say so.
     static bool is_cached(const Owner& owner) {
         return allocator() == Allocator::caching &&
-               truth(call(facts.owns_storage, attribute(storage(owner), NAME("_cdata"))));
+               truth(call(facts.owns_storage,
+                          attribute(storage(owner), facts.storage_address.ptr())));
     }
-} const lender;
+} const pool;
 
 }  // namespace
 
-void meet_torch_lender(nb::handle package) {
+void meet_torch_pool(nb::handle package, nb::handle record_stream) {
     untyped_storage = nb::object(package.attr("Tensor").attr("untyped_storage")).release();
-    record_stream =
-        nb::object(package.attr("_C").attr("TensorBase").attr("record_stream")).release();
+    record_stream_method = record_stream.inc_ref();
 }
 
-const Lender& torch_lender() { return lender; }
+const ArrayPool& torch_pool() { return pool; }
 
 nb::object storage_of(nb::handle tensor) { return call(untyped_storage, tensor); }
 

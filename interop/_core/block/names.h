@@ -8,9 +8,9 @@
 namespace interop {
 
 // The block's name, which is `proposed` unless it has one already.
-std::string publish_block(Allocation& block, const std::string& proposed);
+std::string name_block(Allocation& block, const std::string& proposed);
 // Null if there is no such name, or its block's last share has gone.
-Ref<Allocation> find_published(const std::string& name);
-void forget_published(const Allocation& block) noexcept;
+Ref<Allocation> find_named(const std::string& name);
+void forget_name(const Allocation& block) noexcept;
 
 }  // namespace interop

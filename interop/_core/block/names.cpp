@@ -1,4 +1,4 @@
-#include "_core/block/published.h"
+#include "_core/block/names.h"
 
 #include <unordered_map>
 
@@ -11,22 +11,22 @@ auto& names = *new std::unordered_map<const Allocation*, std::string>;
 
 }  // namespace
 
-std::string publish_block(Allocation& block, const std::string& proposed) {
+std::string name_block(Allocation& block, const std::string& proposed) {
     Lock lock(ledger_mutex);
     const std::string& name = names.try_emplace(&block, proposed).first->second;
     by_name[name] = &block;
-    block.published = true;
+    block.has_name = true;
     return name;
 }
 
-Ref<Allocation> find_published(const std::string& name) {
+Ref<Allocation> find_named(const std::string& name) {
     Lock lock(ledger_mutex);
     const auto found = by_name.find(name);
     const bool alive = found != by_name.end() && found->second->try_retain();
     return Ref<Allocation>::adopt(alive ? found->second : nullptr);
 }
 
-void forget_published(const Allocation& block) noexcept {
+void forget_name(const Allocation& block) noexcept {
     Lock lock(ledger_mutex);
     by_name.erase(names.extract(&block).mapped());
 }

@@ -1,4 +1,4 @@
-#include "_core/block/handover.h"
+#include "_core/block/signals.h"
 
 #include <fcntl.h>
 #include <poll.h>

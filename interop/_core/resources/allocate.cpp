@@ -1,15 +1,16 @@
-#include "_core/resources/resource.h"
+#include "_core/resources/allocate.h"
 
 #include "_core/cuda/fence.h"
 #include "_core/resources/pool.h"
-#include "_core/release/queue.h"
+#include "_core/resources/report.h"
 
 namespace interop {
 namespace {
 
 bool succeeds(const std::function<void()>& attempt) {
     try {
-        return attempt(), true;
+        attempt();
+        return true;
     } catch (const OutOfMemory&) {
         return false;
     }
@@ -50,7 +51,11 @@ void recovering(Resource& resource, size_t size, int device, const std::function
     // The cheap remedy first: under memory pressure it is needed again and again.
     if (succeeds_after_draining(attempt)) return;
     const uint64_t before = releases.tickets();
-    embedder->entered() ? embedder->collect_garbage() : void(releases.catch_up(true));
+    if (embedder->entered()) {
+        embedder->collect_garbage();
+    } else {
+        releases.catch_up(true);
+    }
     releases.drain();
     resource.trim();
     for (Pool* pool : Pool::on(device)) {

@@ -4,7 +4,7 @@
 
 #include "_core/block/allocation.h"
 
-namespace interop::lent {
+namespace interop::live_tensors {
 
 inline std::atomic<bool> is_kept{false};
 
@@ -12,4 +12,4 @@ inline std::atomic<bool> is_kept{false};
 void add(const void* data, Allocation& block);
 void remove(const void* data, Allocation& block) noexcept;
 
-}  // namespace interop::lent
+}  // namespace interop::live_tensors

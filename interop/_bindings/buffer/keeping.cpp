@@ -1,0 +1,38 @@
+// For interop.protect(): a Buffer that is kept beside an array, for consumers that never say when
+// they have finished. It has an owner only while it needs one, or the array could not end.
+#include "_bindings/buffer/buffer.h"
+#include "_core/release/queue.h"
+
+namespace interop {
+namespace {
+
+bool drop_owner(const Buffer& buffer) {
+    Allocation& block = *buffer.peek().block;
+    if (block.retained_by_capture()) return false;
+    std::exchange(block.owner, {}).drop_now();
+    return true;
+}
+
+bool wait_briefly(const Buffer& buffer, bool for_all, const char* consequence) {
+    const View view = buffer.open();
+    const std::optional<Marks> marks =
+        mark_now(view.block->users_with(for_all ? Access::keep : view.awaited_access()), false);
+    return marks &&
+           MemoryPolicy::wait_briefly(Ledger::of(*view.block->stream()), *marks, consequence);
+}
+
+}  // namespace
+
+void bind_keeping(nb::module_& module) {
+    module.def("drop_owner", drop_owner,
+               "False if a graph has taken a share of the memory, so that the owner stays.");
+    module.def("set_owner", [](const Buffer& buffer, nb::handle owner) {
+        std::exchange(buffer.peek().block->owner, Owner::object(own(owner))).drop_now();
+    });
+    module.def(
+        "wait_briefly", wait_briefly, "buffer"_a, "for_all"_a, "consequence"_a,
+        "Waits on the host for the users that an export would wait for, or for all. False if it "
+        "could not, or gave up with a warning that ends in `consequence`.");
+}
+
+}  // namespace interop

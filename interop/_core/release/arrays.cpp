@@ -1,0 +1,84 @@
+// The release of a library's array. We hand the wait to its pool where that can take it. All of
+// this runs with the interpreter's lock.
+#include "_core/cuda/fence.h"
+#include "_core/release/hand_back.h"
+#include "_core/release/queue.h"
+
+namespace interop {
+namespace {
+
+// The usual hand-over between two streams. If the consumer has finished, the block may fall
+// dormant. Returns the consumer if that is busy.
+const Stream* forget_finished_consumer(Allocation& block) {
+    const Users& users = block.released_users();
+    if (users.size() != 1 || block.has_one_stream()) return nullptr;
+    const Stream& consumer = *users[0].stream;
+    if (!consumer.tied() || !consumer.context.alive()) return nullptr;
+    const NoNewCapture pass;
+    if (!pass || consumer.capture()) return nullptr;
+    if (!consumer.is_idle()) return &consumer;
+    block.forget_last_user();
+    return nullptr;
+}
+
+// Whether its consumer is behind a fence, and is not known to work beside the producer.
+bool is_serial(const Allocation& block) {
+    const Users& users = block.released_users();
+    const Ref<Stream> recorded = block.stream();
+    const auto is_beside = [&](const User& user) {
+        return user.stream->handle && user.stream->handle != recorded->handle;
+    };
+    return needs_fence(users, *block.context) &&
+           (recorded->handle == CU_STREAM_LEGACY ||
+            std::none_of(users.begin(), users.end(), is_beside));
+}
+
+}  // namespace
+
+void ReleaseQueue::release_array(Allocation& block) noexcept {
+    try {
+        const Stream* busy = block.kept_for_capture_ ? nullptr : forget_finished_consumer(block);
+        if (block.has_one_stream()) {
+            const cuuint64_t capture = std::exchange(block.kept_for_capture_, 0);
+            if (capture && block.stream_->context.alive() && block.stream_->capture().id == capture)
+                return give_back(block);
+            if (dormancy.take(block)) return;
+        }
+        const std::optional<Marks> marks = mark_users(block, true, busy);
+        if (!marks) return postpone(block);
+        if (marks->empty()) return give_back(block);
+        const size_t extent = block.owner.pool()->extent(block.owner);
+        if (std::max(extent, block.bytes()) >= MemoryPolicy::large && fence_at_once(block, *marks))
+            return give_back(block);
+        hold_lightly(block, *marks, extent);
+    } catch (const std::exception& error) {
+        step_failed(block, error);
+    }
+}
+
+// With as little of its memory as can be: none, if its pool will wait for every user.
+void ReleaseQueue::hold_lightly(Allocation& block, const Marks& marks, size_t extent) {
+    Owner& owner = block.owner;
+    HandBack hand_back(block, !are_recorded(marks));
+    bool all = hand_back.add(*block.stream_);
+    if (all) owner.set_stream_ordered();
+    for (const User& user : block.users_) all &= hand_back.add(*user.stream);
+    if (!all) all = hand_back.add_stand_in(marks);
+    if (all && hand_back.is_pooled()) {
+        Pooled array = hand_back.pooled();
+        array.is_serial = is_serial(block);
+        watch_pooled(owner, std::move(array));
+    }
+    Leftovers leftovers;
+    if (all) {
+        leftovers.array = owner.take_array();
+        leftovers.memory = owner.take_memory();
+        block.count_as(Standing::given_back);
+    } else if (extent) {
+        // Now, so that the memory's references tell whether the program still has it.
+        owner.take_array().drop_soon();
+    }
+    hold(block, marks, std::max(extent, block.bytes()));
+}
+
+}  // namespace interop
