@@ -1,0 +1,76 @@
+"""What convert() needs of torch."""
+
+from typing import Any
+
+import torch
+
+from interop import _native
+from interop._registry.conversions import HOST, Conversions, Sparse, SparseRules
+from interop.adapters.torch import dtypes, streams
+
+_FORMATS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
+
+
+def _place_of(tensor: Any) -> int | None:
+    return tensor.get_device() if tensor.is_cuda else HOST if tensor.is_cpu else None
+
+
+def _leaving(tensor: Any) -> tuple[Any, bool]:
+    is_lazy = tensor.is_conj() or tensor.is_neg()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    return tensor.resolve_conj().resolve_neg() if is_lazy else tensor, is_lazy
+
+
+def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, stream: Any) -> Any:
+    """A tensor keeps its graph, and one of another kind stays of that kind."""
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    if is_plain and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized):
+        return None
+    device = tensor.device if place is None else "cpu" if place == HOST else f"cuda:{place}"
+    wanted = torch.device(device), tensor.dtype if dtype is None else dtypes.own_dtype(dtype)
+    if copy is False and wanted != (tensor.device, tensor.dtype):
+        raise BufferError(f"it takes a copy to get {wanted[1]} on {device}, and copy=False")
+    result = tensor.to(*wanted, copy=bool(copy))
+    if stream is not None and result.is_cuda:
+        reader = streams.convert_stream(_native.resolve_stream(stream, result.get_device()))
+        reader.wait_stream(torch.cuda.current_stream(result.device))
+        result.record_stream(reader)
+    return result
+
+
+def _split(tensor: Any) -> Sparse:
+    kind = _FORMATS.get(tensor.layout)
+    if not kind or tensor.dense_dim() or tensor.sparse_dim() != tensor.ndim:
+        raise BufferError(
+            f"only torch has a {tensor.layout} tensor with blocks, batches or dense axes. "
+            "Pass tensor.to_dense()"
+        )
+    tensor, shape = tensor.detach(), tuple(tensor.shape)
+    if kind == "coo":
+        whole = tensor.coalesce()
+        indices = whole.indices().unbind()
+        return Sparse(kind, shape, whole.values(), indices, not tensor.is_coalesced())
+    if kind == "csr":
+        return Sparse(kind, shape, tensor.values(), (tensor.col_indices(), tensor.crow_indices()))
+    return Sparse(kind, shape, tensor.values(), (tensor.row_indices(), tensor.ccol_indices()))
+
+
+def _join(parts: Sparse) -> Any:
+    options = {"size": parts.shape, "device": parts.values.device, "check_invariants": False}
+    if parts.format == "coo":
+        return torch.sparse_coo_tensor(torch.stack(parts.indices), parts.values, **options)
+    indices, starts = parts.indices
+    make = torch.sparse_csr_tensor if parts.format == "csr" else torch.sparse_csc_tensor
+    return make(starts, indices.to(starts.dtype), parts.values, **options)
+
+
+CONVERSIONS = Conversions(
+    has_gpu=torch.cuda.is_available,
+    has_dtype=dtypes.has,
+    place_of=_place_of,
+    leaving=_leaving,
+    cast=lambda tensor, dtype: tensor.to(dtypes.own_dtype(dtype), copy=True),
+    convert_own=_convert_own,
+    is_sparse=lambda tensor: tensor.layout not in (torch.strided, torch.jagged),
+    sparse=lambda: SparseRules(_split, _join),
+)

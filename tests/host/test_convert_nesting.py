@@ -1,0 +1,122 @@
+"""The containers that convert() looks into."""
+
+import collections
+import dataclasses
+import os
+import types
+
+import numpy
+import pytest
+
+import interop
+
+ARRAY = numpy.arange(3)
+Pair = collections.namedtuple("Pair", "x y")
+
+
+def convert(data):
+    return interop.convert(data, "interop")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    x: object
+    twice: int = dataclasses.field(init=False, default=2)
+
+
+class Encoding(collections.UserDict):
+    def __init__(self, data, offsets):
+        super().__init__(data)
+        self.offsets = offsets
+
+
+class Wrapper(collections.abc.MutableMapping):
+    def __init__(self, items):
+        self.inner = dict(items)
+
+    def __getitem__(self, key):
+        return self.inner[key]
+
+    def __setitem__(self, key, value):
+        self.inner[key] = value
+
+    def __delitem__(self, key):
+        del self.inner[key]
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def __len__(self):
+        return len(self.inner)
+
+
+class FrozenDict(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("it is frozen")
+
+
+class Rows(list):
+    pass
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"x": ARRAY},
+        collections.OrderedDict(x=ARRAY),
+        collections.defaultdict(list, x=ARRAY),
+        types.MappingProxyType({"x": ARRAY}),
+        Encoding({"x": ARRAY}, [1]),
+        Wrapper({"x": ARRAY}),
+        FrozenDict(x=ARRAY),
+        [ARRAY],
+        Rows([ARRAY]),
+        (ARRAY,),
+        os.terminal_size((ARRAY, 1)),
+        Pair(ARRAY, "text"),
+        Frozen(ARRAY),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_container_keeps_its_type_and_the_original_is_untouched(container):
+    def first(each):
+        is_mapping = isinstance(each, collections.abc.Mapping)
+        return each.x if isinstance(each, Frozen) else each["x" if is_mapping else 0]
+
+    (result,) = convert([container])
+    assert type(result) is type(container) and first(container) is ARRAY
+    assert first(result).handle == ARRAY.ctypes.data
+    for name in ("offsets", "default_factory", "twice", "y"):
+        assert getattr(result, name, None) == getattr(container, name, None)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [None, 1.5, "a", b"a", bytearray(1), numpy.float32(1), numpy.ndarray, Frozen, {1}, (1, (2,))],
+)
+def test_anything_else_passes_through(value):
+    assert convert(value) is value and convert({"it": value})["it"] is value
+
+
+def test_what_is_there_twice_is_converted_once():
+    data = [ARRAY]
+    for _ in range(60):
+        data = [data, data]
+    result = convert(data)
+    assert result[0] is result[1] and result is not data
+
+
+def test_a_container_that_holds_itself_is_refused_before_any_work():
+    data = {"first": numpy.array([None]), "rows": [Pair(1, [])]}
+    data["rows"][0].y.append(data)
+    with pytest.raises(ValueError, match=r'data\["rows"\]\[0\]\.y\[0\]: it holds itself'):
+        convert(data)
+
+
+def test_the_limit_of_nesting():
+    data = ARRAY
+    for _ in range(100):
+        data = [data]
+    assert convert(data)
+    with pytest.raises(ValueError, match="nested over 100 deep"):
+        convert([data])
