@@ -2,89 +2,152 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from interop import _native, adapters
-from interop._ops import buffers, compiler, eager
-from interop._ops.definition import Definition, Keywords, symbolic_shape
-from interop.adapters.record import Adapter
+from interop import _native
+from interop._calling import eager, groups, numbers
+from interop._calling.definition import Definition, Keywords, Options, symbolic_shape
+from interop._registry import buffers, lookup
+from interop._registry.record import Adapter
+
+if TYPE_CHECKING:
+    from interop._ops.types import Decorator, Keyed, OneOutput
 
 Caller = Callable[[Definition, tuple[Any, ...], Keywords], Any]
 _callers: dict[type, Caller] = {}
+_functions: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 
 
-class Op(Protocol):
-    """What op() makes of a body."""
-
-    def __call__(self, *inputs: Any, **keywords: Any) -> Any: ...
-
-    def gradient(self, rule: Callable[..., Any]) -> Callable[..., Any]:
-        """Decorates `rule(*upstream, *inputs, **keywords)`, which gives each input's gradient."""
-
-    def torch_op(self, *inputs: Any, **keywords: Any) -> Any:
-        """The torch.library operator that such a call becomes under torch.compile."""
+def _show_to_compiler(functions: Iterable[Callable[..., Any]], library: Adapter) -> None:
+    if library.meet_op:
+        for function in list(functions):
+            library.meet_op(function)
 
 
 def _call_eagerly(library: Adapter, op: Definition, inputs: Any, keywords: Keywords) -> Any:
-    if len(inputs) > 1 and (jax := adapters.in_use("jax")) and any(map(jax.is_traced, inputs)):
-        return adapters.op_support("jax").call(op, inputs, keywords)
+    for other in lookup.in_use() if len(inputs) > 1 else ():
+        if other.is_traced and other.call_op and any(map(other.is_traced, inputs)):
+            return other.call_op(op, inputs, keywords)
     return eager.run(op, library, inputs, keywords)
 
 
-def _caller_for(cls: type) -> Caller:
-    library = adapters.record_for(cls) or buffers.ADAPTER
+def _library_of(cls: type) -> Adapter:
+    return lookup.record_for(cls) or buffers.ADAPTER
+
+
+def _caller_for(array: Any) -> Caller:
+    cls = type(array)
+    library = _library_of(cls)
     caller = library.call_op or functools.partial(_call_eagerly, library)
     # A class of the program's own is not kept alive.
-    if cls.__module__.startswith(library.name):
+    if cls.__module__.startswith(library.name) and not numbers.is_number(array):
         _callers[cls] = caller
     return caller
 
 
+def _call_in_general(op: Definition, inputs: Any, keywords: Keywords) -> Any:
+    """With an input whose type is not known to be an array's."""
+    flat, keywords = groups.flattened(inputs, keywords)
+    if not flat or (numbers.is_number(flat[0]) and not hasattr(flat[0], "shape")):
+        raise TypeError(f"op {op.name} needs an array, passed by position, before any number")
+    for place, each in enumerate(flat):
+        if type(each) in _callers:
+            continue
+        if place and numbers.is_number(each):
+            flat[place] = numbers.as_array(_library_of(type(flat[0])), flat[0], each)
+        else:
+            _caller_for(each)
+    return (_callers.get(type(flat[0])) or _caller_for(flat[0]))(op, tuple(flat), keywords)
+
+
+def _decorate(options: Options, body: Callable[..., Any]) -> Callable[..., Any]:
+    definition = Definition(body, options)
+    defaults = definition.defaults
+
+    def dispatch(*inputs: Any, **keywords: Any) -> Any:
+        keywords = defaults | keywords if defaults else keywords
+        caller = None
+        for each in inputs[::-1]:
+            if not (caller := _callers.get(type(each))):
+                break
+        return (caller or _call_in_general)(definition, inputs, keywords)
+
+    def call(*inputs: Any, **keywords: Any) -> Any:
+        """A compiler reads the function that it is given, so the work is in another."""
+        return dispatch(*inputs, **keywords)
+
+    def gradient(rule: Any = None, *, needs: Iterable[str] | None = None) -> Any:
+        if rule is None and needs is not None:
+            return functools.partial(gradient, needs=needs)
+        definition.set_rule(rule, needs)
+        return rule
+
+    def torch_op(*inputs: Any, **keywords: Any) -> Any:
+        support = lookup.adapter_module("torch").op_support()
+        return support.operators.operator_for(definition, inputs, defaults | keywords)
+
+    # Not functools.wraps(), since the body's signature is not the op's.
+    for key in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(call, key, getattr(body, key, None if key == "__doc__" else definition.name))
+    vars(call).update(gradient=gradient, torch_op=torch_op)
+    keep_whole(call)
+    keep_whole(dispatch)
+    return call
+
+
+def keep_whole(function: Callable[..., Any]) -> None:
+    """Has each library's compiler call it, and not read its code."""
+    _functions.add(function)
+    for library in lookup.in_use():
+        _show_to_compiler([function], library)
+
+
+@overload
+def op(*, out: Callable[..., tuple[Any, Any]], **options: "Unpack[Keyed]") -> "OneOutput": ...
+@overload
+def op(*, out: None, **options: "Unpack[Keyed]") -> "Decorator[None]": ...
+@overload
+def op(
+    *, out: Callable[..., list[Any]], **options: "Unpack[Keyed]"
+) -> "Decorator[tuple[Any, ...]]": ...
 def op(
     *,
     out: Callable[..., Any] | None,
     contiguous: bool = True,
     writes: Iterable[str] | None = None,
-) -> Callable[[Callable[..., Any]], Op]:
+    pure: bool = True,
+    name: str | None = None,
+    order: Literal["C", "K"] = "C",
+    batched: bool = False,
+    autocast: Literal["low", "float32"] | None = None,
+) -> Any:
     """Make a function of any library's arrays from `body(stream, *outputs, *inputs, **keywords)`.
 
     `out` gets the inputs' shapes and dtypes, and the keywords, and gives `(shape, dtype)` or a list
-    of such pairs. The results are arrays of the first input's library. The body gets Buffers that
-    are ready on `stream`, which is None on the host, and valid until it returns. With `contiguous`,
-    an input in another layout is copied first. `writes` names the inputs that it changes; an op
-    with no outputs may by default change any.
+    of such pairs. An input is an array, a number, None, or a list of those. The results are arrays
+    of the first input's library. The body gets Buffers that are ready on `stream`, which is None on
+    the host, and valid until it returns.
+
+    With `contiguous`, an input in another layout is copied first. That layout, and the outputs', is
+    C's, or with `order="K"` the first input's. `writes` names the inputs that the body changes; an
+    op with no outputs may by default change any. Pass `pure=False` if two calls with the same
+    inputs can differ, so that no compiler merges them, and `batched=True` if the body takes more
+    axes in front of all its arrays, so that `vmap` calls it once. Under torch's autocast, floating
+    inputs are cast as `autocast` says. An exported torch model knows the op by `name`, which
+    defaults to its module's and its own.
     """
     if out is not None and not callable(out):
         raise TypeError(f"out must be a function that gives (shape, dtype), not {out!r}")
-
-    def decorate(body: Callable[..., Any]) -> Op:
-        definition = Definition(body, out, contiguous, writes)
-        defaults = definition.defaults
-
-        def call(*inputs: Any, **keywords: Any) -> Any:
-            if not inputs:
-                raise TypeError(f"op {definition.name} needs an array, passed by position")
-            caller = _callers.get(type(inputs[0])) or _caller_for(type(inputs[0]))
-            return caller(definition, inputs, defaults | keywords if defaults else keywords)
-
-        def gradient(rule: Callable[..., Any]) -> Callable[..., Any]:
-            definition.set_rule(rule)
-            return rule
-
-        def torch_op(*inputs: Any, **keywords: Any) -> Any:
-            return adapters.op_support("torch").operator_for(
-                definition, inputs, defaults | keywords
-            )
-
-        # Not functools.wraps(), since the body's signature is not the op's.
-        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
-            setattr(call, name, getattr(body, name, None if name == "__doc__" else definition.name))
-        vars(call).update(gradient=gradient, torch_op=torch_op)
-        compiler.keep_whole(call)
-        return cast(Op, call)
-
-    return decorate
+    if name is not None and not (isinstance(name, str) and name):
+        raise TypeError(f"name must be a string such as 'package.shrink', not {name!r}")
+    if order not in ("C", "K"):
+        raise ValueError(f"order must be 'C' or 'K', not {order!r}")
+    if autocast not in (None, "low", "float32"):
+        raise ValueError(f"autocast must be 'low', 'float32' or None, not {autocast!r}")
+    options = Options(out, contiguous, writes, pure, name, order, batched, autocast)
+    return functools.partial(_decorate, options)
 
 
 def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
@@ -93,9 +156,9 @@ def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
     It comes from that library's own allocator, on its current stream. For a Buffer, that is its
     resource and its recorded stream.
     """
-    library = buffers.ADAPTER if type(array) is _native.Buffer else adapters.record_for(type(array))
+    library = buffers.ADAPTER if type(array) is _native.Buffer else lookup.record_for(type(array))
     if not library or not library.empty_like:
-        raise adapters.not_an_array("empty_like()", array)
+        raise lookup.not_an_array("empty_like()", array)
     like = array if library.address or library.call_op else _native.wrap(array)
     shape = tuple(like.shape) if shape is None else symbolic_shape(shape)
     return library.empty_like(
@@ -108,4 +171,5 @@ def get_include() -> str:
     return os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 
 
-compiler.keep_whole(empty_like)
+_functions.add(empty_like)
+lookup.for_each("show ops to the compiler", functools.partial(_show_to_compiler, _functions))

@@ -9,6 +9,7 @@ from support.cuda import Latch
 from support.libraries import core, cupy, jax, numba, torch
 from support.op_contract import *  # noqa: F403
 from support.op_contract import BASE, values
+from support.op_options import *  # noqa: F403
 from support.ops import like, product, scale
 
 import interop
@@ -225,7 +226,31 @@ def test_a_graph_of_fifty_calls_replays_in_the_memory_of_a_few(twice):
     assert y.unique().tolist() == [3]
 
 
-def test_the_same_in_a_cupy_graph():
+@pytest.mark.parametrize("in_op", [True, pytest.param(False, marks=pytest.mark.control)])
+def test_cupys_temporaries_in_torchs_graph(in_op):
+    def polynomial(out, x):
+        out[...] = x * x + x
+
+    def by_hand(x):
+        out = torch.empty_like(x)
+        with cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
+            polynomial(interop.wrap(out).to_cupy(), interop.wrap(x).to_cupy())
+        return out
+
+    op = interop.op(out=like)(lambda _, out, x: polynomial(out.to_cupy(), x.to_cupy()))
+    function, side = op if in_op else by_hand, torch.cuda.Stream()
+    with torch.cuda.stream(side), cupy.cuda.Stream.from_external(side):
+        x, graph = torch.full((1 << 20,), 3.0, device="cuda"), torch.cuda.CUDAGraph()
+        function(x), side.synchronize()
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            y = function(x)
+        others = [cupy.ones(1 << 20, "float32") for _ in range(4)]
+        graph.replay()
+        assert y.unique().tolist() == [12]
+        assert all((each == 1).all() for each in others) == in_op
+
+
+def test_a_cupy_graph_of_fifty_calls_needs_the_memory_of_two():
     pool, twice = cupy.get_default_memory_pool(), OPS["by_raw_kernel"]
     with cupy.cuda.Stream(non_blocking=True) as stream:
         y = x = cupy.ones(4 << 20, "float32")

@@ -4,6 +4,7 @@ import numpy
 import pytest
 from support.op_contract import *  # noqa: F403
 from support.op_contract import BASE
+from support.op_options import *  # noqa: F403
 from support.ops import like, scale
 
 import interop
@@ -40,6 +41,10 @@ def test_an_array_of_no_library_gives_a_buffer():
 def test_mistakes_in_the_definition_and_the_call():
     with pytest.raises(TypeError, match="out must be a function"):
         interop.op(out=((3,), "float32"))
+    with pytest.raises(ValueError, match="order must be 'C' or 'K'"):
+        interop.op(out=like, order="F")
+    with pytest.raises(ValueError, match="autocast must be 'low', 'float32' or None"):
+        interop.op(out=like, autocast=True)
     with pytest.raises(TypeError, match="decorates a function"):
         interop.op(out=like)(3)
     with pytest.raises(ValueError, match="writes names 'y', which is not an input"):

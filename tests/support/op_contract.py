@@ -152,7 +152,7 @@ def test_torchs_gradient_checks(tensor, dtype):
     function = lambda x, y: double_and_count(scale(product(x, y), gain=3), axes=(1,))[0]  # noqa: E731
     if "c" in dtype:
         function = product
-    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(function, inputs)
 
 
@@ -161,11 +161,13 @@ def test_jaxs_gradient_checks(jax_array, dtype):
     import jax
     from jax.test_util import check_grads
 
+    from interop.adapters.jax.dtypes import enable_x64
+
     def function(x, y):
         both = scale(product(x, y), gain=3)
         return both if "c" in dtype else double_and_count(both, axes=(1,))[0]
 
-    with jax.enable_x64():
+    with enable_x64():
         x = jax_array((BASE[:2, :2] * (0.1 + 0.2j if "c" in dtype else 0.1)).astype(dtype))
         check_grads(jax.jit(function), (x, x + 1), order=1 if "c" in dtype else 2)
 
@@ -303,3 +305,20 @@ def test_wrap_can_write_the_output_of_a_buffer_callback(jax_array):
         jax_array(BASE)
     )
     assert values(result) == BASE.tolist()
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda m: (m, m.T),
+        lambda m: (m.T, m),
+        lambda m: (m.T, m[::-1]),
+        lambda m: (m[:, ::2], m[:, 1::2]),
+    ],
+)
+def test_overlapping_inputs_of_an_op_with_no_outputs(tensor, views):
+    theirs = numpy.arange(16.0).reshape(4, 4)
+    add_into(*views(interop.wrap(ours := tensor(theirs))))
+    total, other = views(theirs)
+    total += other
+    assert ours.tolist() == theirs.tolist()

@@ -1,5 +1,7 @@
 """Ops that run on the host, and with CuPy on a GPU."""
 
+import itertools
+
 import numpy
 
 import interop
@@ -63,3 +65,47 @@ def swap(stream, out, x, state):
 @interop.op(out=like)
 def no_rule(stream, out, x):
     out.copy_from(x)
+
+
+def counting():
+    """An op whose every call gives the next number."""
+    counter = itertools.count()
+    op = interop.op(out=like, pure=False)(lambda _, out, x: out.fill(next(counter)))
+    op.gradient(lambda upstream, x: upstream)
+    return op
+
+
+@interop.op(out=like, order="K", batched=True)
+def relu(stream, out, x):
+    assert out.strides == x.strides or 1 in x.shape
+    out, x = arrays(stream, out, x)
+    numpy.maximum(x, 0, out=out)
+
+
+@interop.op(out=like, order="K", batched=True)
+def relu_back(stream, out, result, upstream):
+    out, result, upstream = arrays(stream, out, result, upstream)
+    numpy.multiply(upstream, result > 0, out=out)
+
+
+@relu.gradient(needs="out")
+def _(upstream, out):
+    return relu_back(out, upstream)
+
+
+@relu_back.gradient(needs="result")
+def _(upstream, result):
+    return None, relu_back(result, upstream)
+
+
+@interop.op(out=lambda terms, *_: like(terms[0]))
+def weighted_sum(stream, out, terms, weight, bias=None):
+    out, weight = arrays(stream, out, weight)
+    out[...] = weight * sum(arrays(stream, *terms))
+    if bias is not None:
+        out += arrays(stream, bias)[0]
+
+
+@weighted_sum.gradient
+def _(upstream, terms, weight, bias=None):
+    return [upstream * weight] * len(terms), (upstream * sum(terms)).sum(), upstream

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from interop import _native
-from interop._ops import eager
-from interop._ops.definition import Definition, Keywords, Output, Spec
-from interop.adapters import jax as adapter
-from interop.adapters import jax_tangent
+from interop._calling import eager
+from interop._calling.definition import Definition, Keywords, Output, Spec
+from interop.adapters.jax import dtypes, linear, varying
+from interop.adapters.jax.gradients import Derivative
 
 _CUDA = 2
 _MOST_COMPILED = 64
@@ -32,66 +31,47 @@ def _callback(op: Definition, keywords: Keywords, context: Any, outputs: Any, *i
         for each in (*outputs, *inputs)
     ]
     stream = _stream(context.stream, device) if kind == _CUDA else None
-    eager.call_body(op, op.body, stream, arguments, keywords)
+    eager.call_body(op, op.body_for(len(outputs), keywords), stream, arguments, keywords)
 
 
-def _is_inexact(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.inexact)
-
-
-def _pull_back(op: Definition, keywords: Keywords, varied: Sequence[bool]) -> Callable[..., Any]:
-    """The rule, between the floating outputs and inputs. For complex numbers, it follows torch,
-    whose gradients are the conjugates of JAX's."""
-
-    def pull_back(inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        given = iter(cotangents)
-        upstream = [jnp.conj(next(given)) if varies else None for varies in varied]
-        return [
-            jnp.zeros_like(array) if gradient is None else _like(array, jnp.conj(gradient))
-            for gradient, array in zip(
-                op.gradients(upstream, inputs, keywords), inputs, strict=True
-            )
-            if _is_inexact(array)
-        ]
-
-    return pull_back
-
-
-def _like(array: Any, gradient: Any) -> Any:
-    return (gradient if jnp.iscomplexobj(array) else gradient.real).astype(array.dtype)
+def as_callback(op: Definition, keywords: Keywords, like: Any, inputs: Any) -> Callable[..., Any]:
+    """For inputs such as these, which vary alike. Its results are as `like`, with no gradient."""
+    for each in like:
+        dtypes.require_unnarrowed(each.dtype)
+    for each in (*inputs, *like):
+        dtypes.require_whole_bytes(each.dtype)
+    axes = varying.axes_of(inputs)
+    run = buffer_callback(
+        functools.partial(_callback, op, keywords),
+        like,
+        has_side_effect=not (like and op.pure),
+        vmap_method="broadcast_all" if op.batched else "sequential",
+    )
+    return lambda *arrays: [varying.along(axes, each) for each in run(*arrays)]
 
 
 def _traced(op: Definition, keywords: Keywords, *inputs: Any) -> Any:
     specs = [Spec(each.shape, each.dtype) for each in inputs]
     outputs: list[Output]
     outputs, is_single = op.outputs(specs, keywords, symbolic=True)
-    op.written(len(outputs), len(inputs), lambda _: False)
-    for _, dtype in outputs:
-        adapter.require_unnarrowed(dtype)
-    run = buffer_callback(
-        functools.partial(_callback, op, keywords),
-        [jax.ShapeDtypeStruct(*output) for output in outputs],
-        has_side_effect=not outputs,
-        vmap_method="sequential",
-    )
+    op.written(len(outputs), len(inputs), keywords, lambda _: False)
+    inputs = varying.alike(inputs)
+    like = [jax.ShapeDtypeStruct(*output) for output in outputs]
+    run = as_callback(op, keywords, like, inputs)
     if not outputs:
         run(*jax.lax.stop_gradient(inputs))
         return None
-    differentiable = jax.custom_jvp(lambda *arrays: run(*arrays))
+    derivative = Derivative(op, keywords, like, inputs)
+
+    def transposable(*arrays: Any) -> Any:
+        return linear.apply(run, derivative.transpose, arrays, like)
 
     def with_tangents(primals: Any, tangents: Any) -> Any:
         results = differentiable(*primals)
-        varied = [_is_inexact(each) for each in results]
-        if any(varied):
-            op.require_rule()
-        given = [each for each, array in zip(tangents, primals, strict=True) if _is_inexact(array)]
-        like = list(filter(_is_inexact, results))
-        pushed = iter(jax_tangent.push(_pull_back(op, keywords, varied), primals, given, like))
-        return results, [
-            next(pushed) if varies else np.zeros(each.shape, jax.dtypes.float0)
-            for each, varies in zip(results, varied, strict=True)
-        ]
+        return results, derivative.push(results, primals, tangents)
 
+    # JAX would not see an effect through our primitive.
+    differentiable = jax.custom_jvp(transposable if op.pure else run)
     differentiable.defjvp(with_tangents)
     results = differentiable(*inputs)
     return results[0] if is_single else tuple(results)
@@ -121,11 +101,17 @@ def _as_jax(op: Definition, place: int, array: Any) -> Any:
 
 
 def call(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
+    for name, value in keywords.items():
+        if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(value)):
+            raise TypeError(
+                f"the keyword {name} of op {op.name} is being traced, and so has no value. "
+                "Pass it by position, or make it static"
+            )
     arrays = [_as_jax(op, place, array) for place, array in enumerate(inputs)]
     result = _compiled(op, keywords)(*arrays)
     if not all(isinstance(each, jax.Array) for each in inputs):
         # The caller may change another library's array as soon as we return.
-        if not any(map(adapter.is_traced, jax.tree.leaves(result))):
+        if not any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(result)):
             jax.block_until_ready(result)
         if result is None:
             jax.effects_barrier()

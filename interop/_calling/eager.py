@@ -3,33 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from interop import _native, adapters
+from interop import _native
+from interop._calling import orders
+from interop._calling.copying import through_copies
+from interop._calling.definition import Definition, Keywords, Spec
 from interop._native import Buffer, Stream
-from interop._ops.definition import Definition, Keywords, Spec
-from interop.adapters.record import Adapter
-
-_PINNED = 3
-
-
-class Bare(NamedTuple):
-    """An array that is ready on the op's stream, and whose library answers for its life."""
-
-    owner: Any
-    handle: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
-    """None if it is C-contiguous."""
-    dtype: Any
-
-    @property
-    def is_c_contiguous(self) -> bool:
-        return self.strides is None
-
-
-def is_on_host(buffer: Buffer) -> bool:
-    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] <= _PINNED
+from interop._registry import lookup
+from interop._registry.record import Adapter, Bare
 
 
 def _place_of(stream: Stream | None) -> str:
@@ -66,23 +48,8 @@ def can_write(array: Buffer | Bare, original: Any) -> bool:
     return not (is_broadcast or is_fixed)
 
 
-def _through_copies(
-    body: Callable[..., Any], places: Sequence[int], stream: Any, /, *buffers: Any, **keywords: Any
-) -> Any:
-    """The last of the Buffers are room for copies of those at `places`."""
-    arguments, copies = list(buffers[: -len(places)]), buffers[-len(places) :]
-    for place, copy in zip(places, copies, strict=True):
-        copy.copy_from(buffers[place])
-        arguments[place] = copy.view(readonly=buffers[place].readonly)
-    result = body(stream, *arguments, **keywords)
-    for place, copy in zip(places, copies, strict=True):
-        if not buffers[place].readonly:
-            buffers[place].copy_from(copy)
-    return result
-
-
 def _is_argument(array: Any, arguments: Sequence[tuple[Any, ...]]) -> bool:
-    library = adapters.record_for(type(array))
+    library = lookup.record_for(type(array))
     if type(array) is Buffer:
         address = array.handle
     elif library and library.address:
@@ -115,26 +82,37 @@ def call_body(
     keywords: Keywords,
     caller: str | None = None,
 ) -> None:
-    """With `stream` current in torch and CuPy. In the caller's library it is already."""
+    """With `stream` current in every library that has such a thing. In the caller's it is."""
     if stream is not None:
-        for name in ("torch", "cupy"):
-            library = adapters.in_use(name) if name != caller else None
-            if library and not library.is_current(stream):
-                body = functools.partial(library.call_on_stream, body)
+        for library in lookup.in_use():
+            if library.on_stream and library.name != caller:
+                body = library.on_stream(body, stream)
     _native.call_body(body, stream, arguments, keywords, _check_result, op.name)
 
 
-def _allocate(library: Adapter, like: Any, shape: Any, dtype: Any) -> tuple[Any, tuple[Any, ...]]:
+def _allocate(
+    library: Adapter, like: Any, shape: Any, dtype: Any, order: orders.Order
+) -> tuple[Any, tuple[Any, ...]]:
     """A new array, and the argument for it that the native module takes."""
     assert library.empty_like
-    made = library.empty_like(like, shape, dtype)
+    strides = None
+    order = order and orders.applied_to(order, shape)
+    if not order:
+        made = library.empty_like(like, shape, dtype)
+    elif library.empty_in_order:
+        made = library.empty_in_order(like, shape, dtype, order)
+        strides = orders.dense_strides(shape, dtype.itemsize, order)
+    else:
+        dense = library.empty_like(like, tuple(shape[axis] for axis in order), dtype)
+        view = _native.wrap(dense).transpose(orders.inverse(order))
+        return view.to_like(dense), (view, True, False)
     if library.address:
-        return made, (made, library.address(made), shape, None, dtype, True)
+        return made, (made, library.address(made), shape, strides, dtype, True)
     return made, (_native.wrap(made), True, False)
 
 
 def _is_own(library: Adapter, array: Any, first: Any) -> bool:
-    return type(array) is type(first) or adapters.library_of(type(array)) == library.name
+    return type(array) is type(first) or lookup.library_of(type(array)) == library.name
 
 
 def run(
@@ -157,7 +135,7 @@ def run(
     arrays: list[Any] = []
     specs = []
     for place, given in enumerate(inputs):
-        array = None
+        array: Bare | Buffer | None = None
         if bare and stream and library.describe and _is_own(library, given, first):
             array = library.describe(given, stream.device_id)
         array = array or _wrap(op, place, given, stream)
@@ -166,11 +144,12 @@ def run(
     outputs, is_single = op.outputs(specs, keywords)
     if written is None and (op.writes or not outputs):
         written = op.written(
-            len(outputs), len(inputs), lambda at: can_write(arrays[at], inputs[at])
+            len(outputs), len(inputs), keywords, lambda at: can_write(arrays[at], inputs[at])
         )
     written = written or ()
 
-    made = [_allocate(library, first, shape, dtype) for shape, dtype in outputs]
+    order = orders.order_of(arrays[0].shape, arrays[0].strides) if op.keeps_order else None
+    made = [_allocate(library, first, shape, dtype, order) for shape, dtype in outputs]
     arguments = [argument for _, argument in made]
     to_copy = []
     for place, array in enumerate(arrays):
@@ -184,11 +163,16 @@ def run(
                 _is_own(library, given, first) and library.is_ordered_on(given, stream)
             )
             arguments.append((array, place in written, is_foreign))
-        if op.contiguous and not array.is_c_contiguous:
+        if op.contiguous and not (
+            orders.is_dense(array, orders.applied_to(order, array.shape))
+            if order
+            else array.is_c_contiguous
+        ):
             to_copy.append(place)
-    body = op.body
+    body = op.body_for(len(outputs), keywords)
     if to_copy:
-        arguments += [_allocate(library, first, *specs[place])[1] for place in to_copy]
-        body = functools.partial(_through_copies, body, [len(outputs) + place for place in to_copy])
+        arguments += [_allocate(library, first, *specs[place], order)[1] for place in to_copy]
+        places = [len(outputs) + place for place in to_copy]
+        body = functools.partial(through_copies, body, places, op.writes is not None)
     call_body(op, body, stream, arguments, keywords, library.name)
     return made[0][0] if is_single else tuple(array for array, _ in made) or None
