@@ -1,0 +1,1 @@
+"""What bridge() does between torch and JAX. These modules import both."""

@@ -1,0 +1,176 @@
+"""A trial run of a torch function. It finds what else the function does, and undoes that."""
+
+import contextlib
+import dataclasses
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from interop.adapters.torch import private
+
+_DispatchMode: Any = private.dispatch_mode.get()
+
+
+def generator_of(device: Any) -> Any:
+    if device.type == "cuda":
+        torch.cuda.init()
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return torch.cuda.default_generators[index]
+    return torch.default_generator
+
+
+@dataclasses.dataclass
+class Habits:
+    generators: set[Any] = dataclasses.field(default_factory=set)
+    """The global ones from which it draws."""
+    has_own_generator: bool = False
+    changed: set[int] = dataclasses.field(default_factory=set)
+    """The inputs that it writes to."""
+    keeps: bool = False
+    """Whether it keeps an input, or a tensor made from one, whose graph would keep that."""
+    written: list[Any] = dataclasses.field(default_factory=list)
+    """Other tensors that it writes to, such as a batch norm's statistics."""
+    assigned: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+    """The buffers to which it assigns: each a module, and a name."""
+    uses_others: bool = False
+    """Whether it uses any tensor that it neither got nor made."""
+    modes: dict[Any, bool] = dataclasses.field(default_factory=dict)
+    """Whether each module that it calls was training."""
+
+    is_known: bool = True
+    """False if it could run only on fake tensors."""
+
+    @property
+    def state(self) -> list[Any]:
+        return [*self.written, *(getattr(*each).data for each in self.assigned)]
+
+    @property
+    def still_hold(self) -> bool:
+        return all(module.training == mode for module, mode in self.modes.items())
+
+    @property
+    def is_pure(self) -> bool:
+        is_stateful = self.written or self.assigned
+        return self.is_known and not (self.generators or self.has_own_generator or is_stateful)
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _tensors_in(each)
+    elif isinstance(value, torch.Tensor):
+        yield value
+
+
+def _memory_of(tensor: Any) -> Any:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
+def _is_written(parameter: Any, given: dict[str, Any]) -> bool:
+    if parameter.name in ("running_mean", "running_var"):  # their schemas do not say so
+        return bool(given.get("training", True))
+    return bool(parameter.alias_info and parameter.alias_info.is_write)
+
+
+class _Watch(_DispatchMode):
+    """Like any mode, it sees only its own thread."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, habits: Habits, inputs: Sequence[Any], undo: contextlib.ExitStack) -> None:
+        super().__init__()
+        self._habits, self._undo = habits, undo
+        self._inputs = {id(_memory_of(each)): at for at, each in enumerate(inputs)}
+        self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.of_inputs = weakref.WeakValueDictionary({id(m): m for m in map(_memory_of, inputs)})
+        """The memory of the inputs, and of what comes from them."""
+
+    def is_other(self, tensor: Any) -> bool:
+        memory = id(_memory_of(tensor))
+        return memory not in self._inputs and memory not in self._made
+
+    def _meet(self, tensor: Any, is_written: bool) -> None:
+        memory = id(_memory_of(tensor))
+        if memory in self._inputs:
+            if is_written:
+                self._habits.changed.add(self._inputs[memory])
+        elif memory not in self._made:
+            self._habits.uses_others = True
+            if is_written:
+                self._habits.written.append(tensor.data)
+                self._undo.callback(tensor.data.copy_, tensor.data.clone())
+
+    @contextlib.contextmanager
+    def _drawing(self, given: dict[str, Any]) -> Iterator[None]:
+        """Some operators that may draw, such as attention, mostly do not."""
+        devices = [each.device for each in _tensors_in([*given.values()])]
+        usual = generator_of(torch.device(given.get("device") or next(iter(devices), "cpu")))
+        generator = given.get("generator") or usual
+        before = generator.get_state()
+        yield
+        if not torch.equal(before, generator.get_state()):
+            self._undo.callback(generator.set_state, before)
+            if given.get("generator") is None or torch.equal(
+                usual.get_state(), generator.get_state()
+            ):
+                self._habits.generators.add(usual)
+            else:
+                self._habits.has_own_generator = True
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        schema, kwargs = getattr(operator, private.schema.get(), None), kwargs or {}
+        parameters = schema.arguments if schema else []
+        given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+        is_new = operator is torch.ops.aten.lift_fresh.default
+        for each in () if is_new else parameters:
+            for tensor in _tensors_in(given.get(each.name)):
+                self._meet(tensor, _is_written(each, given))
+        may_draw = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+        with self._drawing(given) if may_draw else contextlib.nullcontext():
+            result = operator(*args, **kwargs)
+        old = set() if is_new else {id(_memory_of(each)) for each in _tensors_in([*given.values()])}
+        for memory in map(_memory_of, _tensors_in(result)):
+            if id(memory) not in old:
+                self._made[id(memory)] = memory
+                if any(each in self.of_inputs for each in old):
+                    self.of_inputs[id(memory)] = memory
+        return result
+
+
+def _undo_assignments(habits: Habits, buffers: dict[tuple[Any, str], Any]) -> None:
+    """One that got another shape or dtype is taken to be a cache."""
+    for place, old in buffers.items():
+        new = getattr(*place, None)
+        if new is not old and new is not None and (new.shape, new.dtype) == (old.shape, old.dtype):
+            habits.assigned.append(place)
+            setattr(*place, old)
+
+
+def observe(
+    function: Callable[[list[Any]], Any], make_inputs: Callable[[], list[Any]]
+) -> tuple[Habits, Any]:
+    """Also gives what the function returns, which should have no tensor in it."""
+    habits, inputs, thread = Habits(), make_inputs(), threading.get_ident()
+
+    buffers: dict[tuple[Any, str], Any] = {}
+
+    def meet(module: Any, _: Any) -> None:
+        if threading.get_ident() == thread and module not in habits.modes:
+            habits.modes[module] = module.training
+            for name, each in module.named_buffers(recurse=False):
+                # functional_call() may have put one of the function's own in its place.
+                if not torch.nn.parameter.is_lazy(each) and watch.is_other(each):
+                    buffers[module, name] = each
+
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(meet))
+        undo.callback(_undo_assignments, habits, buffers)
+        # Under a mode, the compiler would give up on a function for good.
+        with torch.compiler.set_stance("force_eager"), _Watch(habits, inputs, undo) as watch:
+            result = function(inputs)
+    del inputs
+    habits.keeps = bool(watch.of_inputs or habits.assigned)
+    return habits, result
