@@ -16,6 +16,10 @@ from interop._runtime import hooks as _hooks  # noqa: F401
 
 # isort: split
 from interop import _native as _native
+from interop._bridge import bridge
+from interop._check.public import RaceError, check, meet_ipython
+from interop._check.public import load_ipython_extension as load_ipython_extension
+from interop._convert.public import convert, prefetch
 from interop._native import (
     Buffer,
     CleanupWarning,
@@ -31,11 +35,11 @@ from interop._native import (
 from interop._ops.public import empty_like, get_include, op
 from interop._pools.install import as_resource, install, uninstall
 from interop._pools.report import report
+from interop._protect.captures import hear_of_captures
+from interop._protect.protection import protect
+from interop._registry.registration import register_adapter
 from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
-from interop.adapters import meet_dask
-from interop.adapters.captures import hear_of_captures
-from interop.adapters.protection import protect
-from interop.adapters.registration import register_adapter
+from interop.adapters import meet_libraries
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -59,12 +63,16 @@ __all__ = [
     "MemoryResource",
     "OutOfMemoryError",
     "PinnedMemoryResource",
+    "RaceError",
     "SharedHandle",
     "Stream",
     "TrackingResource",
     "VirtualMemoryResource",
     "as_resource",
+    "bridge",
+    "check",
     "configure",
+    "convert",
     "default_resource",
     "defer_cleanup",
     "drain",
@@ -73,6 +81,7 @@ __all__ = [
     "get_include",
     "install",
     "op",
+    "prefetch",
     "protect",
     "register_adapter",
     "report",
@@ -83,5 +92,6 @@ __all__ = [
 
 stop_freeing_at_exit()
 hear_of_captures()
-meet_dask()
-del stop_freeing_at_exit, hear_of_captures, meet_dask
+meet_libraries()
+meet_ipython()
+del stop_freeing_at_exit, hear_of_captures, meet_libraries, meet_ipython

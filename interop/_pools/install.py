@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import importlib.util
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from interop import _native, adapters
-from interop.adapters import numba_flavours
+from interop._registry import lookup, questions
 from interop.resources import default
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
@@ -28,9 +27,11 @@ def as_resource(obj: Any) -> MemoryResource:
     for base in type(obj).__mro__:
         package = str(base.__module__).split(".")[:2]
         if package[0] == "rmm" and base.__name__ == "DeviceMemoryResource":
-            return adapters.adapter("rmm").RmmResource(obj)
+            return lookup.adapter_module("rmm").RmmResource(obj)
         if package == ["cuda", "core"] and base.__name__ == "MemoryResource":
-            return adapters.adapter("cuda_core").CoreResource(obj)
+            from interop.adapters.cuda_core import CoreResource
+
+            return CoreResource(obj)
         if package[0] == "cupy" and base.__name__ in ("MemoryPool", "MemoryAsyncPool"):
             return adapters.allocator("cupy").PoolResource(obj)
     given = repr(obj) if isinstance(obj, str | type) else f"a {type(obj).__name__}"
@@ -42,7 +43,7 @@ def as_resource(obj: Any) -> MemoryResource:
 
 def plain_provider(libraries: Iterable[str]) -> default.Provider:
     """torch's own allocator while torch is in use and keeps it, and otherwise our pool."""
-    if "torch" not in libraries and adapters.in_use("torch"):
+    if "torch" not in libraries and lookup.is_in_use("torch"):
         torch = adapters.allocator("torch")
         if torch.can_serve():
             return torch.resource
@@ -69,19 +70,13 @@ def _by_device(mr: Any) -> dict[int, MemoryResource]:
     return chosen
 
 
-def is_installed(library: str) -> bool:
-    return bool(
-        numba_flavours.installed() if library == "numba" else importlib.util.find_spec(library)
-    )
-
-
 def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
     """In the order of installing. It imports none of them."""
     if libraries is _DEFAULT:
-        return [name for name in _DEFAULT if is_installed(name)]
+        return [name for name in _DEFAULT if lookup.is_installed(name)]
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     for name in names:
-        if name == "numpy" or not isinstance(name, str) or not adapters.is_known(name):
+        if name == "numpy" or not isinstance(name, str) or not lookup.is_known(name):
             raise ValueError(
                 "libraries takes a list of 'cupy', 'numba', 'torch', 'jax', 'rmm' and the names "
                 f"of adapters, not {name!r}"
@@ -90,7 +85,7 @@ def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
 
 
 def allocator_of(library: str) -> Any:
-    get = adapters.record(library).allocator
+    get = lookup.record(library).allocator
     if not get or not getattr(allocator := get(), "install", None):
         raise ValueError(f"the adapter for {library} cannot replace its allocator")
     return allocator
@@ -122,7 +117,7 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
 
 def track_torchs_own(libraries: Iterable[str]) -> None:
     """So that report() has lines for the tensors that do not come through us."""
-    if "torch" not in libraries and adapters.in_use("torch"):
+    if "torch" not in libraries and lookup.is_in_use("torch"):
         adapters.allocator("torch").record_stacks()
 
 
@@ -147,6 +142,6 @@ def uninstall() -> None:
     Numba, torch and JAX cannot change allocator twice: Numba goes on with the default resource,
     and the others with what they had. Live arrays stay valid.
     """
-    for _, undo in adapters.allocator_hooks("uninstall"):
+    for _, undo in questions.allocator_hooks("uninstall"):
         undo()
     default.set_provider(default.pool)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from interop import _native, adapters
+from interop import _native
+from interop._registry import questions
 from interop._runtime.tables import Table, top
 from interop.resources.adaptor import layers
 from interop.resources.sources import Source, Sources, Stack, line_of, signed_bytes
@@ -70,6 +71,7 @@ class Report(NamedTuple):
                 "Closed, but kept for a CUDA Array Interface reader",
                 ["address", "array", "size"],
                 kept,
+                len(kept),
             ),
             Table("The libraries' own pools", ["pool", "live", "cached"], others, 1),
         ]
@@ -137,7 +139,7 @@ def _sources() -> Sources:
         if block.size
     }
     parts = [(block.stack, block.library, 1, block.size) for block in blocks.values()]
-    for library, address, size, stack in adapters.own_blocks():
+    for library, address, size, stack in questions.own_blocks():
         if address not in blocks:
             parts.append((stack, library, 1, size))
     return Sources.summed([*parts, *(_wrapped() if trackers else ())])
@@ -152,5 +154,5 @@ def report() -> Report:
         cached={place: cached for place, _, cached in places},
         sources=_sources(),
         kept_for_cai=sorted(map(KeptBuffer._make, _native.kept_for_cai()), key=lambda k: -k.size),
-        other_pools=[OtherPool(*pool) for pool in adapters.own_pools() if any(pool[1:])],
+        other_pools=[OtherPool(*pool) for pool in questions.own_pools() if any(pool[1:])],
     )

@@ -22,26 +22,28 @@ _HOMES = {
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "resource_for_kind", "resource_like"),
-    "interop.adapters.torch": ("note_write", "torch_stream"),
-    "interop.adapters.torch_lender": (
-        "torch_allocator_facts",
-        "torch_current_gpu",
-        "torch_graph_keeps",
-    ),
-    "interop._ops.public": ("empty_like",),
-    "interop.adapters": (
-        "adapter",
+    "interop._registry.lookup": ("adapter_module",),
+    "interop._registry.exporting": ("export_named", "export_like"),
+    "interop._registry.questions": (
         "cai_reader_streams",
         "empty_caches",
-        "export_named",
-        "export_like",
         "library_hides_captures",
         "library_is_capturing",
-        "numba_type",
-        "resource_for_torch",
-        "route_for",
         "stream_keeper",
     ),
+    "interop.adapters": ("route_for",),
+    "interop.adapters.numba": ("numba_type",),
+    "interop.adapters.torch": ("note_write",),
+    "interop.adapters.torch.allocator": ("resource_for_torch",),
+    "interop.adapters.torch.pool": (
+        "torch_allocator_facts",
+        "torch_bytes_waiting",
+        "torch_current_gpu",
+        "torch_graph_keeps",
+        "torch_tensor_on",
+    ),
+    "interop.adapters.torch.streams": ("torch_stream",),
+    "interop._ops.public": ("empty_like",),
 }
 
 

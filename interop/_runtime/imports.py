@@ -1,8 +1,10 @@
 """Calls back when the program imports a module, without importing it first."""
 
+import contextlib
 import importlib.util
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -10,11 +12,34 @@ from typing import Any
 Callback = Callable[[ModuleType], None]
 
 
+@contextlib.contextmanager
+def tolerating(what: str) -> Iterator[None]:
+    """Inside someone else's import, a failure to do `what` is a warning, whatever the filters."""
+    try:
+        yield
+    except Exception as error:
+        message = str(error) if isinstance(error, Warning) else f"interop cannot {what}: {error}"
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        except Warning:
+            print(f"RuntimeWarning: {message}", file=sys.stderr)
+
+
+def _call_each_once(callbacks: list[Callback], name: str, module: ModuleType) -> None:
+    while True:
+        try:
+            callback = callbacks.pop(0)
+        except IndexError:  # another thread may take the last one
+            return
+        with tolerating(f"prepare {name}"):
+            callback(module)
+
+
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, real: Any, callbacks: list[Callback]) -> None:
-        self._real, self._callbacks = real, callbacks
+    def __init__(self, real: Any, name: str, callbacks: list[Callback]) -> None:
+        self._real, self._name, self._callbacks = real, name, callbacks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), name)
@@ -24,8 +49,7 @@ class _Loader:
         if module.__spec__:
             module.__spec__.loader = self._real
         self._real.exec_module(module)
-        for callback in self._callbacks:
-            callback(module)
+        _call_each_once(self._callbacks, self._name, module)
 
 
 class _Finder:
@@ -42,17 +66,50 @@ class _Finder:
         finally:
             self._searching = False
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader, self.callbacks[name])
+            spec.loader = _Loader(spec.loader, name, self.callbacks[name])
         return spec
 
 
 _finder: Any = _Finder()
 
 
-def when_imported(name: str, callback: Callback) -> None:
+def _at_the_end_of(spec: Any, action: Callable[[], None]) -> None:
+    """Of an import that has begun. All that Python does then is to clear a flag of the spec."""
+    cls: Any = type(spec)
+
+    def notice(self: Any, name: str, value: object) -> None:
+        is_over = name == "_initializing" and not value
+        if is_over:
+            object.__setattr__(self, "__class__", cls)
+        cls.__setattr__(self, name, value)
+        if is_over and self.name in sys.modules:  # so it did not fail
+            action()
+
+    spec.__class__ = type(cls.__name__, (cls,), {"__setattr__": notice})
+
+
+def is_imported(name: str) -> bool:
+    """To its end."""
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
+
+
+def _cancel(callbacks: list[Callback], callback: Callback) -> None:
+    with contextlib.suppress(ValueError):  # it has been called
+        callbacks.remove(callback)
+
+
+def when_imported(name: str, callback: Callback, until: contextlib.ExitStack | None = None) -> None:
     """Gives `callback` the module: now if it has been imported, and otherwise straight after."""
-    if module := sys.modules.get(name):
-        return callback(module)
-    _finder.callbacks.setdefault(name, []).append(callback)
+    callbacks = _finder.callbacks.setdefault(name, [])
+    callbacks.append(callback)
+    if until:
+        until.callback(_cancel, callbacks, callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+    # Another thread may be importing it, past our finder. Wait as an import statement would.
+    importlib._bootstrap._lock_unlock_module(name)  # type: ignore[attr-defined]
+    if is_imported(name):
+        _call_each_once(callbacks, name, sys.modules[name])
+    elif module := sys.modules.get(name):  # its own import has led here
+        _at_the_end_of(module.__spec__, lambda: _call_each_once(callbacks, name, module))

@@ -1,6 +1,8 @@
 """Tables for a terminal and for a notebook."""
 
 import html
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _ROWS_SHOWN = 10
@@ -48,6 +50,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def top(title: str, header: list[str], rows: list[list[str]]) -> Table:
-    """The first few rows, of which two columns are text."""
-    return Table(title, header, rows[:_ROWS_SHOWN], 2, len(rows[_ROWS_SHOWN:]))
+def top(title: str, header: list[str], rows: Iterable[list[str]], count: int) -> Table:
+    """The first few of `count` rows, of which two columns are text."""
+    shown = list(itertools.islice(rows, _ROWS_SHOWN))
+    return Table(title, header, shown, 2, count - len(shown))

@@ -6,7 +6,7 @@ Importing this registers the serializers and `sizeof`.
 import contextlib
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 try:
     from dask.sizeof import sizeof
@@ -24,6 +24,7 @@ from interop import _native, adapters, pickling
 from interop._arrays import layouts
 from interop._native import Buffer
 from interop._pools import install
+from interop._registry import lookup
 from interop._runtime.sizes import parse_size
 from interop.resources import default
 
@@ -87,7 +88,7 @@ class InteropPlugin(WorkerPlugin):
         libraries: Iterable[str] | None = None,
         limit: int | str | None = None,
         track: bool = False,
-        ordering: str | None = None,
+        ordering: Literal["auto", "context", "declared"] | None = None,
     ) -> None:
         self.libraries = None if libraries is None else install.chosen_libraries(libraries)
         self.limit = None if limit is None else parse_size(limit, "limit")
@@ -101,7 +102,7 @@ class InteropPlugin(WorkerPlugin):
             return
         names = install.chosen_libraries() if self.libraries is None else self.libraries
         with contextlib.suppress(ModuleNotFoundError):
-            adapters.adapter("torch")  # now, or a task that imports it would start a second pool
+            lookup.record("torch")  # now, or a task that imports it would start a second pool
         pool = install.plain_provider(names)
         if self.limit is not None and pool is not default.pool:
             adapters.allocator("torch").limit_own_allocator(self.limit)

@@ -7,7 +7,10 @@ import numpy as np
 from interop import _native
 from interop._arrays import dtypes, importers, layouts
 from interop._native import Buffer
-from interop.adapters.record import Adapter, Route
+from interop._registry import lookup
+from interop._registry.conversions import HOST, Conversions
+from interop._registry.record import Adapter, Route
+from interop.adapters import scipy
 
 
 class _Base:
@@ -17,7 +20,7 @@ class _Base:
         self._share = share
         self.__array_interface__ = {
             "version": 3,
-            "data": (share.handle, share.readonly),
+            "data": (_native.address_of(share), share.readonly),
             "shape": share.shape,
             "strides": share.strides,
             # Raw bytes, since a type string cannot name every dtype.
@@ -33,7 +36,7 @@ def route_for(cls: type) -> Route | None:
 
 def export(buffer: Buffer, stream: Any) -> np.ndarray[Any, Any]:
     share = _native.lend_to_host(buffer, stream)
-    if share.handle:
+    if _native.address_of(share):
         return np.asarray(_Base(share)).view(share.dtype)
     array = np.empty(share.shape, share.dtype)
     array.flags.writeable = not share.readonly
@@ -61,8 +64,9 @@ def _download(buffer: Buffer, order: str, stream: Any) -> np.ndarray[Any, Any]:
 
 
 def tobytes(buffer: Buffer) -> bytes:
-    shared = buffer.is_host_accessible
-    return (export(buffer, None) if shared else _download(buffer, "C", None)).tobytes()
+    if buffer.is_host_accessible:
+        return export(buffer.view(readonly=True), None).tobytes()
+    return _download(buffer, "C", None).tobytes()
 
 
 def array_interface(buffer: Buffer) -> dict[str, Any]:
@@ -85,7 +89,8 @@ def array_interface(buffer: Buffer) -> dict[str, Any]:
 
 def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
     if buffer.is_host_accessible:
-        return np.array(export(buffer, None), dtype, copy=copy)
+        source = buffer.view(readonly=True) if copy else buffer
+        return np.array(export(source, None), dtype, copy=copy)
     if not copy:
         raise TypeError(
             "NumPy cannot use device memory in place. "
@@ -102,12 +107,37 @@ def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
     return np.empty(shape, dtype)
 
 
-ADAPTER = Adapter(
-    "numpy",
-    route_for=route_for,
-    export=export,
-    can_share=can_share,
-    copy_for=copy_for,
-    empty_like=empty_like,
-    address=address,
+def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarray[Any, Any]:
+    return np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+def _leaving(array: Any) -> tuple[Any, bool]:
+    if array.dtype.hasobject:
+        raise TypeError(
+            "it holds Python objects, which only NumPy can. Cast it with astype() first"
+        )
+    if array.dtype.isnative:
+        return array, False
+    return array.astype(array.dtype.newbyteorder("=")), True
+
+
+_CONVERSIONS = Conversions(
+    has_gpu=lambda: False,
+    place_of=lambda _: HOST,
+    leaving=_leaving,
+    cast=lambda array, dtype: array.astype(dtype),
+    sparse=lambda: scipy.rules("scipy.sparse"),
+)
+ADAPTER = lookup.add(
+    Adapter(
+        "numpy",
+        route_for=route_for,
+        export=export,
+        can_share=can_share,
+        copy_for=copy_for,
+        conversions=lambda: _CONVERSIONS,
+        empty_like=empty_like,
+        empty_in_order=empty_in_order,
+        address=address,
+    )
 )

@@ -10,7 +10,8 @@ from rmm.pylibrmm.stream import Stream as RmmStream
 
 from interop import _native
 from interop._native import Stream
-from interop.adapters.record import Adapter
+from interop._registry import lookup
+from interop._registry.record import Adapter
 from interop.resources.foreign import ForeignResource
 
 # For each GPU: the resource that we gave RMM, and the one that it had.
@@ -66,11 +67,14 @@ def _refuse(*_: Any) -> Any:
     raise TypeError("RMM has no array that can be made on another's memory")
 
 
-ADAPTER = Adapter(
-    "rmm",
-    route_for=lambda _: None,
-    export=_refuse,
-    can_share=lambda _: True,
-    copy_for=_refuse,
-    allocator=lambda: sys.modules[__name__],
+ADAPTER = lookup.add(
+    Adapter(
+        "rmm",
+        route_for=lambda _: None,
+        export=_refuse,
+        can_share=lambda _: True,
+        copy_for=_refuse,
+        allocator=lambda: sys.modules[__name__],
+        unseen="the blocks in RMM's pool resources",
+    )
 )

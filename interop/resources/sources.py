@@ -89,10 +89,8 @@ class Sources(list[Source]):
         return " < ".join(line.removeprefix(here) for line in source.stack[:depth]) or source.source
 
     def table(self, title: str = "Tracked memory by source line") -> Table:
-        table = top(title, ["source", "library", "blocks", "live"], [[]] * len(self))
-        rows = self[: len(table.rows)]
-        cells = [[self._label(s), s.library, str(s.blocks), signed_bytes(s.live)] for s in rows]
-        return table._replace(rows=cells)
+        rows = ([self._label(s), s.library, str(s.blocks), signed_bytes(s.live)] for s in self)
+        return top(title, ["source", "library", "blocks", "live"], rows, len(self))
 
     def __repr__(self) -> str:
         return self.table().as_text()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from interop import _native
-from interop.resources.tracking import Change
+from interop.resources.tracked import Change
 
 
 def _stacks(changes: Sequence[Change]) -> dict[str, list[int]]:

@@ -1,35 +1,14 @@
 import os
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 from interop import _native
 from interop.resources import sources
 from interop.resources.adaptor import ResourceAdaptor
 from interop.resources.base import MemoryResource
+from interop.resources.tracked import Block, Change
 
 trackers: "weakref.WeakSet[TrackingResource]" = weakref.WeakSet()
-
-
-class Block(NamedTuple):
-    ptr: int
-    size: int
-    library: str
-    source: str | None
-    """The line that asked for it, as file:line. None on a thread that runs no Python."""
-
-    @property
-    def stack(self) -> sources.Stack:
-        """That line and its callers."""
-        return getattr(self.source, "stack", ())
-
-
-class Change(NamedTuple):
-    seconds: float
-    """Since the resource was made."""
-    freed: bool
-    block: Block
-    live_bytes: int
-    """Of the block's library, after the change."""
 
 
 def _block(ptr: int, size: int, library: str, site: int) -> Block:

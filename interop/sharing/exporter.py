@@ -25,14 +25,14 @@ def _is_shareable(span: Buffer) -> bool:
 
 
 def _lend(span: Buffer) -> dict[str, Any]:
-    lender, stream = server.start(), _native.resolve_stream(None, span.device_id)
+    pool, stream = server.start(), _native.resolve_stream(None, span.device_id)
     with _native.StreamContext(stream), relaxed_capture():
-        lender.offer_pool(stream.device_id)
+        pool.offer_pool(stream.device_id)
         base = int(call("cuMemGetAddressRange", span.handle)[0])
         data = call("cuMemPoolExportPointer", base)
     return {
-        "address": lender.address,
-        "name": _native.publish(span, secrets.token_bytes(protocol.NAME_BYTES)),
+        "address": pool.address,
+        "name": _native.name_block(span, secrets.token_bytes(protocol.NAME_BYTES)),
         "signal": _native.signal_after_writers(span),
         "exported": bytes(export_data(data)),
         "base": base,

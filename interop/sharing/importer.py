@@ -130,7 +130,7 @@ def _stream_for(ticket: dict[str, Any], stream: Any) -> Stream:
 
 
 def _open_own(ticket: dict[str, Any], size: int, stream: Stream) -> Buffer:
-    if (block := _native.find_published(ticket["name"])) is None:
+    if (block := _native.find_named(ticket["name"])) is None:
         raise BufferError(f"this process {RELEASED}")
     span = block.view(shape=size, offset=ticket["base"] + ticket["offset"] - block.handle)
     return _native.wrap(span, stream=stream)

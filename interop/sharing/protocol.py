@@ -2,7 +2,7 @@
 
 An importer keeps one connection to each exporter from which it has memory. It sends OPEN for a
 block's secret name, and is answered GONE, or LENT with the descriptors of the pool and of the board
-(see _core/block/handover.h). Each LENT is matched by one CLOSE, once the importer has unmapped the
+(see _core/block/signals.h). Each LENT is matched by one CLOSE, once the importer has unmapped the
 block. BYE says that nothing is mapped any more. Without it, loans end when the importer's process
 does.
 """

@@ -103,7 +103,7 @@ class Server:
             self._dismiss(importer)
 
     def _lend(self, importer: _Importer, name: bytes, device: int) -> None:
-        block = _native.find_published(name)
+        block = _native.find_named(name)
         if block is None or block.device_id != device:
             importer.connection.send(protocol.GONE, socket.MSG_NOSIGNAL)
             return

@@ -63,3 +63,22 @@ def test_mistakes(name, options, kind, message):
         interop.register_adapter(name, **{"arrays": range, "export": print} | options)
     with pytest.raises(ValueError, match="no adapter for 'mine'"):
         interop.wrap(b"1").export("mine")
+
+
+def test_an_adapter_that_comes_in_the_middle_of_a_wrap():
+    """torch's native importer reads attributes, and then declines a tensor that requires grad."""
+    pytest.importorskip("torch")
+    program = """
+        import itertools, torch, interop
+        numbers = itertools.count()
+        class Registering(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                name = f"other{next(numbers)}"
+                interop.register_adapter(name, arrays=type(name, (), {}), export=print)
+                return function(*args, **kwargs or {})
+        tensor = torch.ones(2, requires_grad=True)
+        with torch.no_grad(), Registering():
+            buffer = interop.wrap(tensor)
+        assert buffer.to_numpy().tolist() == [1, 1] and next(numbers)
+    """
+    process.run(program, MALLOC_PERTURB_="165", GLIBC_TUNABLES="glibc.malloc.tcache_count=0")

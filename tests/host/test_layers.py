@@ -1,6 +1,7 @@
 """Imports point one way, as docs/architecture.md lays out."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -17,13 +18,17 @@ LAYERS = [
     ["_arrays"],
     ["resources"],
     ["pickling", "sharing"],
-    ["adapters", "_ops"],
-    ["_pools", "_check"],
-    ["adapters.dask"],
+    ["_registry"],
+    ["_protect", "_calling"],
+    ["_check"],
+    ["adapters"],
+    ["_convert", "_ops", "_pools"],
+    ["adapters.dask", "adapters.bridges", "_bridge"],
     ["__init__", "__main__", "_cli"],
 ]
+CORE = ["base", "cuda", "block", "release", "resources", "copy"]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
-LIBRARIES = re.compile(r"(cupyx?|torch|numba|jax|jaxlib|rmm|dask|distributed|cuda\.core)\b")
+LIBRARIES = re.compile(r"(cupyx?|triton|torch|numba|jax|jaxlib|rmm|dask|distributed|cuda\.core)\b")
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
@@ -73,6 +78,43 @@ def test_a_module_imports_only_from_below(module):
 )
 def test_the_check_bites(source):
     assert list(offences("resources.host", source))
+
+
+def imported_modules(source):
+    """A name in a package is its module of that name, or else the package's own."""
+    for name in imports(source):
+        package, _, inner = name.partition(".")
+        parent = inner.rpartition(".")[0]
+        found = [inner, f"{inner}.__init__", parent, f"{parent}.__init__".lstrip(".")]
+        if package == "interop" and not inner.startswith(("_native", "_check._engine")):
+            yield next(each for each in found if each in MODULES)
+
+
+def test_no_modules_import_each_other():
+    """Not even through others, or inside a function."""
+    graph = {module: set(imported_modules(path.read_text())) for module, path in MODULES.items()}
+    assert "adapters.torch.op" in graph["adapters.torch.__init__"]
+    graphlib.TopologicalSorter(graph).prepare()
+    graph["adapters.torch.op"].update(imported_modules("from interop.adapters.torch import export"))
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("folder", ["_registry", "_protect"])
+def test_the_code_that_records_drive_names_no_library(folder):
+    for path in (PACKAGE / folder).glob("*.py"):
+        tree = ast.parse(path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""  # a docstring may give examples
+        assert not re.findall(r"(?i)torch|cupy|numba|jax|rmm", ast.unparse(tree)), path
+
+
+def test_each_folder_of_the_core_includes_only_those_below():
+    assert sorted(path.name for path in (PACKAGE / "_core").iterdir()) == sorted(CORE)
+    for path in PACKAGE.glob("_core/*/*"):
+        used = set(re.findall(r'#include "_core/(\w+)/', path.read_text()))
+        assert used <= set(CORE[: CORE.index(path.parent.name) + 1]), path
 
 
 def test_the_core_knows_no_python():

@@ -6,7 +6,7 @@ import interop
 
 
 def stream_of(array):
-    return array.device.stream if array.device.is_cuda else None
+    return array.device.stream.cuda_stream if array.device.is_cuda else None
 
 
 def export(buffer, stream):
@@ -42,6 +42,7 @@ interop.register_adapter(
     arrays=warp.array,
     export=export,
     stream_of=stream_of,
+    current_stream=lambda gpu: warp.get_stream(f"cuda:{gpu}").cuda_stream,
     can_share=lambda buffer: min(buffer.strides, default=0) >= 0,
     empty_like=empty_like,
     install=lambda: warp.set_cuda_allocator(Allocator()),

@@ -1,27 +1,39 @@
 """What the native module asks about torch's allocator, in order to hand a wait back to it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from interop.adapters import torch_allocator
+from interop.adapters.torch import allocator, private
 
 
-def torch_allocator_facts() -> tuple[str, Callable[[int], bool] | None, Callable[[], int] | None]:
-    """Whose allocator torch has, whether it owns a storage, and how many dispatch modes are on."""
-    owns_storage = getattr(torch._C, "_has_Standard_Deleter", None)
-    dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", None)
-    if torch_allocator.is_ours():
-        return "ours", None, None
-    # Without those two we hold the memory ourselves, which is as safe.
-    if owns_storage and dispatch_modes and torch.cuda.get_allocator_backend() == "native":
-        return "caching", owns_storage, dispatch_modes
-    return "other", None, None
+def torch_allocator_facts() -> tuple[Any, ...]:
+    """Whose allocator torch has, and how to ask whether it owns a storage and a mode is on."""
+    asking = private.owns_storage, private.storage_address, private.dispatch_modes
+    if allocator.is_ours():
+        return "ours", *asking
+    is_caching = all(asking) and torch.cuda.get_allocator_backend() == "native"
+    return "caching" if is_caching else "other", *asking
+
+
+def torch_bytes_waiting(device: int) -> int:
+    """What has been freed, and waits for the streams of record_stream()."""
+    statistics = torch.cuda.memory_stats_as_nested_dict(device)
+    active, allocated = (statistics[f"{name}_bytes"]["all"] for name in ("active", "allocated"))
+    return active["current"] - allocated["current"]
 
 
 def torch_current_gpu() -> int | None:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+
+def torch_tensor_on(storage: Any) -> Any:
+    """record_stream() takes only a tensor. None where a transform or a tracer is in the way."""
+    try:
+        tensor = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        return tensor if tensor.data_ptr() == storage.data_ptr() else None
+    except RuntimeError:
+        return None
 
 
 class _Capture:

@@ -4,32 +4,26 @@
 """
 
 import functools
-import sys
+import weakref
+from contextlib import ExitStack
 from typing import Any
 
 from cuda.bindings.driver import CUdeviceptr
 
-from interop import _native, adapters
+from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
-from interop.adapters import copies, numba_allocator
-from interop.adapters import numba_flavours as flavours
-from interop.adapters.record import Adapter, Route
+from interop._registry import copies, exporting, lookup
+from interop._registry.conversions import Conversions
+from interop._registry.record import Adapter, Route
+from interop.adapters.numba import allocator, flavours, memory, patches, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
-    # Not through its CUDA Array Interface, which can call a broadcast array contiguous.
-    return _native.import_pointer(
-        array.device_ctypes_pointer.value or 0,
-        array.shape,
-        array.strides,
-        array.dtype,
-        readonly=False,
-        owner=array,
-        on_host=False,
-        producer=array.stream or None,
-        stream=stream,
-    )
+    # Someone who watches the array may act on its end, which must then follow its users' work.
+    is_plain = type(array).__name__ == "DeviceNDArray" and not weakref.getweakrefcount(array)
+    owner = memory.keeper_of(array) if is_plain else array
+    return memory.import_array(array, stream, owner)
 
 
 def route_for(cls: type) -> Route | None:
@@ -39,7 +33,7 @@ def route_for(cls: type) -> Route | None:
 
 @functools.cache
 def _element_type(flavour: str, dtype: Any) -> Any:
-    from_dtype = flavours.part(flavour, "np.numpy_support").from_dtype
+    from_dtype = private.of(flavour).from_dtype.get()
     try:
         if not dtypes.is_extension(dtype) or dtype.name == "bfloat16":
             return from_dtype(dtype)
@@ -48,25 +42,38 @@ def _element_type(flavour: str, dtype: Any) -> Any:
     raise BufferError(f"Numba has no dtype {dtype}. Pass it buffer.view('uint8') instead")
 
 
-def type_of(buffer: Buffer) -> Any:
-    """Spares a kernel launch the unordered export from which Numba would learn the type."""
+def _has_dtype(dtype: Any) -> bool:
+    try:
+        return bool(_element_type(flavours.of(None), dtype))
+    except BufferError:
+        return False
+
+
+def numba_type(buffer: Buffer) -> Any:
+    """Spares a kernel launch the unordered export from which Numba would learn the type.
+
+    Only numba-cuda can use it, and its successor asks too.
+    """
+    is_wanted = flavours.CLASSIC in flavours.imported() and flavours.of_caller() != flavours.MLIR
+    array = is_wanted and private.of(flavours.CLASSIC).array_type
+    if not array or buffer.is_closed or not buffer.is_device_accessible:
+        raise AttributeError("_numba_type_")
     shape = buffer.shape
     layout = "C"
     if not buffer.is_c_contiguous:
         transposed = buffer.view(shape=shape[::-1], strides=buffer.strides[::-1])
         layout = "F" if transposed.is_c_contiguous else "A"
     element = _element_type(flavours.CLASSIC, buffer.dtype)
-    array = flavours.part(flavours.CLASSIC, "types").Array
     return array(element, len(shape), layout, readonly=buffer.readonly)
 
 
 def _gpu(flavour: str, device: int) -> Any:
-    return flavours.part(flavour, "cudadrv.devices").gpus[device]
+    return private.of(flavour).gpus.get()[device]
 
 
 def export(buffer: Buffer, stream: Any, flavour: str | None = None) -> Any:
     flavour = flavour or flavours.of(stream)
-    driver = flavours.part(flavour, "cudadrv.driver")
+    driver = private.of(flavour).driver.get()
     dtype, device = buffer.dtype, buffer.device_id
     _element_type(flavour, dtype)
     # A Numba array goes to whichever stream a launch names.
@@ -76,13 +83,13 @@ def export(buffer: Buffer, stream: Any, flavour: str | None = None) -> Any:
         stream = convert_stream(_native.resolve_stream(stream, device), flavour)
     _, high = _native.extent(share)
     context = _gpu(flavour, device).get_primary_context()
-    memory = driver.MemoryPointer(context, CUdeviceptr(share.handle), high, owner=share)
-    array = flavours.part(flavour, "cudadrv.devicearray").DeviceNDArray
-    return array(share.shape, share.strides, dtype, stream or 0, memory)
+    pointer = driver.MemoryPointer(context, CUdeviceptr(share.handle), high, owner=share)
+    array = private.of(flavour).array.get()
+    return array(share.shape, share.strides, dtype, stream or 0, pointer)
 
 
 def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> Any:
-    return export(*adapters.ready_for("numba", buffer, stream, copy), flavours.of(array))
+    return export(*exporting.ready_for("numba", buffer, stream, copy), flavours.of(array))
 
 
 can_share = copies.gpu_can_share
@@ -100,8 +107,11 @@ def convert_stream(stream: Stream, flavour: str | None = None) -> Any:
 
 
 def stream_keeper(source: Any, _handle: int, _device: int) -> Any:
-    is_stream = isinstance(source, flavours.part(flavours.of(source), "cudadrv.driver").Stream)
-    return source if is_stream and not getattr(source, "external", True) else None
+    if not (flavour := flavours.of_type(type(source))):
+        return None
+    names = private.of(flavour)
+    is_stream = isinstance(source, names.driver.get().Stream) and names.is_external
+    return source if is_stream and not getattr(source, names.is_external) else None
 
 
 def _device_of(array: Any) -> int:
@@ -118,36 +128,43 @@ def is_ordered_on(array: Any, stream: Stream | None) -> bool:
     return stream is not None and stream_of(array).handle == stream.handle
 
 
-def address(array: Any) -> int:
-    return array.device_ctypes_pointer.value or 0
-
-
 def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
     flavour = flavours.of(array)
     _element_type(flavour, dtype)
     with _gpu(flavour, _device_of(array)):
-        return flavours.part(flavour, "api").device_array(shape, dtype, stream=array.stream)
+        return private.of(flavour).device_array.get()(shape, dtype, stream=array.stream)
 
 
 def __getattr__(name: str) -> Any:
     """Both flavours read one variable, and each needs a manager of its own classes."""
     if name not in ("_numba_memory_manager", "InteropNumbaManager"):
         raise AttributeError(name)
-    asker = flavours.of_module(str(sys._getframe(1).f_globals.get("__name__")))
-    return numba_allocator.manager_class(asker or flavours.of(None))
+    return allocator.manager_class(flavours.of_caller() or flavours.of(None))
 
 
-ADAPTER = Adapter(
-    "numba",
-    route_for=route_for,
-    export=export,
-    can_share=can_share,
-    copy_for=copy_for,
-    export_like=export_like,
-    keep_stream=stream_keeper,
-    allocator=lambda: numba_allocator,
-    stream_of=stream_of,
-    empty_like=empty_like,
-    address=address,
-    is_ordered_on=is_ordered_on,
+def _watch(undo: ExitStack) -> None:
+    from interop.adapters.numba import check
+
+    check.watch(undo)
+
+
+ADAPTER = lookup.add(
+    Adapter(
+        "numba",
+        route_for=route_for,
+        export=export,
+        can_share=can_share,
+        copy_for=copy_for,
+        export_like=export_like,
+        keep_stream=stream_keeper,
+        allocator=lambda: allocator,
+        conversions=lambda: Conversions(has_host=lambda: False, has_dtype=_has_dtype),
+        private_names=private.tables,
+        hand_overs=patches.HAND_OVERS,
+        watch=_watch,
+        stream_of=stream_of,
+        empty_like=empty_like,
+        address=memory.address,
+        is_ordered_on=is_ordered_on,
+    )
 )

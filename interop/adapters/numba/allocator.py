@@ -9,10 +9,11 @@ from typing import Any
 
 from cuda.bindings import driver as bindings
 
-from interop import _native, adapters
+from interop import _native
 from interop._native import Buffer, OutOfMemoryError
+from interop._registry import lookup
 from interop._runtime.cuda import call
-from interop.adapters import numba_flavours as flavours
+from interop.adapters.numba import flavours, private
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
@@ -32,6 +33,7 @@ class _Manager(_Base):
 
     interface_version = 1
     _driver: Any
+    _no_size: Any
     _out_of_memory: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -43,7 +45,7 @@ class _Manager(_Base):
         self._keys = itertools.count()
 
     def initialize(self) -> None:
-        if self.deallocations.memory_capacity == self._driver._SizeNotSet:
+        if self.deallocations.memory_capacity == self._no_size:
             self.deallocations.memory_capacity = self._driver.driver.cuMemGetInfo()[1]
 
     @functools.cached_property
@@ -141,7 +143,7 @@ class _Manager(_Base):
 
 
 def _driver(flavour: str) -> Any:
-    return flavours.part(flavour, "cudadrv.driver")
+    return private.of(flavour).driver.get()
 
 
 @functools.cache
@@ -150,6 +152,7 @@ def manager_class(flavour: str) -> Any:
     error = type("NumbaOutOfMemoryError", (driver.CudaAPIError, OutOfMemoryError), {})
     bases = _Manager, driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager
     members = {"_driver": driver, "_out_of_memory": error, "__module__": __name__}
+    members["_no_size"] = private.of(flavour).no_size.get()
     return type(driver.HostOnlyCUDAMemoryManager)("InteropNumbaManager", bases, members)
 
 
@@ -174,7 +177,7 @@ def _foreign_managers() -> list[tuple[int, Any]]:
 
 def check_not_too_late() -> None:
     if not flavours.installed():
-        raise adapters.not_installed("numba", "numba_cuda")
+        raise lookup.not_installed("numba", flavours.CLASSIC)
     for device, _ in _foreign_managers():
         raise RuntimeError(
             f"too late to install for Numba: it is already using GPU {device} with another "
@@ -186,18 +189,17 @@ def check_not_too_late() -> None:
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
     """Numba follows the default resource."""
     for flavour in flavours.installed():
-        driver = _driver(flavour)
-        undo.callback(setattr, driver, "_memory_manager", driver._memory_manager)
+        driver, name = _driver(flavour), private.of(flavour).manager.get()
+        undo.callback(setattr, driver, name, getattr(driver, name))
         driver.set_memory_manager(manager_class(flavour))
 
 
 def own_pools() -> list[tuple[str, int, int]]:
-    return [
-        (
-            f"Numba's allocations, GPU {device}",
-            sum(memory.size for memory in list(manager.allocations.values())),
-            manager.deallocations._size,
-        )
-        for device, manager in _foreign_managers()
-        if type(manager).__name__ == "NumbaCUDAMemoryManager"
-    ]
+    pools = []
+    for device, manager in _foreign_managers():
+        names = private.of(flavours.of(manager))
+        if type(manager) is names.own_manager and (pending := names.pending_bytes.get()):
+            live = sum(memory.size for memory in list(manager.allocations.values()))
+            cached = getattr(manager.deallocations, pending)
+            pools.append((f"Numba's allocations, GPU {device}", live, cached))
+    return pools

@@ -11,10 +11,10 @@ import jax
 
 from interop import _native
 from interop._runtime.cuda import call, driver, relaxed_capture
+from interop.adapters.jax import private
 from interop.resources.device import draw_on_default_pool
 
 _SETTINGS = {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-_bridge = jax._src.xla_bridge
 _is_installed = False
 _pools: dict[int, Any] = {}
 
@@ -22,9 +22,8 @@ _pools: dict[int, Any] = {}
 def check_not_too_late() -> None:
     if _is_installed:
         return
-    if not hasattr(_bridge, "_plugins_registered") or not hasattr(_bridge, "_init_backend"):
-        raise RuntimeError(f"cannot install for JAX {jax.__version__}: it starts in an unknown way")
-    if _bridge._plugins_registered:
+    has_chosen, _ = private.start.get()
+    if getattr(private.bridge, has_chosen):
         raise RuntimeError(
             "too late to install for JAX: it has chosen its allocator. Call interop.install() "
             "before JAX's first array, and before jax.devices()"
@@ -35,7 +34,8 @@ def install(_provider: object, _undo: contextlib.ExitStack) -> None:
     global _is_installed
     if _is_installed:
         return
-    start = _bridge._init_backend
+    _, name = private.start.get()
+    start = getattr(private.bridge, name)
 
     @functools.wraps(start)
     def start_on_pool(platform: str) -> Any:
@@ -50,7 +50,7 @@ def install(_provider: object, _undo: contextlib.ExitStack) -> None:
         return client
 
     os.environ.update(_SETTINGS)
-    _bridge._init_backend = start_on_pool
+    setattr(private.bridge, name, start_on_pool)
     _native.share_pools()
     _is_installed = True
 
@@ -77,7 +77,8 @@ def empty_cache() -> None:
 
 
 def own_pools() -> list[tuple[str, int, int]]:
-    if not _bridge.backends_are_initialized():
+    has_started = private.has_started.get()
+    if not has_started or not has_started():
         return []
     pools = []
     for device in jax.local_devices():

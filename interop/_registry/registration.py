@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from interop import _native, adapters
+from interop import _native
 from interop._native import Buffer
-from interop.adapters.record import Adapter, Route
+from interop._registry import buffers, copies, lookup
+from interop._registry.record import Adapter, Route
 from interop.resources.sources import library_packages
 
 _Action = Callable[[], object]
@@ -46,39 +47,39 @@ def register_adapter(
     install: _Action | None = None,
     uninstall: _Action | None = None,
     empty_cache: _Action | None = None,
+    current_stream: Callable[[int], Any] | None = None,
 ) -> None:
-    """Let `wrap`, `to_like`, `export`, `empty_like`, `op` and `install` serve another library.
+    """Let `wrap`, `export`, `op`, `install`, `protect` and the rest serve another library.
 
     `arrays` are its array types, and `export(buffer, stream)` makes one on a Buffer. The manual's
     page for library authors describes the rest.
     """
     from interop._arrays import importers
-    from interop._ops import buffers
-    from interop.adapters import copies
 
     types: Iterable[Any] = arrays if isinstance(arrays, tuple) else [arrays]
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"an adapter's name must be an identifier, not {name!r}")
     if not types or not all(isinstance(each, type) for each in types):
         raise TypeError(f"arrays must be a type or a tuple of types, not {arrays!r}")
-    functions = export, stream_of, wrap, can_share, empty_like, install, uninstall, empty_cache
+    functions: list[Any] = [export, stream_of, wrap, can_share, empty_like, current_stream]
+    functions += [install, uninstall, empty_cache]
     if export is None or not all(each is None or callable(each) for each in functions):
         raise TypeError("register_adapter() takes functions after `arrays`, and needs `export`")
 
+    own_stream = stream_of or (lambda _: None)
+    importer = wrap or importers.from_any
+
     def import_array(array: Any, stream: Any) -> Buffer:
-        own = stream_of(array) if stream_of else None
-        if own is None:
-            return (wrap or importers.from_any)(array, stream)
-        return _native.wrap((wrap or importers.from_any)(array, own), stream=stream)
+        if (own := own_stream(array)) is None:
+            return importer(array, stream)
+        return _native.wrap(importer(array, own), stream=stream)
 
     def op_stream(array: Any) -> _native.Stream | None:
-        own = stream_of(array) if stream_of else None
+        own = own_stream(array)
         return buffers.stream_of(array) if own is None else _native.resolve_stream(own, None)
 
     def new_array(array: Any, shape: Any, dtype: Any) -> Any:
-        return export(
-            buffers.empty_like(array, shape, dtype), stream_of(array) if stream_of else None
-        )
+        return export(buffers.empty_like(array, shape, dtype), own_stream(array))
 
     allocator = _allocator(install, uninstall, empty_cache)
     record = Adapter(
@@ -88,9 +89,12 @@ def register_adapter(
         can_share=can_share or (lambda _: True),
         copy_for=lambda buffer, stream: (copies.plain_copy(buffer, stream), stream),
         allocator=lambda: allocator,
+        arrays=tuple(types),
+        current_stream=current_stream,
+        ignores_named_stream=True,
         stream_of=op_stream,
         empty_like=empty_like or new_array,
         is_ordered_on=lambda array, stream: op_stream(array) == stream,
     )
-    adapters.add_foreign(record, tuple(types))
+    lookup.add_foreign(record)
     library_packages.update({each.__module__.partition(".")[0] for each in types} & {name})

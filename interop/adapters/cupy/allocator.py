@@ -35,7 +35,7 @@ def _out_of_memory(size: int, message: str) -> None:
     raise CupyOutOfMemoryError(size, message)
 
 
-_allocate = memory.CFunctionAllocator(*_native.cupy_hooks(_out_of_memory), None).malloc
+allocate = memory.CFunctionAllocator(*_native.cupy_hooks(_out_of_memory), None).malloc
 
 
 class _PinnedMemory:
@@ -91,9 +91,9 @@ def check_not_too_late() -> None:
 
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
     """CuPy follows the default resource."""
-    if cupy.cuda.get_allocator() is not _allocate:
+    if cupy.cuda.get_allocator() is not allocate:
         _replaced[:] = [cupy.cuda.get_allocator()]
-        cupy.cuda.set_allocator(_allocate)
+        cupy.cuda.set_allocator(allocate)
         undo.callback(uninstall)
         cupy.cuda.set_pinned_memory_allocator(_allocate_pinned)
         empty_cache()
@@ -109,7 +109,7 @@ def empty_cache() -> None:
 
 def uninstall() -> None:
     vars(cupy).update(_own_pool_getters)
-    if cupy.cuda.get_allocator() is _allocate:
+    if cupy.cuda.get_allocator() is allocate:
         cupy.cuda.set_allocator(_replaced.pop())
         # CuPy has no way to ask which one it had.
         cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from interop import _native
+from interop.adapters.torch import private
 
 _FIELDS = ("current", "peak", "allocated", "freed")
 _COUNTS = ("allocation", "active", "segment")
@@ -35,13 +36,12 @@ def _set_fraction(fraction: float, device: int) -> None:
 
 
 def stand_in() -> None:
-    """A name that torch no longer has is one that it no longer calls, so that call still raises."""
-    vars(torch._C).update(
-        _cuda_memoryStats=_statistics,
-        _cuda_resetPeakMemoryStats=lambda device: _native.reset_torch_statistics(device, True),
-        _cuda_resetAccumulatedMemoryStats=lambda device: _native.reset_torch_statistics(
-            device, False
-        ),
-        _cuda_setMemoryFraction=_set_fraction,
-        _cuda_getMemoryFraction=lambda device: _fractions.get(device, 1.0),
+    ours = (
+        _statistics,
+        lambda device: _native.reset_torch_statistics(device, True),
+        lambda device: _native.reset_torch_statistics(device, False),
+        _set_fraction,
+        lambda device: _fractions.get(device, 1.0),
     )
+    if found := private.statistics.get():
+        vars(found[0]).update(zip(private.STATISTICS, ours, strict=True))

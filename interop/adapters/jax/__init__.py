@@ -1,4 +1,4 @@
-"""JAX."""
+"""JAX's arrays."""
 
 import functools
 from typing import Any
@@ -10,8 +10,10 @@ from interop import _native
 from interop._arrays import importers
 from interop._arrays.host_arrays import NoMemoryError
 from interop._native import Buffer
-from interop.adapters import allocator, copies, op_support
-from interop.adapters.record import Adapter, Route
+from interop._registry import copies, lookup
+from interop._registry.conversions import Conversions
+from interop._registry.record import Adapter, Route
+from interop.adapters.jax import dtypes, patches, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -59,11 +61,11 @@ class _Producer:
         return _native.legacy_capsule(share, False)
 
 
-def has_started_on_gpu() -> bool:
-    try:
-        return any(name != "cpu" for name in list(jax._src.xla_bridge._backends))
-    except AttributeError:  # there is no public way to ask without starting it
+def _has_started_on_gpu() -> bool:
+    """It captures graphs inside its compiled calls, on streams that it does not show."""
+    if not private.backends:
         return True
+    return any(name != "cpu" for name in list(getattr(private.bridge, private.backends)))
 
 
 def _is_compact(buffer: Buffer) -> bool:
@@ -75,13 +77,9 @@ def _is_compact(buffer: Buffer) -> bool:
     return True
 
 
-def _narrowed(dtype: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(dtype) if dtype.kind in "iufc" else dtype
-
-
 def _missed_alignment(buffer: Buffer) -> int:
     alignment = 16 if buffer.is_device_accessible else 64
-    return alignment if buffer.size and buffer.handle % alignment else 0
+    return alignment if buffer.size and _native.address_of(buffer) % alignment else 0
 
 
 def can_share(buffer: Buffer) -> bool:
@@ -92,16 +90,8 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     return copies.plain_copy(buffer, stream), None
 
 
-def require_unnarrowed(dtype: Any) -> None:
-    if (narrowed := _narrowed(dtype)) != dtype:
-        raise BufferError(
-            f"JAX would copy {dtype} down to {narrowed}. "
-            "Call jax.config.update('jax_enable_x64', True) first"
-        )
-
-
 def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
-    require_unnarrowed(dtype)
+    dtypes.require_unnarrowed(dtype)
     if is_traced(array) or not array.committed:
         return jax.numpy.empty(shape, dtype)
     is_split = len(array.devices()) > 1
@@ -111,7 +101,7 @@ def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
-    require_unnarrowed(buffer.dtype)
+    dtypes.require_unnarrowed(buffer.dtype)
     if not _is_compact(buffer):
         raise BufferError(
             f"JAX takes only compact layouts, not shape {buffer.shape} with strides "
@@ -131,47 +121,54 @@ def export(buffer: Buffer, stream: Any) -> Any:
         raise BufferError(f"JAX cannot take {buffer!r}: {error}") from None
 
 
-def view_of(buffer: Buffer) -> Any:
-    """In the Buffer's own dtype, and at once even while JAX is tracing."""
-    with jax.enable_x64(), jax.ensure_compile_time_eval():
-        return export(buffer, None)
-
-
-def wrap_twin(array: Any) -> Buffer:
-    """A Buffer that holds another array on the same memory. A capsule would hold `array` itself,
-    and keep it from being donated."""
-    twin = jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array])
-    return _native.import_pointer(
-        twin.block_until_ready().unsafe_buffer_pointer(),
-        twin.shape,
-        None,
-        twin.dtype,
-        readonly=True,
-        owner=twin,
-        on_host=False,
-        producer=1,
-        stream=None,
-    )
-
-
 def as_array(buffer: Buffer) -> Any:
     """For jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
     if not can_share(buffer):
         buffer = copies.plain_copy(buffer, None)
-    narrowed = _narrowed(buffer.dtype)
+    narrowed = dtypes.narrowed(buffer.dtype)
     if narrowed == buffer.dtype:
         return export(buffer, None)
-    with jax.enable_x64():
+    with dtypes.enable_x64():
         return export(buffer, None).astype(narrowed)
 
 
-ADAPTER = Adapter(
-    "jax",
-    route_for=route_for,
-    export=export,
-    can_share=can_share,
-    copy_for=copy_for,
-    allocator=functools.partial(allocator, "jax"),
-    empty_like=empty_like,
-    call_op=lambda *call: op_support("jax").call(*call),
+def _conversions() -> Conversions:
+    from interop.adapters.jax.conversions import CONVERSIONS
+
+    return CONVERSIONS
+
+
+def _allocator() -> Any:
+    from interop.adapters.jax import allocator
+
+    return allocator
+
+
+@functools.cache
+def _op_support() -> Any:
+    private.op_parts.get()
+    from interop.adapters.jax import op
+
+    return op
+
+
+ADAPTER = lookup.add(
+    Adapter(
+        "jax",
+        route_for=route_for,
+        export=export,
+        can_share=can_share,
+        copy_for=copy_for,
+        allocator=_allocator,
+        conversions=_conversions,
+        private_names=lambda: [private.TABLE],
+        hides_captures=_has_started_on_gpu,
+        hand_overs=patches.HAND_OVERS,
+        unseen="the blocks in JAX's pool, except those of arrays that it handed over",
+        leases_blocks=True,
+        empty_like=empty_like,
+        number_like=lambda _array, value, dtype: dtype.type(value),
+        call_op=lambda *call: _op_support().call(*call),
+        is_traced=is_traced,
+    )
 )

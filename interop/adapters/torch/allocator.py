@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from interop import _native
-from interop.adapters import torch_statistics
-from interop.adapters.torch import pooled_streams
+from interop._runtime.imports import tolerating
+from interop.adapters.torch import private, statistics
+from interop.adapters.torch.streams import pooled_streams
 from interop.resources import sources
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
@@ -28,18 +29,17 @@ class TorchResource(CallbackResource):
     """Draws on torch's caching allocator, whose statistics and limit then cover these blocks."""
 
     def __init__(self, device_id: int) -> None:
-        # The public functions spend microseconds on switching to the device and back.
-        raw_take = torch._C._cuda_cudaCachingAllocator_raw_alloc
+        raw_take = private.allocate
 
         def take(size: int, stream: int) -> int:
-            if torch._C._cuda_getDevice() == device_id:
+            if private.current_device() == device_id:
                 return raw_take(size, stream)
             return torch.cuda.caching_allocator_alloc(size, device_id, stream)
 
         super().__init__(
             device_id,
             raw_take if _native.device_count() == 1 else take,
-            torch._C._cuda_cudaCachingAllocator_raw_delete,
+            private.deallocate,
             torch.cuda.empty_cache,
             torch.OutOfMemoryError,
         )
@@ -75,6 +75,8 @@ def check_not_too_late() -> None:
         raise RuntimeError(_NO_GPU)
     if _provider is not None:
         return
+    private.custom_allocator.get()
+    private.replacing_allocator.get()
     if torch.cuda.is_initialized():
         raise RuntimeError(
             "too late to install for torch: it has started CUDA with its own allocator. Call "
@@ -91,18 +93,20 @@ def check_not_too_late() -> None:
 def install(provider: Provider, _undo: contextlib.ExitStack) -> None:
     global _provider
     if _provider is None:
-        allocator = torch._C._cuda_customAllocator(
+        allocator = private.custom_allocator.get()(
             _HOOKS["allocate_installed"], _HOOKS["deallocate_installed"]
         )
         allocator.set_record_stream_fn(_HOOKS["record_stream"])
         allocator.set_reset_fn(_HOOKS["empty_cache"])
-        torch.cuda.change_current_allocator(torch.cuda.memory._CUDAAllocator(allocator))
-        torch_statistics.stand_in()
-    _provider = provider
+        torch.cuda.change_current_allocator(private.replacing_allocator.get()[0](allocator))
+    is_first, _provider = _provider is None, provider
     _native.forget_torch_resources()
+    if is_first:
+        with tolerating("keep torch's memory statistics"):
+            statistics.stand_in()
 
 
-def resource_for_hooks(device: int) -> MemoryResource:
+def resource_for_torch(device: int) -> MemoryResource:
     """Asked at torch's first allocation on each GPU."""
     assert _provider is not None
     pooled_streams(device)
@@ -111,7 +115,7 @@ def resource_for_hooks(device: int) -> MemoryResource:
 
 @functools.cache
 def _scoped_allocator() -> Any:
-    return torch._C._cuda_customAllocator(_HOOKS["allocate_scoped"], _HOOKS["deallocate"])
+    return private.custom_allocator.get()(_HOOKS["allocate_scoped"], _HOOKS["deallocate"])
 
 
 @contextlib.contextmanager
@@ -137,6 +141,11 @@ def scoped_pool(mr: MemoryResource) -> Iterator[Any]:
         _native.swap_scoped_resource(outer)
 
 
+def _when_cuda_starts(action: Callable[[], None]) -> None:
+    if call_later := private.when_cuda_starts.get():
+        call_later(action)
+
+
 def limit_own_allocator(max_bytes: int) -> None:
     """For every GPU, from when torch starts CUDA."""
 
@@ -145,7 +154,7 @@ def limit_own_allocator(max_bytes: int) -> None:
             total = torch.cuda.get_device_properties(device).total_memory
             torch.cuda.set_per_process_memory_fraction(min(max_bytes / total, 1.0), device)
 
-    torch.cuda._lazy_call(apply)
+    _when_cuda_starts(apply)
 
 
 def _has_own_cache() -> bool:
@@ -163,12 +172,13 @@ def record_stacks() -> None:
 
     def start() -> None:
         global _records_stacks
-        if torch.cuda.get_allocator_backend() == "native":
-            if not torch._C._cuda_isHistoryEnabled():  # the program's own settings stay
-                torch.cuda.memory._record_memory_history("state", "state", "python")
+        if torch.cuda.get_allocator_backend() == "native" and (history := private.history.get()):
+            is_recording, record = history
+            if not is_recording():  # the program's own settings stay
+                record("state", "state", "python")
             _records_stacks = True
 
-    torch.cuda._lazy_call(start)
+    _when_cuda_starts(start)
 
 
 def own_blocks() -> Iterator[tuple[int, int, sources.Stack]]:
@@ -180,7 +190,7 @@ def own_blocks() -> Iterator[tuple[int, int, sources.Stack]]:
                     f"{frame['filename']}:{frame['line']}" for frame in block.get("frames", ())
                 )
                 stack = tuple(line for line in lines if not line.startswith(libraries))
-                yield block["address"], block["requested_size"], stack[:12]
+                yield block["address"], block["requested_size"], stack[: _native.STACK_DEPTH]
 
 
 def own_peak() -> int:

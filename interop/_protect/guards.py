@@ -1,0 +1,131 @@
+"""The waits and the release that protect() adds to one hand-over."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from interop import _native
+from interop._native import Buffer
+from interop._protect import exports
+from interop._protect.kept import Kept
+from interop._registry import lookup
+from interop._registry.record import Adapter, Export
+
+_CPU = 1
+
+
+def wrap(export: Export, stream: Any = None) -> Buffer:
+    buffer = _native.wrap(export.plain, stream=stream)
+    return buffer.view(readonly=True) if export.options.get("read_only") else buffer
+
+
+def kept_with_array(export: Export) -> Kept:
+    rules = exports.rules[export.producer]
+    return rules.keep(export, rules.span(export))
+
+
+def _writer(export: Export, device: int) -> Any:
+    ask = exports.rules[export.producer].writer
+    return ask(export.plain, device) if ask else None
+
+
+def with_writer(export: Export, buffer: Buffer) -> Buffer:
+    """The array may have been written on another stream since it was first handed over."""
+    assert buffer.device_id is not None
+    if (writer := _writer(export, buffer.device_id)) is not None:
+        buffer.record_stream(writer)
+    return buffer
+
+
+def _likely_readers(export: Export) -> list[Adapter]:
+    asker = lookup.record(export.consumer) if export.consumer else None
+    if asker and not asker.arrays:
+        return [asker] if asker.name != export.producer else []
+    others = [each for each in lookup.in_use() if each.name != export.producer]
+    others = [each for each in others if each.current_stream]
+    # A library that we do not know may be asking for another. And of several, the streams would
+    # come to wait for each other.
+    if asker or len(others) > 1:
+        for each in others:
+            if each.native_path and _native.native_caller_is(each.native_path):
+                return [each]
+    return [asker] if asker and asker.name != export.producer else others
+
+
+def _reader_streams(export: Export, buffer: Buffer, device: int) -> list[Any]:
+    streams = []
+    for reader in _likely_readers(export):
+        if reader.current_stream and (stream := reader.current_stream(device)) is not None:
+            streams.append(stream)
+        elif export.consumer == reader.name and not _native.wait_briefly(
+            buffer, False, "streams that do not follow the default one are not ordered after it"
+        ):
+            streams.append(1)
+    return streams
+
+
+def _lend_to_anyone(export: Export, buffer: Buffer) -> Buffer:
+    """The consumer names no stream, so each one that it may be about to use is made to wait."""
+    device, own = buffer.device_id, buffer.deallocation_stream
+    assert device is not None
+    streams = _reader_streams(export, buffer, device)
+    capturing = [stream for stream in streams if _native.is_capturing(stream, device)]
+    if not _native.is_capturing(own, device) or capturing:
+        for stream in capturing or streams:
+            _native.lend(buffer, stream)
+    return _native.roam(buffer)
+
+
+def guard_interface(export: Export) -> Any:
+    with kept_with_array(export) as buffer:
+        _lend_to_anyone(export, with_writer(export, buffer))
+    return export.result
+
+
+def guard_capsule(export: Export, stream: int) -> Any:
+    if stream == -1:
+        share = _lend_to_anyone(export, wrap(export))
+    else:
+        ready_on = stream if exports.rules[export.producer].hides_stream else None
+        share = _native.lend(wrap(export, ready_on), stream)
+    _native.attach_share(export.result, share)
+    return export.result
+
+
+def _guard_copy(export: Export, stream: int) -> Any:
+    """The capsule has a new array, which the producer has filled on its own stream."""
+    writer = _writer(export, export.plain.__dlpack_device__()[1])
+    buffer = _native.import_capsule(export.result, stream if writer is None else writer, None)
+    return buffer.__dlpack__(stream=stream, max_version=export.options.get("max_version"))
+
+
+def _guard(export: Export) -> Any:
+    if not exports.rules[export.producer].is_on_gpu(export):
+        return export.result
+    consumer = exports.rules.get(export.consumer or "")
+    if export.protocol == exports.CAI:
+        return ((consumer and consumer.guard_interface) or guard_interface)(export)
+    stream, target = export.options["stream"] or 1, export.options.get("dl_device")
+    if target is not None and target[0] == _CPU:
+        return export.result
+    if export.options.get("copy"):
+        return _guard_copy(export, stream)
+    return ((consumer and consumer.guard_capsule) or guard_capsule)(export, stream)
+
+
+def or_warn(guard: Callable[[], Any], unguarded: Any) -> Any:
+    """What works without interop has to go on working."""
+    try:
+        return guard()
+    except (_native.CUDAError, Warning):
+        raise
+    except Exception as error:  # an AttributeError would even say that there is no such protocol
+        message = f"interop could not protect this hand-over: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return unguarded
+
+
+def guard(export: Export) -> Any:
+    if lookup.record(export.producer).refusal:
+        return export.result
+    return or_warn(lambda: _guard(export), export.result)

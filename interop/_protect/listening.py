@@ -1,0 +1,34 @@
+"""Starts listening to each library, whenever the program imports it."""
+
+from contextlib import ExitStack
+
+from interop._protect import exports, registered
+from interop._registry import lookup
+from interop._registry.record import Adapter
+
+_patches = ExitStack()
+
+
+def _hear(adapter: Adapter) -> None:
+    rules = registered.hand_overs(adapter) if adapter.arrays else adapter.hand_overs
+    if rules:
+        exports.rules[adapter.name] = rules
+        rules.hear(_patches)
+
+
+def listen(listener: exports.Listener) -> None:
+    """`listener` gets each export, and returns the capsule or dictionary to pass on.
+
+    Those that interop itself asks for are left out.
+    """
+    exports.listeners.append(listener)
+    if len(exports.listeners) == 1:
+        lookup.for_each("see the hand-overs", _hear, _patches)
+        lookup.load_with_their_libraries(lookup.gpu_libraries())
+
+
+def stop(listener: exports.Listener) -> None:
+    """After the last one, the libraries get their own exports back."""
+    exports.listeners.remove(listener)
+    if not exports.listeners:
+        _patches.close()

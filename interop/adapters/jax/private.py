@@ -1,0 +1,46 @@
+"""Every private or experimental name of JAX's that we use, with what happens when it is gone."""
+
+import jax
+
+from interop._registry.private import PrivateNames, attribute_name
+
+TABLE = _table = PrivateNames("JAX", jax.__version__)
+_BRIDGE = "jax._src.xla_bridge:"
+
+# No public call tells whether JAX has started without starting it. Else we take it that it has.
+bridge = _table.or_slower(_BRIDGE, None)
+backends = _table.or_slower(f"{_BRIDGE}_backends", None, find=attribute_name)
+has_started = _table.or_off(
+    f"{_BRIDGE}backends_are_initialized", loss="report() leaves out its pool"
+)
+start = _table.or_error(
+    f"{_BRIDGE}_plugins_registered",
+    f"{_BRIDGE}_init_backend",
+    loss="install() cannot put it on the shared pool",
+    find=attribute_name,
+)
+
+array_class = _table.or_off(
+    "jax._src.array:ArrayImpl", loss="protect() and the checker miss the hand-overs of its arrays"
+)
+IMPORTER = "cuda_array_interface_to_buffer"
+importer = _table.or_off(
+    "jax._src.lib:_jax",
+    f"jax._src.lib:_jax.{IMPORTER}",
+    loss="protect() misses what jnp.asarray() takes from other libraries",
+)
+
+op_parts = _table.or_error(
+    "jax.experimental.buffer_callback:buffer_callback",
+    "jax.core:ShapedArray",
+    "jax.extend.core:Primitive",
+    "jax.interpreters.ad:Zero",
+    "jax.interpreters.ad:instantiate_zeros",
+    "jax.interpreters.ad:is_undefined_primal",
+    "jax.interpreters.ad:primitive_jvps",
+    "jax.interpreters.ad:primitive_transposes",
+    "jax.interpreters.batching:primitive_batchers",
+    "jax.interpreters.mlir:lower_fun",
+    "jax.interpreters.mlir:register_lowering",
+    loss="an op cannot take its arrays",
+)

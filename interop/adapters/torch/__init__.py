@@ -1,0 +1,233 @@
+"""PyTorch's tensors."""
+
+import functools
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import torch
+
+from interop import _native
+from interop._native import Buffer, Stream
+from interop._registry import copies, lookup
+from interop._registry.conversions import Conversions
+from interop._registry.record import Adapter, Bare, Route
+from interop.adapters.torch import compiler, patches, private, streams
+from interop.adapters.torch.dtypes import own_dtype
+from interop.adapters.torch.streams import current_stream
+
+convert_stream = streams.convert_stream
+_REFUSAL = (
+    None
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+    else f"interop needs torch 2.10 or newer, not {torch.__version__}. Upgrade it"
+)
+
+
+@functools.cache
+def _meet() -> object:
+    """Shows torch to the native module, which answers with its importer."""
+    if _REFUSAL:
+        raise ImportError(_REFUSAL)
+    # Now, since a release can ask it from a collection, even from one in the middle of its import.
+    import interop.adapters.torch.pool  # noqa: F401
+
+    return _native.meet_torch(torch, private.record_stream)
+
+
+def _objection(tensor: Any) -> str | None:
+    if tensor.is_meta or isinstance(tensor, private.fake_tensor):
+        return f"a {'meta' if tensor.is_meta else 'fake'} tensor: it has no memory"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return f"a sparse or nested tensor ({tensor.layout}). Make it dense first"
+    if private.is_transformed(tensor):
+        return "a tensor inside torch.vmap or another torch.func transform: it has no memory"
+    if private.is_zero_tensor(tensor):
+        return "an efficient zero tensor: it has no memory. Wrap tensor.clone()"
+    if tensor.is_quantized:
+        return "a quantized tensor. Wrap tensor.int_repr()"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return f"a {type(tensor).__name__}: only plain tensors show their memory"
+    if tensor.is_neg():
+        return "a lazily negated tensor. Wrap tensor.resolve_neg()"
+    if tensor.is_conj():
+        return "a lazily conjugated tensor. Wrap tensor.resolve_conj()"
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return "a tensor that requires grad while grad mode is on. Wrap tensor.detach()"
+    return None
+
+
+def _import(tensor: Any, stream: Any) -> Buffer:
+    if objection := _objection(tensor):
+        raise BufferError(f"cannot wrap {objection}")
+    return _native.import_tensor(tensor, stream)
+
+
+def _import_as_it_exports(tensor: Any, stream: Any) -> Buffer:
+    """For a subclass with an export of its own, such as ReadOnlyTensorWrapper."""
+    is_read_only = _native.is_read_only(tensor.__dlpack__(max_version=(1, 0)))
+    return _import(patches.plain(tensor), stream).view(readonly=is_read_only)
+
+
+def route_for(cls: Any) -> Route | None:
+    if not issubclass(cls, torch.Tensor):
+        return None
+    native = _meet()
+    if cls.__dlpack_c_exchange_api__ is not torch.Tensor.__dlpack_c_exchange_api__:
+        return Route(_import_as_it_exports)
+    return Route(_import, native if cls in (torch.Tensor, torch.nn.Parameter) else None)
+
+
+def _is_cpu_tensor(buffer: Buffer) -> bool:
+    """Pinned memory is a CPU tensor to torch, and managed memory a CUDA one."""
+    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13
+
+
+def can_share(buffer: Buffer) -> bool:
+    steps = (step for step, n in zip(buffer.strides, buffer.shape, strict=True) if n > 1)
+    itemsize = buffer.dtype.itemsize
+    forward = not buffer.size or all(step >= 0 and not step % itemsize for step in steps)
+    return forward and (_is_cpu_tensor(buffer) or _native.is_aligned(buffer))
+
+
+def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
+    if stream is None and buffer.device_id is not None and not _is_cpu_tensor(buffer):
+        stream = current_stream(buffer.device_id)
+    return copies.plain_copy(buffer, stream), stream
+
+
+def export(buffer: Buffer, stream: Any) -> Any:
+    _meet()
+    own_dtype(buffer.dtype)
+    if _is_cpu_tensor(buffer):
+        return _native.export_tensor(_native.lend_to_host(buffer, stream), True)
+    if not torch.cuda.is_initialized():
+        if not torch.cuda.is_available():
+            raise BufferError(
+                f"torch {torch.__version__} cannot use the GPU. Install a CUDA build of torch"
+            )
+        torch.cuda.init()
+    if stream is None:
+        stream = private.current_raw_stream(buffer.device_id)
+    return _native.export_tensor(_native.lend(buffer, stream), False)
+
+
+def mem_pool(mr: Any) -> AbstractContextManager[Any]:
+    """A with-block in which this thread's new tensors come from a torch.cuda.MemPool over `mr`.
+
+    torch's cache stays on top, so `mr` sees whole segments. They go back when their tensors and
+    the pool are gone, at the latest in the next torch.cuda.empty_cache().
+    """
+    return _allocator().scoped_pool(mr)
+
+
+def data_ptr(buffer: Buffer) -> int:
+    if not buffer.is_device_accessible:
+        return buffer.handle
+    assert buffer.device_id is not None
+    return _native.lend(buffer, current_stream(buffer.device_id)).handle
+
+
+def stream_of(tensor: Any) -> Stream | None:
+    if not tensor.is_cuda:
+        return None
+    device = tensor.get_device()
+    return _native.resolve_stream(private.current_raw_stream(device), device)
+
+
+def is_ordered_on(tensor: Any, _stream: Any) -> bool:
+    """The host may write a pinned one."""
+    return tensor.is_cuda
+
+
+def describe(tensor: Any, device: int) -> Bare | None:
+    if tensor.get_device() != device or _objection(tensor):
+        return None
+    size = tensor.element_size()
+    strides = None if tensor.is_contiguous() else tuple(step * size for step in tensor.stride())
+    dtype = _native.as_dtype(tensor.dtype)
+    return Bare(tensor, tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
+
+
+def note_write(tensor: Any) -> None:
+    """Lets autograd notice that a saved tensor has changed."""
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
+def address(tensor: Any) -> int:
+    return tensor.data_ptr()
+
+
+def empty_like(tensor: Any, shape: Any, dtype: Any) -> Any:
+    return tensor.new_empty(shape, dtype=own_dtype(dtype))
+
+
+def empty_in_order(tensor: Any, shape: Any, dtype: Any, order: Any) -> Any:
+    return torch.empty_permuted(shape, order, dtype=own_dtype(dtype), device=tensor.device)
+
+
+def number_like(tensor: Any, value: Any, dtype: Any) -> Any:
+    """The compiler keeps a float variable only where it meets a tensor in arithmetic."""
+    options = {"dtype": own_dtype(dtype), "device": tensor.device}
+    if isinstance(value, torch.SymFloat):
+        return torch.ones((), **options) * value
+    return torch.full((), value, **options)
+
+
+def _conversions() -> Conversions:
+    from interop.adapters.torch.conversions import CONVERSIONS
+
+    return CONVERSIONS
+
+
+def _allocator() -> Any:
+    from interop.adapters.torch import allocator
+
+    return allocator
+
+
+@functools.cache
+def op_support() -> Any:
+    from interop.adapters.torch import op
+
+    return op
+
+
+def _watch(undo: ExitStack) -> None:
+    from interop.adapters.torch import check
+
+    check.watch(undo)
+
+
+ADAPTER = lookup.add(
+    Adapter(
+        "torch",
+        route_for=route_for,
+        export=export,
+        can_share=can_share,
+        copy_for=copy_for,
+        allocator=_allocator,
+        conversions=_conversions,
+        private_names=lambda: [private.TABLE],
+        refusal=_REFUSAL,
+        keep_stream=streams.keeper,
+        current_stream=current_stream,
+        ignores_named_stream=True,
+        native_path="libtorch_python",
+        announce_captures=patches.announce_captures,
+        is_capturing=streams.is_capturing,
+        hand_overs=patches.HAND_OVERS,
+        watch=_watch,
+        stream_of=stream_of,
+        empty_like=empty_like,
+        empty_in_order=empty_in_order,
+        number_like=number_like,
+        address=address,
+        is_ordered_on=is_ordered_on,
+        describe=describe,
+        note_write=note_write,
+        on_stream=streams.on_stream,
+        call_op=lambda *call: op_support().call(*call),
+        meet_op=compiler.keep_whole,
+    )
+)

@@ -1,0 +1,88 @@
+"""What we replace in torch to hear of its captures and hand-overs."""
+
+import functools
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from interop import _native
+from interop._protect import captures, exports
+from interop._protect.spans import span_of
+from interop._registry.record import Export, HandOvers, Span
+from interop._runtime.patching import replace
+from interop.adapters.torch import kept, private, streams
+
+
+def announce_captures() -> None:
+    captures.announce(
+        torch.cuda.CUDAGraph,
+        "capture_begin",
+        "capture_end",
+        lambda _: torch.cuda.current_stream().cuda_stream,
+    )
+
+
+def plain(tensor: Any) -> Any:
+    """One that wrap() takes, on the same bytes, which is all that torch's own exports show."""
+    with private.without_overrides.get()():
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return tensor
+        if tensor.requires_grad:
+            tensor = tensor.detach()
+        if tensor.is_conj():
+            tensor = tensor.conj()
+        if tensor.is_neg():
+            tensor = private.negated_view.get()(tensor)
+        return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+
+
+def _hear(undo: ExitStack) -> None:
+    private.without_overrides.get()
+    method = torch.Tensor.__dlpack__
+    heard = exports.with_capsule_heard("torch", method, -1)
+    replace(undo, torch.Tensor, "__dlpack__", exports.Replacement(method, heard))
+    bare = exports.with_capsule_heard("torch", torch.utils.dlpack.to_dlpack, -1)
+    for module in (torch, torch.utils.dlpack):
+        replace(undo, module, "to_dlpack", bare)
+    exports.hear_interface(undo, "torch", torch.Tensor)
+
+
+def _span(export: Export) -> Span:
+    tensor = export.plain
+    itemsize = tensor.element_size()
+    strides = [step * itemsize for step in tensor.stride()]
+    return span_of(tensor.data_ptr(), tensor.shape, strides, itemsize)
+
+
+def _cuda_stream(stream: Any) -> Any:
+    """A plain torch.Stream does not show its handle."""
+    return torch.cuda.Stream(
+        stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
+    )
+
+
+def _extend_record_stream() -> None:
+    original = torch.Tensor.record_stream
+
+    @functools.wraps(original)
+    def record_stream(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        if type(self) in (torch.Tensor, torch.nn.Parameter) and self.layout == torch.strided:
+            (stream,) = *args, *kwargs.values()
+            if not (storage := self.untyped_storage()).resizable():  # so it was imported
+                _native.record_stream_on_tensors(storage.data_ptr(), _cuda_stream(stream))
+        return result
+
+    torch.Tensor.record_stream = exports.Replacement(original, record_stream)
+
+
+HAND_OVERS = HandOvers(
+    hear=_hear,
+    is_on_gpu=lambda export: export.plain.is_cuda and 0 not in export.plain.shape,
+    span=_span,
+    keep=kept.keep,
+    plain=plain,
+    writer=lambda _tensor, device: streams.current_stream(device),
+    protect=_extend_record_stream,
+)
