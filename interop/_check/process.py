@@ -1,26 +1,30 @@
-"""Starts the checker in this process, before any library and without starting CUDA."""
+"""Starts and stops the checker in this process. Neither imports a library or starts CUDA."""
 
 import atexit
 import contextlib
+import functools
 import json
 import os
-import site
+import re
+import shutil
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from interop import _native
-from interop._check import _engine, libraries
+from interop._check import _engine, libraries, origins
 
 FOLDER = "INTEROP_CHECK"
 """The variable that has the folder in which each process keeps its journal."""
 
 _IN_WHEELS = ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12")
+_CUDA_13 = rb"lib(cudart|nvrtc)\.so\.13"
 _IN_TOOLKITS = ("lib64", "extras/CUPTI/lib64")
 
 folder: str | None = None
-"""Set once this process is being watched."""
+"""Set while this process is being watched."""
+_undo = contextlib.ExitStack()
 
 
 class CannotCheckError(RuntimeError):
@@ -39,29 +43,11 @@ def _cupti_paths() -> Iterator[str]:
     yield from dict.fromkeys(filter(os.path.exists, paths))
 
 
-def _library_folders() -> list[str]:
-    """Findings name the program's line, which is the innermost that is in none of these."""
-    folders = [
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        os.path.dirname(_native.__file__),
-    ]
-    folders += [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
-    folders += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    folders += filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])
-    generated = [
-        os.path.join(tempfile.gettempdir(), "torchinductor_"),
-        "<frozen ",
-        "<eval_with_key",
-    ]
-    return [os.path.join(path, "") for path in folders] + generated
-
-
-def _subscribe(journals: str) -> None:
-    reasons = []
+def _subscribe(journals: str, is_late: bool) -> None:
+    reasons, main_globals = [], id(vars(sys.modules["__main__"]))
     for path in _cupti_paths():
         try:
-            return _engine.start(path, journals, _library_folders())
+            return _engine.start(path, journals, origins.by_prefix(), main_globals, is_late)
         except RuntimeError as error:
             reasons.append(f"{path}: {error}")
     if not reasons:
@@ -69,14 +55,19 @@ def _subscribe(journals: str) -> None:
             "CUPTI, which shows the program's GPU work, is not installed. In interop's checkout, "
             "run: pip install '.[check]' (check-cu12 for CUDA 12), or set INTEROP_CUPTI to its path"
         )
-    is_taken = any("a profiler" in reason for reason in reasons)
+    is_taken = "a profiler" in reasons[0]  # the later ones may have met the first
     remedy = "Run without the profiler" if is_taken else "It needs an NVIDIA driver at least as new"
     raise CannotCheckError(f"CUPTI cannot be used ({'; '.join(reasons)}). {remedy}")
 
 
 def flush() -> None:
     if not _engine.is_still_subscribed():
-        _engine.note_unseen("the work after a profiler in the program took CUPTI over")
+        _engine.note_fault("the work after a profiler in the program took CUPTI over")
+    if _engine.is_for_cuda_12() and re.search(_CUDA_13, Path("/proc/self/maps").read_bytes()):
+        _engine.note_fault(
+            "the waits of CUDA 13's libraries, so a finding may be false. This CUPTI is for "
+            "CUDA 12: install the `check` extra in place of `check-cu12`"
+        )
     _engine.flush()
 
 
@@ -85,13 +76,52 @@ def _finish(pid: int) -> None:
     _engine.stop()
 
 
-def start(journals: str) -> None:
+def start(journals: str, is_late: bool = False) -> None:
+    """`is_late` if the program may have used the GPU already."""
     global folder
-    _subscribe(journals)
+    _subscribe(journals, is_late)
     folder = journals
     _native.set_observer(_engine.interop_observer())
-    libraries.watch()
+    libraries.watch(_undo)
     atexit.register(_finish, os.getpid())
+
+
+def stop() -> None:
+    """Gives the libraries their own functions back, and leaves CUPTI free for a profiler."""
+    global folder
+    folder = None
+    atexit.unregister(_finish)
+    _native.set_observer(0)
+    _engine.stop()
+    _engine.unsubscribe()
+    _undo.close()
+
+
+def require_cupti() -> None:
+    """For a command to fail before its program runs."""
+    if not folder:
+        _subscribe("", False)
+        _engine.stop()
+        _engine.unsubscribe()
+
+
+def _remove(path: str, pid: int) -> None:
+    if pid == os.getpid():  # and not a forked child
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def start_in_own_folder(is_late: bool = False) -> None:
+    """The journals go when it stops, or at exit."""
+    journals = tempfile.mkdtemp(prefix="interop-check-")
+    remove = functools.partial(_remove, journals, os.getpid())
+    atexit.register(remove)
+    _undo.callback(atexit.unregister, remove)
+    _undo.callback(remove)
+    try:
+        start(journals, is_late)
+    except CannotCheckError:
+        _undo.close()
+        raise
 
 
 def start_if_asked() -> None:
@@ -101,6 +131,7 @@ def start_if_asked() -> None:
     try:
         start(journals)
     except CannotCheckError as error:
-        entry = {"count": 1, "kind": "unseen", "what": f"a process in which {error}"}
+        what = f"a process in which {error}"
+        entry = {"count": 1, "kind": "unseen", "what": what, "is_fault": True}
         with contextlib.suppress(OSError), open(f"{journals}/{os.getpid()}-none", "w") as journal:
             print(json.dumps(entry), file=journal)

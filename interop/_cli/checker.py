@@ -9,7 +9,8 @@ import tempfile
 from collections.abc import Sequence
 from typing import TextIO
 
-from interop._check import findings, process, wording
+from interop._check import findings, journals, process, wording
+from interop._check.ignores import Ignores
 from interop._cli import launch
 
 
@@ -23,20 +24,25 @@ def _run(command: Sequence[str], env: dict[str, str]) -> int:
     return 128 - status if status < 0 else status
 
 
-def run(command: Sequence[str], strict: bool, json_file: TextIO | None) -> int:
+def run(
+    command: Sequence[str],
+    strict: bool,
+    stacks: bool,
+    patterns: list[str],
+    json_file: TextIO | None,
+) -> int:
+    try:
+        process.require_cupti()
+    except process.CannotCheckError as error:
+        print(f"interop check: {error}", file=sys.stderr)
+        return 2
     with tempfile.TemporaryDirectory(prefix="interop-check-", ignore_cleanup_errors=True) as folder:
-        try:
-            if not process.folder:
-                process.start(folder)  # to fail before the program runs
-        except process.CannotCheckError as error:
-            print(f"interop check: {error}", file=sys.stderr)
-            return 2
         status = _run(command, launch.environment(**{process.FOLDER: folder}))
-        outcome = findings.Journals(folder).read()
+        outcome = journals.Journals(folder).read(Ignores(patterns), is_complete=True)
     if json_file:
-        for finding in outcome.findings:
-            finding["fix"] = wording.fix(finding)
         whole = {"version": 1, "status": status} | dataclasses.asdict(outcome)
         print(json.dumps(whole, indent=1), file=json_file, flush=True)
-    print(wording.report(outcome, strict), file=sys.stderr)
-    return 1 if outcome.failing(strict) else status
+    print(wording.report(outcome, strict, stacks), file=sys.stderr)
+    if outcome.failing(strict):
+        return 1
+    return status or findings.INCOMPLETE * bool(strict and outcome.faults)

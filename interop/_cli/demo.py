@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 import interop
 from interop import _native
 from interop._cli import info, stories
-from interop._pools.install import is_installed
-from interop.adapters import EXTRAS
+from interop._registry import lookup
 
 Story = Callable[[], Iterator[tuple[str, bool]]]
 
@@ -21,8 +20,8 @@ _GPU_STORIES: list[tuple[str, tuple[str, ...], Story]] = [
 
 
 def _obstacle(library: str) -> str | None:
-    if not is_installed(library):
-        return f"{library} is not installed (pip install '.[{EXTRAS[library]}]')"
+    if not lookup.is_installed(library):
+        return f"{library} is not installed (pip install '.[{lookup.libraries[library].extra}]')"
     for problem in info.known_problems(info.installed_versions(), None):
         if problem.lower().startswith(library):
             return problem

@@ -1,12 +1,19 @@
-"""`interop info`. Versions come from package metadata, so a broken library cannot break it."""
+"""`interop info`.
+
+A broken library cannot break it: versions come from metadata, and each import has a process.
+"""
 
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import interop
 from interop import _native
+from interop._registry import lookup
 
 _LIBRARIES = {
     "numpy": ("numpy",),
@@ -59,6 +66,27 @@ def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[
                 yield f"{name} is built for CUDA 13, but the driver is older. Use the cu12 extras"
 
 
+def names_gone(library: str) -> list[str]:
+    """What its adapter misses in it. This imports the library."""
+    return [line for table in lookup.record(library).private_names() for line in table.complaints()]
+
+
+def _names_gone_apart(library: str) -> list[str]:
+    program = f"from {__name__} import *; print('', '--', *names_gone({library!r}), sep='\\n')"
+    child = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
+    if child.returncode:
+        last_line = child.stderr.strip().rpartition("\n")[2]
+        reason = last_line if child.returncode == 1 else f"exit status {child.returncode}"
+        return [f"{library} cannot be used: {reason}"]
+    return child.stdout.rpartition("\n--\n")[2].splitlines()
+
+
+def _print_list(title: str, lines: list[str]) -> None:
+    print(f"{title}:" if lines else f"{title}: none")
+    for line in lines:
+        print(f"  {line}")
+
+
 def _print_gpus() -> int | None:
     try:
         _native.require_gpu()
@@ -83,8 +111,8 @@ def run() -> int:
     for library, names in _LIBRARIES.items():
         found = [versions[name] for name in names if name in versions]
         print(f"  {library:<17}{', '.join(found) or 'not installed'}")
-    problems = list(known_problems(versions, driver))
-    print("Known problems:" if problems else "Known problems: none")
-    for problem in problems:
-        print(f"  {problem}")
+    _print_list("Known problems", list(known_problems(versions, driver)))
+    with ThreadPoolExecutor() as pool:
+        gone = pool.map(_names_gone_apart, filter(lookup.is_installed, lookup.libraries))
+    _print_list("Features that are off or slower", [line for lines in gone for line in lines])
     return 0

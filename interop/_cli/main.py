@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,17 @@ def _libraries(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(f"choose among {known}, not {text!r}") from None
 
 
+def _races(path: str) -> str:
+    from interop._check import process, provoking
+
+    try:
+        provoking.read(path)
+        process.require_cupti()
+    except (OSError, ValueError, process.CannotCheckError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return os.path.abspath(path)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="interop", description=interop.__doc__)
     parser.add_argument("--version", action="version", version=interop.__version__)
@@ -37,6 +49,12 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("info", help="print the driver, GPUs, libraries and known problems")
     run = commands.add_parser("run", help="run a script on one pool, or with safe hand-overs")
     run.add_argument("--safe", action="store_true", help="protect the libraries' own hand-overs")
+    run.add_argument(
+        "--provoke",
+        type=_races,
+        metavar="FILE",
+        help="make the races that `interop check --json FILE` found go wrong",
+    )
     run.add_argument("--limit", type=_size, help="for each process and GPU, such as 20GiB")
     run.add_argument("--track", action="store_true", help="print who holds memory at exit")
     run.add_argument("--ordering", choices=["auto", "context", "declared"])
@@ -44,10 +62,18 @@ def _parser() -> argparse.ArgumentParser:
         "--libraries",
         type=_libraries,
         help="which allocators to replace (default: cupy,numba, on torch's if it is imported; "
-        "none for --safe without --limit or --track)",
+        "none for --safe or --provoke without --limit or --track)",
     )
     check = commands.add_parser("check", help="run a script, and report its races on the GPU")
     check.add_argument("--strict", action="store_true", help="fail on possible races too")
+    check.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="file:GLOB, function:GLOB, package:NAME or op:GLOB; give it once for each",
+    )
+    check.add_argument("--stacks", action="store_true", help="show the whole stack of each line")
     check.add_argument("--json", metavar="FILE", help="also write the findings there")
     for each in (run, check):
         each.add_argument(
@@ -76,15 +102,20 @@ def _command(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
 
 
 def _check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from interop._check import ignores
     from interop._cli import checker
 
+    try:
+        patterns = ignores.checked(arguments.ignore) + ignores.of_project()
+    except ValueError as error:
+        parser.error(str(error))
     command = _command(parser, arguments)
     with contextlib.ExitStack() as stack:
         try:
             file = stack.enter_context(open(arguments.json, "w")) if arguments.json else None
         except OSError as error:
             parser.error(f"--json: {error}")
-        return checker.run(command, arguments.strict, file)
+        return checker.run(command, arguments.strict, arguments.stacks, patterns, file)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -107,7 +138,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser.parse_args(words)
 
     if arguments.libraries is None:
-        needs_pool = not arguments.safe or arguments.track or arguments.limit is not None
+        keeps_allocators = arguments.safe or arguments.provoke
+        needs_pool = not keeps_allocators or arguments.track or arguments.limit is not None
         arguments.libraries = ["cupy", "numba"] if needs_pool else []
     options = (getattr(arguments, name) for name in runner.Settings._fields)
     runner.run(runner.Settings(*options), _command(parser, arguments))

@@ -13,12 +13,13 @@ import signal
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import interop
 from interop import _native, adapters
 from interop._cli import launch
 from interop._pools import install
+from interop._registry import lookup
 from interop._runtime.imports import when_imported
 from interop.resources import default
 
@@ -28,14 +29,19 @@ _SETTINGS = "INTEROP_RUN"
 class Settings(NamedTuple):
     limit: int | None
     track: bool
-    ordering: str | None
+    ordering: Literal["auto", "context", "declared"] | None
     libraries: list[str]
     safe: bool
+    provoke: str | None
 
 
 def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     """Becomes the script's process, which so keeps its signals and exit status."""
     env = launch.environment(**{_SETTINGS: json.dumps([*settings, os.getpid()])})
+    if settings.provoke:
+        from interop._check import provoking
+
+        env = provoking.SETTINGS | env
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
     os.execve(command[0], list(command), env)
@@ -59,7 +65,6 @@ class _Run:
         install.allocator_of(library).install(self._provider, contextlib.ExitStack())
 
     def torch_imported(self) -> None:
-        adapters.adapter("torch")
         torch = adapters.allocator("torch")
         if not torch.is_cuda_build():
             return
@@ -78,7 +83,7 @@ class _Run:
         if pid != os.getpid():
             return
         peaks = {"through interop": sum(mr.peak_bytes for mr in self._trackers)}
-        if adapters.in_use("torch"):
+        if lookup.is_in_use("torch"):
             peaks["in torch's allocator"] = adapters.allocator("torch").own_peak()
         sizes = [f"{_native.format_bytes(peak)} {where}" for where, peak in peaks.items() if peak]
         if not sizes and not always:
@@ -118,6 +123,10 @@ def start_in_this_process() -> None:
     interop.configure(ordering=settings.ordering)
     if settings.safe:
         interop.protect()
+    if settings.provoke:
+        from interop._check import provoking
+
+        provoking.start(settings.provoke, os.getpid() == first_process)
     if not settings.libraries:
         return
     this = _Run(settings)

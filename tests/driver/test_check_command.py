@@ -1,5 +1,6 @@
 """`interop check` and its pytest plugin, from the command line to the report."""
 
+import functools
 import json
 import os
 import signal
@@ -8,38 +9,21 @@ import textwrap
 
 import pytest
 from support import checking, cupti, process
+from support.checking import FIRST, START
 
 pytestmark = pytest.mark.sim
 
-START = """\
-import ctypes, os, sys
-import interop
-from support import cuda, cupti
-from support.cupti import call
-emit = cupti.library().emit
-cuda.prepare()
-a, b = cuda.RawStream(), cuda.RawStream()
-address = ctypes.c_uint64(1 << 40)
-def allocate(): emit(*call("cuMemAlloc_v2", ctypes.addressof(address), 4096))
-def fill(stream, at=address.value, name="cuMemsetD8Async"): return call(name, at, 0, 64, stream)
-allocate()
-"""
-FIRST = START.count("\n") + 1
-RACE = "emit(*fill(a.handle))\nemit(*fill(b.handle))\n"
-
-
-@pytest.fixture(scope="module")
-def env(tmp_path_factory):
-    return {"INTEROP_CUPTI": cupti.build(tmp_path_factory.mktemp("cupti"))}
+RACE = "fill(a, x)\nfill(b, x)\n"
 
 
 @pytest.fixture
-def check(env, tmp_path):
-    def run(body, *words, name="script.py", **options):
-        (tmp_path / name).write_text(START + textwrap.dedent(body))
-        return checking.check(*(words or [name]), cwd=tmp_path, **env, **options)
+def env():
+    return cupti.build()
 
-    return run
+
+@pytest.fixture
+def check(tmp_path):
+    return functools.partial(checking.simulated, tmp_path)
 
 
 def test_a_finding_names_its_lines_and_a_fix(check):
@@ -49,48 +33,39 @@ def test_a_finding_names_its_lines_and_a_fix(check):
     assert [found[use]["site"]["line"] for use in ("earlier", "later")] == [FIRST, FIRST + 1]
     for text in (
         "Unordered access: two streams",
-        f"script.py:{FIRST - 3}  def allocate()",
-        "4.0 KiB from the driver",
-        f"script.py:{FIRST}  emit(*fill(a.handle))",
+        f"script.py:{FIRST - 1}  x = device()",
+        "64.0 KiB from the driver",
+        f"script.py:{FIRST}  fill(a, x)",
         "written by cuMemsetD8Async on stream 0x",
-        f"before script.py:{FIRST + 1}, have its stream wait",
+        f"(from script.py:{FIRST + 1}), have its stream wait",
         "interop check: 1 race, in 2 launches by 1 process",
     ):
         assert text in result.stderr
 
 
-BETWEEN = {
-    "an event": ('call("cuEventRecord", 8, a.handle)', 'call("cuStreamWaitEvent", b.handle, 8, 0)'),
-    "a sync": ('call("cuStreamSynchronize", a.handle)',),
-    "a query": ('call("cuEventRecord", 8, a.handle)', 'call("cuEventQuery", 8)'),
-    "a download": ('call("cuMemcpyDtoHAsync_v2", id(a), address.value + 64, 8, a.handle)',),
-    "not ready": ('call("cuEventRecord", 8, a.handle)', 'call("cuEventQuery", 8, result=600)'),
-    "not a wait": (
-        'call("cuMemcpyDtoDAsync_v2", address.value + 128, address.value + 64, 8, a.handle)',
-    ),
-}
+def test_a_call_that_cupti_refuses_is_unseen_if_the_driver_has_it(check):
+    assert check(RACE).unseen == []
+    result = check(RACE, SIM_REFUSED_CALL="cuEventQuery")
+    assert len(result.findings) == 1 and result.unseen == ["the calls of cuEventQuery"]
 
 
-@pytest.mark.parametrize("between", BETWEEN)
-def test_what_orders_two_streams(check, between):
-    calls = "".join(f"emit(*{each})\n" for each in BETWEEN[between])
-    result = check(f"emit(*fill(a.handle))\n{calls}emit(*fill(b.handle))\nsys.exit(3)")
-    assert result.returncode == (1 if between.startswith("not") else 3), result.stderr
-
-
-def test_stream_0_is_the_per_thread_one_in_those_calls(check):
-    result = check('emit(*fill(a.handle))\nemit(*fill(0, name="cuMemsetD8Async_ptsz"))')
-    assert result.findings[0]["later"]["stream"] == "per-thread"
+def test_cupti_12_beside_a_library_for_cuda_13(check):
+    load = """
+        import glob, nvidia
+        ctypes.CDLL(glob.glob(f"{nvidia.__path__[0]}/cu13/lib/libcudart.so.13")[0])
+    """
+    assert check("", SIM_CUPTI_12="1").unseen == check(load).unseen == []
+    assert "a finding may be false" in check(load, SIM_CUPTI_12="1").unseen[0]
 
 
 def test_our_own_pool_is_seen(check):
     result = check("""
         buffer = interop.empty(64, "uint8")
-        buffer.__dlpack__(stream=1)
-        emit(*fill(a.handle, buffer.handle))
+        buffer.__dlpack__(stream=1), cuda.sync()
+        fill(a, buffer.handle)
         del buffer
         buffer = interop.empty(64, "uint8")
-        emit(*fill(0, buffer.handle))
+        fill(0, buffer.handle)
     """)
     (found,) = result.findings
     assert (found["kind"], found["earlier"]["block"]["pool"]) == ("early reuse", "interop")
@@ -101,10 +76,11 @@ def test_repeats_are_counted_across_threads_and_processes_however_they_end(check
     result = check("""
         import subprocess, threading
         def race():
+            cuda.prepare()
             for _ in range(3):
-                allocate()
-                emit(*fill(a.handle))
-                emit(*fill(b.handle))
+                x = device()
+                fill(a, x)
+                fill(b, x)
         thread = threading.Thread(target=race)
         thread.start(), thread.join()
         if sys.argv[1:]:
@@ -131,7 +107,8 @@ def test_modules_and_commands(check, tmp_path):
 
 
 def test_it_says_what_it_could_not_see(check):
-    result = check('emit(*call("cuMemcpyHtoA_v2"))\ncupti.library().take_over()\n' + RACE)
+    start = "from support import cupti\ncupti.emit('cuMemcpyHtoA_v2')\n"
+    result = check(start + "cupti.library().take_over()\n" + RACE)
     assert not result.returncode and "no GPU work was seen" in result.stderr
     assert "not seen: the work of cuMemcpyHtoA" in result.stderr
     assert "not seen: the work after a profiler" in result.stderr
@@ -182,9 +159,9 @@ def test_the_plugin_fails_the_guilty_tests(env, tmp_path):
         import pytest, subprocess
         @pytest.mark.parametrize("racy", [True, False, 1.0])
         def test_fills(racy):
-            allocate()
-            emit(*fill(a.handle))
-            emit(*fill(b.handle if racy else a.handle))
+            x = device()
+            fill(a, x)
+            fill(b if racy else a, x)
         def test_child():
             subprocess.run([sys.executable, "child.py"], check=True)
     """
@@ -208,28 +185,23 @@ def test_torchs_operations_are_understood(env):
     assert (result.stdout, result.unseen) == ("torch.Size([3])\n", [])
 
 
-def test_torch_is_spared_telling_of_views_until_a_profiler_asks(env):
-    """Fails when a new torch has moved the flag, which would make checking slower."""
+@pytest.mark.parametrize("profiler", ["profiler", "profiler_legacy"])
+def test_torchs_other_observers_see_every_operation(env, profiler):
     pytest.importorskip("torch")
-    program = """
-import torch
-from interop._check import _engine
-def profiled():
-    with torch.autograd.profiler.profile() as profile:
-        torch.ones(2, 3).t().contiguous()
-    return {"aten::t", "aten::empty", "aten::copy_"} & {e.name for e in profile.function_events}
-stop, _engine.stop_ignoring_torch_operations = _engine.stop_ignoring_torch_operations, int
-print(len(profiled()))
-_engine.stop_ignoring_torch_operations = stop
-print(len(profiled()))"""
-    assert checking.check("--", "-c", program, **env).stdout.split() == ["1", "3"]
+    program = f"""
+import torch, torch.autograd.profiler_legacy
+with torch.autograd.{profiler}.profile() as profile:
+    torch.ones(2, 3).t().contiguous()
+print(*sorted(each.name for each in profile.function_events))"""
+    plain = process.python("-c", program).stdout
+    assert "aten::t " in plain and checking.check("--", "-c", program, **env).stdout == plain
 
 
 def test_safe_alone_replaces_no_allocator(tmp_path):
     program = """
 import json, os
-from interop.adapters import exports
-print(json.dumps([len(exports._listeners), "NUMBA_CUDA_MEMORY_MANAGER" in os.environ]))"""
+from interop._protect import exports
+print(json.dumps([len(exports.listeners), "NUMBA_CUDA_MEMORY_MANAGER" in os.environ]))"""
     (tmp_path / "script.py").write_text(program)
     for options, expected in (
         ("", [0, True]),
@@ -240,3 +212,33 @@ print(json.dumps([len(exports._listeners), "NUMBA_CUDA_MEMORY_MANAGER" in os.env
             "-m", "interop", "run", *options.split(), "-m", "script", cwd=tmp_path
         )
         assert json.loads(result.stdout) == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"SIM_CUDA_12": "1"}, "the arguments of kernels"),
+        ({"SIM_REFUSED_CALL": "cuEventQuery"}, "the calls of cuEventQuery"),
+    ],
+)
+def test_a_strict_check_that_could_not_see_fails_in_its_own_way(
+    check, env, tmp_path, variables, cause
+):
+    program = "opaque('k', 1)(a, x)\ndef test_nothing(): assert a"
+    assert (
+        check(program, **variables).returncode
+        == check(program, "--strict", "script.py").returncode
+        == 0
+    )
+    result = check(program, "--strict", "script.py", **variables)
+    message = f"a strict check fails, since it could not see {cause}"
+    assert (result.returncode, result.faults) == (3, result.unseen) and message in result.stderr
+
+    command = ["-m", "pytest", "-p", "interop_pytest", "--interop-strict", "script.py"]
+    result = process.python(*command, cwd=tmp_path, **env | variables)
+    assert result.returncode == 1 and message in result.stdout
+
+
+def test_a_limit_of_the_checker_does_not_fail_a_strict_check(check):
+    result = check("fill(a, int(call('cuMemAllocManaged', 64, 1)))", "--strict", "script.py")
+    assert (result.returncode, result.faults) == (0, []) and result.unseen

@@ -1,6 +1,5 @@
 """`interop check` and `--safe` on real programs, racy and correct."""
 
-import ast
 import json
 import re
 from xml.etree import ElementTree
@@ -8,64 +7,26 @@ from xml.etree import ElementTree
 import pytest
 from support import notebooks, process, sim
 from support.checking import PROGRAMS, check
+from support.marks import Marked
 
 pytestmark = pytest.mark.children
 RACES, ORDINARY = PROGRAMS / "races.py", PROGRAMS / "ordinary.py"
 LATCHES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
-
-
-def marked_lines():
-    """For each program: its lines, the line of each mark, and the kind of its race."""
-    source = RACES.read_text()
-    for node in ast.parse(source).body:
-        if "program" in map(ast.unparse, getattr(node, "decorator_list", [])):
-            lines, marks = range(node.lineno, node.end_lineno + 1), {}
-            for line in lines:
-                for mark in filter(
-                    None, source.splitlines()[line - 1].partition("  # ")[2].split(", ")
-                ):
-                    marks[mark.partition(":")[0]] = line
-                    marks["kind"] = mark.partition(": ")[2] or marks.get("kind")
-            yield node.name, (lines, marks)
-
-
-MARKED = dict(marked_lines())
-HAND_OVERS = [name for name, (_, marks) in MARKED.items() if "handed over" in marks]
-
-
-def findings_in(name, findings):
-    return [found for found in findings if found["later"]["site"]["line"] in MARKED[name][0]]
-
-
-def named_lines(finding):
-    sites = {
-        "allocated": finding["earlier"]["block"]["allocated"],
-        "handed over": (finding["hand_over"] or {}).get("site"),
-        "first": finding["earlier"]["site"],
-        "then": finding["later"]["site"],
-    }
-    lines = {
-        mark: site["line"] for mark, site in sites.items() if site and site["file"] == str(RACES)
-    }
-    return lines | {"kind": finding["kind"]}
+MARKED = Marked(RACES)
+HAND_OVERS = [name for name, (_, marks) in MARKED.programs.items() if "handed over" in marks]
+findings_in = MARKED.findings_in
 
 
 def test_each_race_is_named_at_its_lines_with_no_latch_to_provoke_it():
     result = check(RACES, "racy")
     print(result.stderr)
     assert (result.status, result.returncode) == (0, 1)
-    assert len(MARKED) >= 20
-    missed = {}
-    for name, (_, marks) in MARKED.items():
-        named = [named_lines(found) for found in findings_in(name, result.certain)]
-        if not any(marks.items() <= lines.items() for lines in named):
-            missed[name] = marks, named
-    assert not missed
+    assert len(MARKED.programs) >= 20 and MARKED.missed(result.certain) == []
     assert any(json.loads(result.stdout).values())
     for name in HAND_OVERS:
-        assert any(
-            "interop run --safe" in found["fix"] for found in findings_in(name, result.certain)
-        )
+        has_moved = name == "record_stream_on_an_import"
+        advice = "to_torch(stream=stream)" if has_moved else "interop run --safe"
+        assert any(advice in found["fix"] for found in findings_in(name, result.certain)), name
 
 
 @pytest.mark.control
@@ -78,7 +39,7 @@ def test_control_each_race_corrupts_under_a_latch():
 def test_each_corrected_twin_is_right_and_silent():
     result = check("--strict", RACES, "fixed", "held", **LATCHES)
     assert not result.returncode and not result.findings, result.stderr
-    assert json.loads(result.stdout) == dict.fromkeys(MARKED, True)
+    assert json.loads(result.stdout) == dict.fromkeys(MARKED.programs, True)
 
 
 def test_safe_ends_each_race_of_a_hand_over():
@@ -88,7 +49,8 @@ def test_safe_ends_each_race_of_a_hand_over():
     assert not result.status
     right = json.loads(result.stdout)
     assert [name for name in HAND_OVERS if not right[name]] == []
-    assert [name for name in MARKED if not findings_in(name, result.findings)] == HAND_OVERS
+    silent = [name for name in MARKED.programs if not findings_in(name, result.findings)]
+    assert silent == HAND_OVERS
 
 
 @pytest.mark.parametrize(
@@ -100,13 +62,16 @@ def test_safe_ends_each_race_of_a_hand_over():
         "torch_on_several_streams",
         "cupy_fft_and_sparse",
         "jax_training",
+        "cudnn_on_its_own_streams",
+        "graphs_with_dropout",
     ],
 )
 def test_no_false_alarm(name):
     result = check(ORDINARY, name, TORCHINDUCTOR_COMPILE_THREADS="1")
     print(result.stderr)
     assert not result.returncode and not result.findings
-    assert result.launches > 50 and all("JAX's pool" in what for what in result.unseen)
+    assert result.launches > 50
+    assert all(re.search("JAX's pool|the host's use of", what) for what in result.unseen)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -115,6 +80,69 @@ def test_no_false_alarm_in_ddp_under_torchrun(ranks):
     print(result.stderr)
     assert not result.returncode and not result.findings
     assert result.processes == ranks
+
+
+MENDED = {
+    "written on one stream, handed over under another": (
+        """
+t = torch.zeros(N, device="cuda")
+torch.cuda.synchronize()
+with torch.cuda.stream(side):
+    t += 1
+FIX
+cupy.asarray(t).sum()""",
+        "have its stream wait for the other",
+        "cupy.cuda.get_current_stream().wait_event(cupy.cuda.Stream.from_external(side).record())",
+        {},
+    ),
+    "an asynchronous collective": (
+        """
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+whole, part = torch.zeros(2, N, device="cuda")
+work = torch.distributed.all_gather_into_tensor(whole, part, async_op=True)
+FIX
+whole.sum()
+torch.distributed.destroy_process_group()""",
+        "call work.wait()",
+        "work.wait()",
+        {},
+    ),
+    "cudaMallocAsync": (
+        """
+t = torch.ones(N, device="cuda")
+torch.cuda.synchronize()
+with torch.cuda.stream(side):
+    total = t.sum()
+FIX
+del t""",
+        "call tensor.record_stream(stream)",
+        "t.record_stream(side)",
+        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_the_fix_ends_the_race(name):
+    program, advice, fix, variables = MENDED[name]
+    program = f"import cupy, torch\nN, side = 1 << 16, torch.cuda.Stream(){program}"
+    racy, mended = (check("--", "-c", program.replace("FIX", it), **variables) for it in ("", fix))
+    assert racy.certain and all(advice in found["fix"] for found in racy.certain), racy.stderr
+    assert not mended.returncode and not mended.findings, mended.stderr
+
+
+def test_a_race_in_compiled_code_is_at_the_programs_line(tmp_path):
+    (tmp_path / "script.py").write_text("""import torch
+double = torch.compile(lambda x: x * 2)
+x = double(torch.ones(1 << 16, device="cuda"))
+torch.cuda.synchronize()
+with torch.cuda.stream(torch.cuda.Stream()):
+    double(x)
+x.zero_()""")
+    (found,) = check(tmp_path / "script.py", TORCHINDUCTOR_COMPILE_THREADS="1").certain
+    site = found["earlier"]["site"]
+    assert site["file"] == site["inner"]["file"] == str(tmp_path / "script.py")
 
 
 @pytest.mark.parametrize("name", [name for name in notebooks.NAMES if "check" not in name])

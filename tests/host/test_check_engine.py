@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interop._check import findings, wording
+from interop._check import fixes, journals, wording
 from interop._check._engine import Effect, StreamKind, Trace
 
 LEGACY, BLOCKING, A, B, ELSEWHERE = STREAMS = range(11, 16)
@@ -22,7 +22,7 @@ class Program(Trace):
 
     def __init__(self, folder, **block):
         super().__init__(str(folder))
-        self.journals, self.lines = findings.Journals(str(folder)), itertools.count(1)
+        self.journals, self.lines = journals.Journals(str(folder)), itertools.count(1)
         for stream, kind in zip(STREAMS, KINDS, strict=True):
             self.open(stream, 1 + (stream == ELSEWHERE), kind)
         self.allocate(AT, SIZE, 100, **block)
@@ -121,8 +121,38 @@ def test_reuse_is_seen_through_owners_that_touch_nothing_and_after_a_late_launch
     assert filled.races() == [(REUSE, 1, 2, True)]
 
 
+@pytest.mark.parametrize(("rows", "certain"), [(7, True), (64, True), (100, False)])
+def test_the_next_owner_races_with_the_oldest_of_many_readers(filled, rows, certain):
+    for row in range(rows):
+        filled.touch(A, READS, 2 * row, 2)
+    filled.allocate(AT, SIZE, 200)
+    filled.touch(B, WRITES, 0, 2, line=201)
+    assert [race[::3] for race in filled.races()] == [(REUSE, certain)]
+
+
+@pytest.mark.parametrize("calls", [(5, 5), (5, 6), (0, 0)])
+def test_a_native_call_does_not_race_with_itself(filled, calls):
+    for line, (stream, call) in enumerate(zip((A, B), calls, strict=True)):
+        filled.run(stream, "kernel", line, [(AT, AT + SIZE, WRITES, True, True)], call)
+    assert len(filled.races()) == (calls != (5, 5))
+
+
+@pytest.mark.parametrize("kind", KINDS[1:3])
+def test_many_streams_at_once(program, kind):
+    """Their lanes lie deep in the clocks' trees."""
+    streams = range(100, 3100)
+    for stream in streams:
+        program.open(stream, 1, kind), program.allocate(AT * stream, 1, 0)
+        program.run(stream, "kernel", stream, [(AT * stream, AT * stream + 1, WRITES, True, True)])
+        if stream % 700:
+            program.record(1, stream), program.wait(A, 1)
+        program.close(stream)
+    program.run(A, "kernel", 1, [(AT * 100, AT * 3100, READS, True, True)])
+    assert [race[1] for race in program.races()] == [700, 1400, 2100, 2800]
+
+
 def test_a_first_use_on_host_memory_may_be_a_read(tmp_path):
-    program = Program(tmp_path, written_elsewhere=True)
+    program = Program(tmp_path, is_pinned=True)
     program.allocate(AT, 64, 101)
     program.point(A), program.point(B)
     assert program.races() == [(ACCESS, 1, 2, False)]
@@ -185,7 +215,7 @@ def test_the_fix_blames_a_hand_over_only_if_it_could_have_waited(program, handed
     steps = [lambda: program.touch(A, WRITES), lambda: program.hand_over(AT, SIZE, 40)]
     [step() for step in steps[:: 1 if handed_over_between else -1]]
     program.touch(B, READS)
-    fix = wording.fix(program.journals.read().findings[0])
+    fix = fixes.fix(program.journals.read().findings[0])
     assert ("wrap(array).to_torch() at trace:40" in fix) == handed_over_between
 
 

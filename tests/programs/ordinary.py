@@ -156,6 +156,32 @@ def jax_training():
             numpy.asarray(weights[0][0])
 
 
+def cudnn_on_its_own_streams():
+    import torch
+    import torchvision
+
+    images = torch.randn(8, 3, 64, 64, device="cuda")
+    for torch.backends.cudnn.benchmark in (False, True):
+        torchvision.models.resnet18().cuda()(images).sum().backward()
+    torch.nn.BatchNorm2d(3).cuda()(images).sum().backward()
+    for cell in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
+        cell(64, 32, 2, bidirectional=True).cuda()(images[:, 0])[0].sum().backward()
+
+
+def graphs_with_dropout():
+    import torch
+
+    x, graphs = torch.ones(4096, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(2)]
+    pool = torch.cuda.graph_pool_handle()
+    for graph in graphs:
+        with torch.cuda.graph(graph, pool=pool):
+            torch.nn.functional.dropout(x * 2)
+    model = torch.cuda.make_graphed_callables(_mlp().cuda(), (x.view(16, 256),))
+    for _ in range(20):
+        [graph.replay() for graph in graphs]
+        model(x.view(16, 256)).sum().backward()
+
+
 def a_million_launches():
     import psutil
     import torch

@@ -1,14 +1,6 @@
-"""Racy programs, each with its corrected twin: races.py racy|fixed [held]
+"""A race of each route between libraries, and its twin. support/racing.py runs them."""
 
-Each returns a sum that should be N. Comments mark the lines that a finding must name. With `held`,
-latches make the races go wrong.
-"""
-
-import gc
-import json
-import sys
 import threading
-import warnings
 
 import cupy
 import jax.numpy as jnp
@@ -17,23 +9,10 @@ import torch
 import triton
 import triton.language as tl
 from numba import cuda as numba
-from support import cuda
+from support import cuda, racing
+from support.racing import GRID, N, hold, other, program, side, stream
 
 import interop
-
-N = 1 << 16
-GRID = (N // 256, 256)
-PROGRAMS = []
-is_held = False
-
-
-def program(function):
-    PROGRAMS.append(function)
-
-
-def hold(stream):
-    if is_held:
-        cuda.Latch(stream, patience=0.1)
 
 
 def ones():
@@ -416,6 +395,7 @@ def triton_result_read_too_soon(fixed):
 @program
 def numba_download_on_another_stream(fixed):
     source, d = numba.to_device(numpy.ones(N, "f4")), numba.to_device(numpy.zeros(N, "f4"))
+    cuda.sync()
     hold(lane)
     d.copy_to_device(source, stream=lane)  # first
     return d.copy_to_host(stream=lane if fixed else 0)  # then: unordered access
@@ -440,39 +420,99 @@ def made_on_another_thread(fixed):
     return made[0] * 1  # then: unordered access
 
 
-def independent(make, *others):
-    while True:
-        made = make()
-        if all(
-            cuda.are_independent(made, each) and cuda.are_independent(each, made) for each in others
-        ):
-            return made
-
-
-def is_right(function, fixed):
-    total = function(fixed)
+@program
+def cupy_updated_under_a_reader(fixed):
+    a = cupy_ones()
+    with stream:
+        hold(stream)
+        total = a * 1  # first
+    if fixed:
+        cupy.cuda.Stream.null.wait_event(stream.record())
+    a += 1  # then: unordered access
     cuda.sync()
-    return float((total.copy_to_host() if hasattr(total, "copy_to_host") else total).sum()) == N
+    return total
+
+
+@program
+def running_mean_beside_a_batch_norm(fixed):
+    mean, variance, batch = ones(), ones(), torch.zeros(2, N, device="cuda")
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        hold(side)
+        total = mean * 1  # first
+    if fixed:
+        torch.cuda.current_stream().wait_stream(side)
+    torch.nn.functional.batch_norm(batch, mean, variance, training=True)  # then: unordered access
+    cuda.sync()
+    return total
+
+
+@program
+def cupy_on_autograds_thread(fixed):
+    totals = []
+
+    def hook(_gradient):
+        a = cupy.ones(N, "float32")  # allocated
+        cuda.sync()
+        with stream:
+            hold(stream)
+            totals.append(a * 1)  # first
+        if fixed:
+            stream.synchronize()
+        del a
+        cupy.zeros(N, "float32")  # then: early reuse
+
+    weight = ones().requires_grad_()
+    weight.register_hook(hook)
+    weight.sum().backward()
+    return totals[0]
+
+
+# The host, and graphs.
+
+
+@program
+def read_before_the_download_is_over(fixed):
+    t = ones()
+    torch.zeros(N, pin_memory=True)  # so that the next pinned block is cached, and holds zeros
+    with torch.cuda.stream(side):
+        hold(side)
+        h = t.to("cpu", non_blocking=True)  # first
+    if fixed:
+        side.synchronize()
+    total = h.numpy().copy()  # then: host access
+    cuda.sync()
+    return total
+
+
+@program
+def refilled_under_its_upload(fixed):
+    staging, t = torch.ones(N).pin_memory(), ones()
+    with torch.cuda.stream(side):
+        hold(side)
+        t.copy_(staging, non_blocking=True)  # first
+    if fixed:
+        side.synchronize()
+    staging.fill_(7)  # then: host access
+    return t
+
+
+@program
+def a_graphs_input_is_freed(fixed):
+    x, graph = ones(), torch.cuda.CUDAGraph()
+    with cuda.torch_capture(graph):
+        total = x * 1  # first
+    if not fixed:
+        del x
+    sevens = torch.full((N,), 7.0, device="cuda")
+    graph.replay()  # then: stale graph
+    cuda.sync()
+    del sevens
+    return total
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("error", RuntimeWarning)
-    cuda.prepare()
-    side = independent(torch.cuda.Stream, 1)
-    other = cupy.cuda.Stream(non_blocking=True)
-    stream = independent(lambda: cupy.cuda.Stream(non_blocking=True), 1, other)
-    raw = independent(cuda.RawStream, 1, side, stream)
+    raw = racing.independent(cuda.RawStream, 1, side, stream)
     lane = numba.external_stream(raw.handle)
-    right = {}
-    for function in PROGRAMS:
-        interop.drain()
-        gc.collect(0)
-        cuda.sync()
-        torch.cuda.empty_cache()
-        cupy.get_default_memory_pool().free_all_blocks()
-        # The first turn compiles and loads, which would wait for a latch.
-        for is_held in (False, "held" in sys.argv):  # noqa: B007
-            right[function.__name__] = is_right(function, "fixed" in sys.argv)
-            interop.drain()
+    racing.main()
     raw.destroy()
-    print(json.dumps(right))

@@ -2,10 +2,11 @@
 
 import json
 import tempfile
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
-from support import process, sim
+from support import cupti, process, sim
 
 PROGRAMS = sim.ROOT / "tests" / "programs"
 
@@ -19,3 +20,43 @@ def check(*arguments, **options):
         written = json.loads(path.read_text())
     certain = [finding for finding in written["findings"] if finding["certain"]]
     return SimpleNamespace(**written, **vars(result), certain=certain)
+
+
+START = "import ctypes, os, sys\nimport interop\nfrom support.checked import *\nx = device()\n"
+FIRST = START.count("\n") + 1
+
+
+def install(folder, files):
+    """As packages in folder/site-packages."""
+    for name, text in files.items():
+        path = folder / "site-packages" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def simulated(folder, body, *words, name="script.py", **options):
+    """Checks START and `body` on the simulated driver."""
+    (folder / name).write_text(START + textwrap.dedent(body))
+    return check(*(words or [name]), cwd=folder, **cupti.build() | options)
+
+
+def verdicts(body, **options):
+    """The findings as (kind, first line, second line, is it certain), and the whole result.
+
+    Lines go by the comments that end them. The program itself must succeed.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        result = simulated(Path(folder), body, **options)
+    assert not result.status, result.stderr
+    lines = (START + textwrap.dedent(body)).splitlines()
+    result.mark = lambda site: lines[site["line"] - 1].rpartition("  # ")[2].strip()
+    races = [
+        (
+            f["kind"],
+            result.mark(f["earlier"]["site"]),
+            result.mark(f["later"]["site"]),
+            f["certain"],
+        )
+        for f in result.findings
+    ]
+    return races, result

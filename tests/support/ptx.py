@@ -5,6 +5,7 @@ The test extra pins an old NVRTC, since a driver cannot load the PTX of a newer 
 
 import ctypes
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[2] / "interop/_core/copy"
@@ -25,10 +26,10 @@ def _strings(*values):
     return (ctypes.c_char_p * len(values))(*(value.encode() for value in values))
 
 
-def compile_kernels(architecture=f"compute_{OLDEST_GPU}", *options):
+def compile_kernels(architecture=f"compute_{OLDEST_GPU}", *options, source=None):
     """The PTX, and the compiler's log. A real architecture, such as sm_90, is assembled too."""
     nvrtc, program = _nvrtc(), ctypes.c_void_p()
-    source = (FOLDER / "kernels.cu").read_bytes()
+    source = source.encode() if source else (FOLDER / "kernels.cu").read_bytes()
     texts, names = (
         _strings(*map(get, HEADERS)) for get in (Path.read_text, lambda path: path.name)
     )
@@ -36,7 +37,8 @@ def compile_kernels(architecture=f"compute_{OLDEST_GPU}", *options):
         ctypes.byref(program), source, b"kernels.cu", len(HEADERS), texts, names
     )
     flags = _strings(f"-arch={architecture}", "-std=c++17", *options)
-    failed = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+    with ThreadPoolExecutor(1) as elsewhere:  # it leaves its thread in the C locale
+        failed = elsewhere.submit(nvrtc.nvrtcCompileProgram, program, len(flags), flags).result()
 
     def fetch(what):
         size = ctypes.c_size_t()

@@ -33,12 +33,17 @@ Term::~Term() {
 
 std::optional<Lease> lease(uintptr_t start, size_t bytes, const std::string& pool) {
     const Name name = intern(pool);
+    discover(start);
+    Block block{{start, start + bytes}, name};
+    block.reused_unseen = true;
     const Watched engine;
+    // A term may have begun in an earlier check, whose blocks are forgotten.
+    const bool is_adopted = engine->memory.adopt(std::move(block));
     if (const auto found = terms.find(start); found != terms.end()) {
         if (auto term = found->second.lock()) return Lease{std::move(term)};
         return {};
     }
-    if (!engine->memory.adopt({{start, start + bytes}, name})) return {};
+    if (!is_adopted) return {};
     std::shared_ptr<Term> term(new Term{start, name});
     terms[start] = term;
     return Lease{std::move(term)};

@@ -12,7 +12,13 @@ using namespace nb::literals;
 namespace check {
 namespace {
 
-Site at(int line) { return {intern("trace"), line}; }
+Site at(int line) {
+    static auto& frames = *new std::map<int, Frame>;
+    const Name name = intern("trace");
+    const Frame& frame =
+        frames.try_emplace(line, nullptr, name, line, name, Origin::program).first->second;
+    return {&frame, &frame};
+}
 
 Order::Stream& stream_of(Engine& engine, Key key) {
     if (Order::Stream* stream = engine.order.find(key)) return *stream;
@@ -22,17 +28,22 @@ Order::Stream& stream_of(Engine& engine, Key key) {
 // Each touch is (begin, end, effect, dense, sure).
 using Touches = std::vector<std::tuple<uintptr_t, uintptr_t, Effect, bool, bool>>;
 
-void run(Engine& self, Key stream, const std::string& name, int line, const Touches& touches) {
-    Work work{intern(name)};
+void run(Engine& self, Key stream, const std::string& name, int line, const Touches& touches,
+         uint64_t call) {
+    Work work{intern(name), nullptr, {}, call};
     for (const auto& [begin, end, effect, dense, sure] : touches)
         work.touches.push_back({{begin, end}, effect, dense, sure});
     self.run(work, stream_of(self, stream), at(line));
 }
 
 void allocate(Engine& self, uintptr_t start, size_t size, int line, Key home, bool maybe_divided,
-              bool written_elsewhere) {
-    self.memory.allocate(
-        {{start, start + size}, intern("trace"), at(line), home, maybe_divided, written_elsewhere});
+              bool is_pinned) {
+    self.memory.allocate({{start, start + size},
+                          intern("trace"),
+                          at(line),
+                          home,
+                          maybe_divided,
+                          is_pinned ? Host::pinned : Host::none});
 }
 
 }  // namespace
@@ -64,17 +75,18 @@ void bind_trace(nb::module_& module) {
              [](Engine& self, Key context, Key event) { self.order.wait_context(context, event); })
         .def("sync_stream",
              [](Engine& self, Key stream) {
-                 self.order.learn(self.order.of_stream(stream_of(self, stream)));
+                 self.learn(self.order.of_stream(stream_of(self, stream)));
              })
-        .def("sync_event",
-             [](Engine& self, Key event) { self.order.learn(self.order.of_event(event)); })
+        .def("sync_event", [](Engine& self, Key event) { self.learn(self.order.of_event(event)); })
         .def("sync_context",
-             [](Engine& self, Key context) { self.order.learn(self.order.of_context(context)); })
+             [](Engine& self, Key context) { self.learn(self.order.of_context(context)); })
         .def("allocate", allocate, "start"_a, "size"_a, "line"_a, "home"_a = 0,
-             "maybe_divided"_a = false, "written_elsewhere"_a = false)
+             "maybe_divided"_a = false, "is_pinned"_a = false)
         .def("adopt",
              [](Engine& self, uintptr_t start, size_t size) {
-                 return self.memory.adopt({{start, start + size}, intern("trace")});
+                 Block block{{start, start + size}, intern("trace")};
+                 block.reused_unseen = true;
+                 return self.memory.adopt(std::move(block));
              })
         .def("free", [](Engine& self, uintptr_t start,
                         int line) { self.memory.free(start, intern("trace"), at(line)); })
@@ -91,8 +103,8 @@ void bind_trace(nb::module_& module) {
                                         intern("DLPack"),
                                         intern("torch")});
              })
-        .def("run", run)
-        .def("flush", [](Engine& self) { self.journal.flush(); })
+        .def("run", run, "stream"_a, "name"_a, "line"_a, "touches"_a, "call"_a = 0)
+        .def("flush", [](Engine& self) { self.flush(); })
         .def("size", [](Engine& self) { return self.memory.records() + self.order.lanes(); });
 }
 

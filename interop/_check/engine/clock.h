@@ -1,9 +1,9 @@
 // Vector clocks. Each stream has a lane, whose count rises with every piece of work.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
 namespace check {
 
@@ -13,26 +13,26 @@ struct Moment {
     uint64_t tick;
 };
 
-// A set of work that is closed under "happens before".
+// A set of work that is closed under "happens before". It is a tree whose branches are shared
+// between copies, so a copy is cheap and a join costs only as much as the two clocks differ.
 class Clock {
 public:
-    bool covers(Moment moment) const {
-        return moment.lane < ticks_.size() && ticks_[moment.lane] >= moment.tick;
-    }
-
-    void add(Moment moment) {
-        if (ticks_.size() <= moment.lane) ticks_.resize(moment.lane + 1);
-        ticks_[moment.lane] = std::max(ticks_[moment.lane], moment.tick);
-    }
-
-    void join(const Clock& other) {
-        if (ticks_.size() < other.ticks_.size()) ticks_.resize(other.ticks_.size());
-        for (size_t lane = 0; lane < other.ticks_.size(); ++lane)
-            ticks_[lane] = std::max(ticks_[lane], other.ticks_[lane]);
-    }
+    bool covers(Moment moment) const;
+    void add(Moment moment);
+    void join(const Clock& other);
 
 private:
-    std::vector<uint64_t> ticks_;
+    static constexpr uint32_t width = 8;
+    using Branch = std::shared_ptr<Clock>;
+
+    static void join(Branch& into, const Branch& other);
+    bool is_same(const Clock& other) const {
+        return ticks_ == other.ticks_ && branches_ == other.branches_;
+    }
+
+    // Lanes below `width` are here. Any other is lane / width - 1 of branch lane % width.
+    std::array<uint64_t, width> ticks_{};
+    std::array<Branch, width> branches_;
 };
 
 }  // namespace check

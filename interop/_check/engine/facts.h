@@ -1,6 +1,7 @@
 // What the checker remembers of blocks and of the work that touches them.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,11 +17,33 @@ Name intern(std::string_view text);
 // intern() takes it, after any other lock.
 inline std::mutex names_mutex;
 
-// A line of the program.
+// Whose code a line is. A race happens in the program or in a package, and only passes through
+// plumbing: Python's own library, the array libraries' operations, and generated code.
+enum class Origin { program, package, plumbing };
+
+// A line of Python, as reached through its callers. Each lasts, and so stands for a whole stack.
+struct Frame {
+    Frame(const Frame* caller, Name file, int line, Name function, Origin origin)
+        : caller(caller), file(file), function(function), line(line), origin(origin) {
+        own = origin == Origin::program ? this : caller ? caller->own : nullptr;
+        inner = origin != Origin::plumbing ? this : caller ? caller->inner : nullptr;
+    }
+    Frame(const Frame&) = delete;
+
+    const Frame* caller;
+    Name file, function;
+    int line;
+    Origin origin;
+    // From here outwards: the first that is the program's, and the first that is not plumbing.
+    const Frame *own, *inner;
+};
+
+// Where something happened. Both are null if that is unknown.
 struct Site {
-    Name file = nullptr;
-    int line = 0;
-    // The thread runs none of the program's code, so this is the latest line of another thread.
+    // The program's line that led there, or else the best that there is.
+    const Frame* own = nullptr;
+    const Frame* stack = nullptr;
+    // The thread runs none of the program's code, so `own` is the latest line of another thread.
     bool borrowed = false;
 };
 
@@ -39,11 +62,19 @@ struct HandOver {
     Range range;
     Site site;
     Name producer = nullptr, protocol = nullptr, consumer = nullptr;
+    // The program only looked at the array's description, as far as we can tell.
+    bool is_a_look = false;
+    // Protecting it would order these streams, after this work. Empty and null if unknown.
+    std::vector<Key> readers = {};
+    std::shared_ptr<const Clock> written = {};
     uint64_t serial = 0;  // of the latest work before it
 };
 
 // As a block's home: the legacy stream, or the per-thread one.
 inline constexpr Key default_stream = 1;
+
+// The kinds of memory that the host can touch too. It may have written them before their first use.
+enum class Host { none, pinned, registered, managed };
 
 struct Block {
     Range range;
@@ -53,10 +84,14 @@ struct Block {
     Key home = 0;
     // A pool that we cannot see may have divided it into many arrays.
     bool maybe_divided = false;
-    // The host can write it, so its first use here may well be a read.
-    bool written_elsewhere = false;
+    // A block inside another inherits these two.
+    Host host = Host::none;
+    Range host_pages = {};  // those that may be protected, to see the host's accesses
     // Its pool does not tell us of allocations, so a use after its free is by the next owner.
     bool reused_unseen = false;
+
+    // It was allocated while a graph was being captured.
+    bool in_capture = false;
 
     bool live = true;
     Site freed = {};
@@ -74,6 +109,14 @@ struct Touch {
     bool dense = false;
     // False for a word in a kernel's parameters that may be stale padding.
     bool sure = true;
+    // Unless it is 0, not even the first byte is known: the kernel also has numbers that may be
+    // offsets. It is a digest of those, so two touches with the same one start at the same place.
+    uint64_t shift = 0;
+
+    // The bytes that lead us to its blocks.
+    Range reach() const { return {range.begin, std::max(range.end, range.begin + 1)}; }
+    // Those that it touches for certain.
+    Range known() const { return dense ? range : Range{range.begin, range.begin + !shift}; }
 };
 
 // A kernel, a copy or a fill.
@@ -81,9 +124,18 @@ struct Work {
     Name name = nullptr;
     Name operation = nullptr;  // the library's, if known
     std::vector<Touch> touches = {};
+    // The same for all the work of one call into native code, or 0.
+    uint64_t call = 0;
+    // Tells apart kernels of one name, which may have been compiled for different offsets.
+    Key code = 0;
+    // The host waits for it before the call returns.
+    bool is_awaited = false;
 };
 
 struct Use : Touch {
+    // As the libraries know it.
+    Key handle() const { return stream_kind <= StreamKind::per_thread ? default_stream : stream; }
+
     Moment moment;
     Key stream;
     StreamKind stream_kind;
@@ -93,6 +145,10 @@ struct Use : Touch {
     std::shared_ptr<Block> block;
     bool is_first;
     uint64_t serial;
+    uint64_t call = 0;
+    Key code = 0;
+    // Its stream's clock, if that was behind a hold.
+    std::shared_ptr<const Clock> held = {};
 };
 
 }  // namespace check

@@ -1,6 +1,7 @@
 #include "_check/engine/journal.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,6 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "_check/engine/blame.h"
 
 namespace check {
 namespace {
@@ -35,11 +38,15 @@ std::string fields(Fields pairs) {
 
 std::string object(Fields pairs) { return '{' + fields(pairs).substr(1) + '}'; }
 
+std::string json(const Frame* frame) { return std::to_string(reinterpret_cast<uintptr_t>(frame)); }
+
 std::string json(const Site& site) {
-    if (!site.file) return "null";
-    return object({{"file", json(site.file)},
-                   {"line", std::to_string(site.line)},
-                   {"other_thread", flag(site.borrowed)}});
+    if (!site.own) return "null";
+    return object({{"file", json(site.own->file)},
+                   {"line", std::to_string(site.own->line)},
+                   {"function", json(site.own->function)},
+                   {"other_thread", flag(site.borrowed)},
+                   {"stack", json(site.stack)}});
 }
 
 std::string json(const Block& block) {
@@ -53,6 +60,7 @@ std::string json(const Block& block) {
 std::string stream_of(const Use& use) {
     if (use.stream_kind == StreamKind::legacy) return json("default");
     if (use.stream_kind == StreamKind::per_thread) return json("per-thread");
+    if (use.stream_kind == StreamKind::host) return json("host");
     char handle[24];
     std::snprintf(handle, sizeof handle, "%#" PRIx64, use.stream);
     return json(handle);
@@ -69,19 +77,16 @@ std::string json(const Use& use) {
                    {"block", json(*use.block)}});
 }
 
-std::string hand_over_of(const Use& earlier, const Use& later) {
-    for (const Use* use : {&earlier, &later}) {
-        const auto& all = use->block->hand_overs;
-        for (auto each = all.rbegin(); each != all.rend(); ++each) {
-            if (!each->range.overlaps(use->range)) continue;
-            return object({{"site", json(each->site)},
-                           {"producer", json(each->producer)},
-                           {"protocol", json(each->protocol)},
-                           {"consumer", json(each->consumer)},
-                           {"after_earlier_use", flag(each->serial >= earlier.serial)}});
-        }
-    }
-    return "null";
+std::string json(const Blame& blame) {
+    if (!blame.hand_over) return "null";
+    const HandOver& hand_over = *blame.hand_over;
+    return object({{"site", json(hand_over.site)},
+                   {"producer", json(hand_over.producer)},
+                   {"protocol", json(hand_over.protocol)},
+                   {"consumer", json(hand_over.consumer)},
+                   {"after_earlier_use", flag(blame.is_after_earlier_use)},
+                   {"on_its_stream", flag(blame.is_on_its_stream)},
+                   {"follows_earlier_use", flag(blame.follows_earlier_use)}});
 }
 
 // Of a fixed width, so that it can be rewritten in place.
@@ -97,14 +102,25 @@ Journal::~Journal() {
     if (file_ >= 0) close(file_);
 }
 
+void Journal::move_to(std::string folder) {
+    if (file_ >= 0) close(file_);
+    file_ = -1;
+    folder_ = std::move(folder);
+    process_ = 0;
+    work_ = {};
+    has_failed_ = folder_.empty();
+}
+
 // A forked child starts a file of its own.
 void Journal::open_for_this_process() {
     if (process_ == getpid()) return;
     process_ = getpid();
-    races_.clear(), unseen_.clear();
+    races_.clear();
+    frames_.clear();
+    unseen_.clear();
     if (file_ >= 0) close(file_);
     std::string path = folder_ + '/' + std::to_string(process_) + "-XXXXXX";
-    file_ = mkostemp(path.data(), O_CLOEXEC);
+    file_ = folder_.empty() ? -1 : mkostemp(path.data(), O_CLOEXEC);
     length_ = 0;
     work_ = append(fields({{"kind", json("work")}}));
     work_.count = 0;
@@ -130,23 +146,46 @@ Journal::Entry Journal::append(const std::string& fields) {
 
 void Journal::write_count(const Entry& entry) { write(head(entry.count), entry.offset); }
 
+// Stacks share most of their frames, so each is written once, and names its caller.
+void Journal::append_frames(const Site& site) {
+    constexpr const char* origins[] = {"program", "package", "plumbing"};
+    for (const Frame* at = site.stack; at && frames_.insert(at).second; at = at->caller) {
+        append(fields({{"kind", json("frame")},
+                       {"id", json(at)},
+                       {"caller", json(at->caller)},
+                       {"file", json(at->file)},
+                       {"line", std::to_string(at->line)},
+                       {"function", json(at->function)},
+                       {"origin", json(origins[int(at->origin)])}}));
+    }
+}
+
 void Journal::race(Race race, bool certain, const Use& earlier, const Use& later) {
+    if (on_race) on_race(earlier, later);
     open_for_this_process();
-    Entry& entry = races_[{race, certain, earlier.site.file, earlier.site.line, later.site.file,
-                           later.site.line}];
+    const Stacks stacks{earlier.site.own, earlier.site.stack, later.site.own, later.site.stack};
+    Entry& entry = races_[{race, certain, stacks}];
     if (entry.count++) return write_count(entry);
-    const char* kind = race == Race::early_reuse ? "early reuse" : "unordered access";
-    entry = append(fields({{"kind", json(kind)},
+    const Blame blamed = blame(earlier, later);
+    if (blamed.hand_over) append_frames(blamed.hand_over->site);
+    for (const Use* use : {&earlier, &later}) {
+        for (const Site& site : {use->site, use->block->allocated, use->block->freed})
+            append_frames(site);
+    }
+    constexpr const char* kinds[] = {"early reuse", "unordered access", "host access",
+                                     "stale graph"};
+    entry = append(fields({{"kind", json(kinds[int(race)])},
                            {"certain", flag(certain)},
                            {"earlier", json(earlier)},
                            {"later", json(later)},
-                           {"hand_over", hand_over_of(earlier, later)}}));
+                           {"hand_over", json(blamed)}}));
 }
 
-void Journal::unseen(Name what) {
+void Journal::unseen(Name what, bool is_fault) {
     if (process_ && unseen_.count(what)) return;
     open_for_this_process();
-    unseen_[what] = append(fields({{"kind", json("unseen")}, {"what", json(what)}}));
+    unseen_[what] = append(
+        fields({{"kind", json("unseen")}, {"what", json(what)}, {"is_fault", flag(is_fault)}}));
 }
 
 void Journal::count_work() {
@@ -156,7 +195,12 @@ void Journal::count_work() {
 }
 
 void Journal::flush() {
-    if (process_ == getpid()) write_count(work_);
+    if (process_ != getpid()) return;
+    write_count(work_);
+    struct stat status;
+    if (file_ < 0 || fstat(file_, &status) || status.st_nlink) return;
+    process_ = 0;
+    unseen(intern("the findings in a journal that was deleted"), true);
 }
 
 }  // namespace check

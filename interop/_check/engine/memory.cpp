@@ -1,49 +1,57 @@
 #include "_check/engine/memory.h"
 
+#include <utility>
+
+#include "_check/engine/erase_if.h"
+
 namespace check {
 namespace {
 
 constexpr size_t max_uses = 128, max_hand_overs = 8;
 
-bool writes(const Use& use) { return use.effect >= Effect::writes; }
-
-Range known_range(const Use& use) {
-    return use.dense ? use.range : Range{use.range.begin, use.range.begin + 1};
-}
-
-// Whether any later race with `earlier` would be one with `later` too, which is ordered after it.
-bool supersedes(const Use& later, const Use& earlier) {
-    if (!later.range.covers(earlier.range) || (earlier.sure && !later.sure)) return false;
-    if (earlier.block != later.block) return later.effect != Effect::reads;
-    if (!known_range(later).covers(known_range(earlier))) return false;
-    return writes(later) ||
-           (earlier.moment.lane == later.moment.lane && earlier.effect == later.effect);
-}
-
-// Of a stream's uses by earlier owners, the latest are the ones that a new owner can race with. The
-// rest would pile up in the bytes that rounding leaves untouched.
-void keep_latest(std::vector<Use>& uses) {
-    constexpr size_t for_each_stream = 6;
-    if (uses.size() <= for_each_stream) return;
+// Uses by earlier owners would pile up in the bytes that rounding leaves untouched. One goes if a
+// later one on its stream has all its bytes. Past a limit, a stream's oldest are merged into one,
+// which may have bytes that none of them had, and so is unsure.
+void thin_out(std::vector<Use>& uses) {
+    constexpr size_t few = 6, for_each_stream = 64;
+    if (uses.size() <= few) return;
     std::sort(uses.begin(), uses.end(), [](const Use& left, const Use& right) {
-        return std::tie(left.moment.lane, left.serial) < std::tie(right.moment.lane, right.serial);
+        return std::tie(left.moment.lane, right.serial) < std::tie(right.moment.lane, left.serial);
     });
-    size_t kept = 0;
-    for (size_t index = 0; index < uses.size(); ++index) {
-        const size_t newer = index + for_each_stream;
-        if (newer >= uses.size() || uses[newer].moment.lane != uses[index].moment.lane)
-            std::swap(uses[kept++], uses[index]);
+    auto first = uses.begin(), kept = first;  // this stream's are those between
+    for (Use& use : uses) {
+        if (first->moment.lane != use.moment.lane) first = kept;
+        const auto stands_for_it = [&](const Use& later) {
+            return later.range.covers(use.range) && later.sure >= use.sure;
+        };
+        if (std::any_of(first, kept, stands_for_it)) continue;
+        if (size_t(kept - first) < for_each_stream) {
+            std::swap(*kept++, use);
+            continue;
+        }
+        Use& merged = kept[-1];
+        merged.range = {std::min(merged.range.begin, use.range.begin),
+                        std::max(merged.range.end, use.range.end)};
+        merged.sure = false;
     }
-    uses.resize(kept);
+    uses.erase(kept, uses.end());
 }
 
 // Padding is unlikely to point at a live block that has been given to this stream.
 bool is_expected(const Use& use) {
     const Block& block = *use.block;
     const auto has_it = [&](const HandOver& each) { return each.range.has(use.range.begin); };
-    const Key stream = use.stream_kind <= StreamKind::per_thread ? default_stream : use.stream;
-    return block.live && (block.home == stream ||
+    return block.live && (block.home == use.handle() ||
                           std::any_of(block.hand_overs.begin(), block.hand_overs.end(), has_it));
+}
+
+void succeed(Block& old, Block& next) {
+    if (old.host != Host::none) {
+        next.host = old.host;
+        next.host_pages = old.host_pages;
+    }
+    // Not every pool tells us of its frees.
+    if (old.pool == next.pool && !old.maybe_divided) old.live = false;
 }
 
 }  // namespace
@@ -80,10 +88,8 @@ Memory::Pieces::iterator Memory::split(Pieces::iterator piece, uintptr_t address
     Piece& upper = made->second;
     lower.range.end = upper.range.begin = address;
     for (Piece* half : {&lower, &upper}) {
-        auto& uses = half->uses;
-        const auto is_outside = [&](const Use& use) { return !use.range.overlaps(half->range); };
-        uses.erase(std::remove_if(uses.begin(), uses.end(), is_outside), uses.end());
-        for (Use& use : uses) use.range = use.range.within(half->range);
+        erase_if(half->uses, [&](const Use& use) { return !use.range.overlaps(half->range); });
+        for (Use& use : half->uses) use.range = use.range.within(half->range);
     }
     slot_for(address) = {address, made};
     return made;
@@ -113,14 +119,13 @@ Memory::Piece& Memory::carve(Block&& block) {
     Piece& made = first->second;
     for (auto old = first; old != last; ++old) {
         Piece& piece = old->second;
-        block.written_elsewhere |= piece.block && piece.block->written_elsewhere;
+        if (piece.block) succeed(*piece.block, block);
         if (old != first)
             std::move(piece.uses.begin(), piece.uses.end(), std::back_inserter(made.uses));
     }
     erase(std::next(first), last);
-    const auto is_over = [&](const Use& use) { return order_.has_finished(use.moment); };
-    made.uses.erase(std::remove_if(made.uses.begin(), made.uses.end(), is_over), made.uses.end());
-    keep_latest(made.uses);
+    erase_if(made.uses, [&](const Use& use) { return order_.has_finished(use.moment); });
+    thin_out(made.uses);
     made.range = range;
     made.block = std::make_shared<Block>(std::move(block));
     return made;
@@ -130,11 +135,26 @@ void Memory::allocate(Block block) {
     if (block.range.begin < block.range.end) carve(std::move(block));
 }
 
+void Memory::underlay(Block block) {
+    const Range range = block.range;
+    const auto owner = std::make_shared<Block>(std::move(block));
+    std::vector<Range> gaps{range};
+    for_each_block(range, [&](Range taken, const auto&) {
+        gaps.back().end = taken.begin;
+        gaps.push_back({taken.end, range.end});
+    });
+    for (const Range gap : gaps) {
+        if (gap.begin < gap.end) pieces_.emplace(gap.begin, Piece{gap, owner, {}});
+    }
+}
+
 bool Memory::adopt(Block block) {
     const Piece* around = piece_at(block.range.begin);
     if (!around || !around->block->maybe_divided || block.range.begin == block.range.end)
         return false;
-    block.reused_unseen = true;
+    for (const HandOver& each : around->block->hand_overs) {
+        if (each.range.overlaps(block.range)) block.hand_overs.push_back(each);
+    }
     block.uses = 2;  // neither its first use nor its second is still to come
     Piece& piece = carve(std::move(block));
     for (Use& use : piece.uses) {
@@ -150,6 +170,12 @@ void Memory::free(uintptr_t address, Name pool, Site site) {
     piece->block->freed = site;
 }
 
+void Memory::end_blocks(Range range, Site site) {
+    for_each_block(range, [&](Range, const std::shared_ptr<Block>& block) {
+        if (std::exchange(block->live, false)) block->freed = site;
+    });
+}
+
 void Memory::forget(Range range) {
     const auto [first, last] = isolate(range);
     erase(first, last);
@@ -160,17 +186,20 @@ void Memory::hand_over(const HandOver& hand_over) {
     if (!piece) return;
     auto& all = piece->block->hand_overs;
     // One line can reach us twice, through a protocol and then through interop.
-    if (!all.empty() && all.back().site.file == hand_over.site.file &&
-        all.back().site.line == hand_over.site.line && all.back().range.covers(hand_over.range))
+    if (!all.empty() && all.back().site.own == hand_over.site.own &&
+        all.back().range.covers(hand_over.range)) {
+        if (hand_over.producer) all.back() = hand_over;
         return void(all.back().serial = serial_);
+    }
     if (all.size() == max_hand_overs) all.erase(all.begin());
     all.emplace_back(hand_over).serial = serial_;
 }
 
 void Memory::run(const Work& work, const Order::Stream& stream, Site site, bool in_graph) {
     ++serial_;
+    const auto held = order_.is_held(stream.clock) ? order_.follow(stream) : nullptr;
     for (const Touch& each : work.touches) {
-        const Range reach{each.range.begin, std::max(each.range.end, each.range.begin + 1)};
+        const Range reach = each.reach();
         for (auto at = from(reach.begin); at != pieces_.end() && at->first < reach.end; ++at) {
             Piece& piece = at->second;
             if (piece.block->reused_unseen && !piece.block->live && each.sure) {
@@ -178,11 +207,14 @@ void Memory::run(const Work& work, const Order::Stream& stream, Site site, bool 
                 next.maybe_divided = true;
                 piece.block = std::make_shared<Block>(std::move(next));
             }
-            Use use{each,     stream.latest, stream.key,  stream.kind, work.name, work.operation,
-                    in_graph, site,          piece.block, false,       serial_};
+            Use use{each,           stream.latest, stream.key, stream.kind, work.name,
+                    work.operation, in_graph,      site,       piece.block, false,
+                    serial_,        work.call,     work.code,  held};
             use.range = reach.within(piece.range);
             if (each.range.begin == each.range.end && !piece.block->maybe_divided)
                 use.range.end = piece.range.end;
+            if (piece.block->host != Host::none && !work.is_awaited && on_shared_use)
+                on_shared_use(use);
             touch(piece, std::move(use), stream.clock);
             if (piece.range.end >= reach.end) break;  // stepping on would be another miss
         }
@@ -193,16 +225,16 @@ void Memory::touch(Piece& piece, Use use, const Clock& clock) {
     Block& block = *piece.block;
     use.sure = use.sure || is_expected(use);
     if (use.sure && use.effect != Effect::allocates) {
-        use.is_first = !block.uses++ && !block.written_elsewhere;
+        use.is_first = !block.uses++ && block.host == Host::none;
         if (use.is_first && use.effect == Effect::unknown) use.effect = Effect::writes;
     }
     auto& uses = piece.uses;
     // One that has lost a race is dropped, or every later line would be blamed for it too.
     const auto is_done_with = [&](const Use& earlier) {
         if (order_.has_finished(earlier.moment)) return true;
-        return clock.covers(earlier.moment) ? supersedes(use, earlier) : judge(earlier, use);
+        return clock.covers(earlier.moment) ? supersedes(use, earlier) : judge_.weigh(earlier, use);
     };
-    uses.erase(std::remove_if(uses.begin(), uses.end(), is_done_with), uses.end());
+    erase_if(uses, is_done_with);
     while (uses.size() >= max_uses) {
         static const Name crowded =
             intern("some older uses of blocks that had over 128 of them queued at once");
@@ -214,20 +246,26 @@ void Memory::touch(Piece& piece, Use use, const Clock& clock) {
     uses.push_back(std::move(use));
 }
 
-bool Memory::judge(const Use& earlier, const Use& later) {
-    if (!earlier.range.overlaps(later.range)) return false;
-    const bool is_reuse = earlier.block != later.block;
-    bool certain = earlier.sure && later.sure;
-    if (!is_reuse) {
-        if (earlier.effect == Effect::reads && later.effect == Effect::reads) return false;
-        // What a block's second use reads can only have come from its first.
-        const bool feeds =
-            earlier.is_first && later.block->uses == 2 && later.effect == Effect::reads;
-        const bool same_bytes = feeds || known_range(earlier).overlaps(known_range(later));
-        certain = certain && same_bytes && (writes(earlier) || writes(later));
+// All work that is queued later comes after the host's access, so there is nothing to remember.
+bool Memory::touch_from_host(Range range, Effect effect, Site site) {
+    static const Name host = intern("the host");
+    bool is_race = false;
+    for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at) {
+        Piece& piece = at->second;
+        const Use use{
+            {range, effect, true}, {},    0,      StreamKind::host, host, nullptr, false, site,
+            piece.block,           false, serial_};
+        erase_if(piece.uses, [&](const Use& earlier) {
+            if (order_.has_finished(earlier.moment)) return true;
+            const bool is_known =
+                earlier.dense || (earlier.effect != Effect::unknown && !earlier.shift &&
+                                  range.has(earlier.range.begin));
+            const bool is_lost = is_known && judge_.weigh(earlier, use);
+            is_race |= is_lost;
+            return is_lost;
+        });
     }
-    journal_.race(is_reuse ? Race::early_reuse : Race::unordered_access, certain, earlier, later);
-    return certain;
+    return is_race;
 }
 
 }  // namespace check

@@ -1,34 +1,52 @@
-// Who owns each byte, and which work on it may still be running. This is where races are found.
+// Who owns each byte, and which work on it may still be running.
 #pragma once
 
 #include <array>
+#include <functional>
 
-#include "_check/engine/journal.h"
+#include "_check/engine/judge.h"
 
 namespace check {
 
 // Pools nest, so a new block simply takes its bytes from whatever had them.
 class Memory {
 public:
-    Memory(const Order& order, Journal& journal) : order_(order), journal_(journal) {
+    Memory(Order& order, Judge& judge, Journal& journal)
+        : order_(order), judge_(judge), journal_(journal) {
         starts_.fill({0, pieces_.end()});
     }
     Memory(const Memory&) = delete;
 
     void allocate(Block block);
+    // For one that was allocated before we watched: it gets those of its bytes that have no owner.
+    void underlay(Block block);
     // For an array in a pool that we cannot see: it becomes a block, and keeps the work so far.
     // False if it lies in a pool that we do see.
     bool adopt(Block block);
     // A free by some other pool than the block's is ignored.
     void free(uintptr_t address, Name pool, Site site);
-    // The bytes have gone back to the driver.
+    // Of whichever pools.
+    void end_blocks(Range range, Site site);
+    // The bytes are no longer the ones that were at these addresses.
     void forget(Range range);
     void hand_over(const HandOver& hand_over);
     // `work` is the latest on `stream`.
     void run(const Work& work, const Order::Stream& stream, Site site, bool in_graph);
 
+    // The host reads or writes the bytes now. True if that is a race.
+    bool touch_from_host(Range range, Effect effect, Site site);
+
+    // Calls visit(bytes, their block) for each part of `range` that has one.
+    template <class Visit>
+    void for_each_block(Range range, Visit visit) {
+        for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at)
+            visit(at->second.range, at->second.block);
+    }
     const Block* block_at(uintptr_t address);
     size_t records() const;
+
+    // Is told of each use of memory that the host can touch too.
+    std::function<void(const Use&)> on_shared_use;
 
 private:
     // Bytes that have had the same owners. `uses` can be those of earlier owners too.
@@ -52,10 +70,9 @@ private:
     }
     Piece& carve(Block&& block);
     void touch(Piece& piece, Use use, const Clock& clock);
-    // True if the race is certain.
-    bool judge(const Use& earlier, const Use& later);
 
-    const Order& order_;
+    Order& order_;
+    Judge& judge_;
     Journal& journal_;
     Pieces pieces_;
     // Most addresses that we are asked about start a piece. Between two questions the program has

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "_check/watch/watch.h"
 
@@ -18,7 +19,15 @@ struct Call {
     bool per_thread;
 };
 
-enum When { before = 1, after_success = 2, both = 3 };
+enum When {
+    before = 1,
+    after_success = 2,
+    both = 3,
+    after_failure = 4,
+    always = 7,
+    before_if_provoking = 8,
+    for_work = after_success | before_if_provoking,
+};
 
 struct Handler {
     When when;
@@ -70,10 +79,56 @@ void add_order_handlers(Handlers& handlers);
 std::optional<Key> running_stream(const Call& call, CUstream stream);
 // The handle by which the driver knows it outside the call.
 CUstream explicit_handle(const Call& call, CUstream stream);
-void submit(const Call& call, CUstream stream, const Work& work);
+// Before the call too, if it is handled `for_work`.
+void submit(const Call& call, CUstream stream, Work work);
+void record_event(const Call& call, CUevent event, CUstream stream);
+
+// Calls act(engine, stream) under the lock, unless the stream is capturing.
+template <class Act>
+void on_stream(const Call& call, CUstream handle, Act act) {
+    const std::optional<Key> key = running_stream(call, handle);
+    if (!key) return;
+    const Watched lock;
+    if (Order::Stream* stream = lock->order.find(*key)) act(*Watched::engine, *stream);
+}
+
+// provoking.cpp. These do nothing unless races are being provoked.
+inline std::atomic<bool> is_provoking{false};
+// `is_awaited` if the call will wait for its stream.
+void before_work(const Call& call, CUstream stream, bool is_awaited = false);
+void after_work(const Call& call, CUstream stream);
+void before_host_wait(const Clock& awaited);
+
+// For before and after a wait by the host. It covers the work that was queued when it began, and
+// not what other threads add.
+template <class Snapshot>
+void host_wait(const Call& call, Snapshot snapshot) {
+    static thread_local Clock awaited;
+    if (call.result) return Watched()->learn(std::exchange(awaited, {}));
+    awaited = snapshot();
+    if (is_provoking && call.name->find("Synchronize") != call.name->npos)
+        before_host_wait(awaited);
+}
+
+// context_calls.cpp
+void add_context_handlers(Handlers& handlers);
+
+// counter_calls.cpp
+void add_counter_handlers(Handlers& handlers);
+std::vector<CounterStep> counter_steps(const CUstreamBatchMemOpParams* operations, size_t count);
+
+// host_function_calls.cpp
+void add_host_function_handlers(Handlers& handlers);
+// For before and after a call that has the stream run code on the host.
+void around_host_function(const Call& call, CUstream stream);
 
 // memory_calls.cpp
 void add_memory_handlers(Handlers& handlers);
+inline void discover(const Work& work) {
+    for (const Touch& touch : work.touches) {
+        if (touch.sure) discover(touch.range.begin);
+    }
+}
 
 // copy_calls.cpp
 void add_copy_handlers(Handlers& handlers);
@@ -87,6 +142,6 @@ Work kernel_work(CUfunction function, void** parameters, void** extra, Operation
 // graph_calls.cpp
 void add_graph_handlers(Handlers& handlers);
 // The stream has just made a node of this work.
-void remember_captured(CUstream stream, const Work& work);
+void remember_captured(CUstream stream, Work work);
 
 }  // namespace check

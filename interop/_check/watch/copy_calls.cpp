@@ -22,10 +22,7 @@ void add_touch(Work& work, End end, Shape shape, Effect effect) {
     work.touches.push_back({{end.start, end.start + span}, effect, span == bytes});
 }
 
-Work work_of(Name name) {
-    const Operation* operation = current_operation();
-    return {name, operation ? name_of(*operation) : nullptr};
-}
+Work work_of(Name name) { return begin_work(name, current_operation()); }
 
 Work copy_between(Name name, End target, End source, Shape shape) {
     Work work = work_of(name);
@@ -56,39 +53,65 @@ std::tuple<End, End, Shape> describe(const Copy& copy) {
     return {target, source, shape};
 }
 
-// 0 for pageable memory.
-unsigned memory_type(uintptr_t start) {
-    unsigned type = start ? 0 : CU_MEMORYTYPE_DEVICE;
+enum class Place { device, pinned, pageable };
+
+// A CUDA array has no address.
+Place place_of(uintptr_t start) {
+    if (!start) return Place::device;
+    {
+        const Watched engine;
+        if (const Block* block = engine->memory.block_at(start)) {
+            const bool on_host = block->host == Host::pinned || block->host == Host::registered;
+            return on_host ? Place::pinned : Place::device;
+        }
+    }
+    unsigned type = 0;
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     void* answer = &type;
-    if (start) DRIVER(cuPointerGetAttributes, 1, &attribute, &answer, start);
-    return type;
+    DRIVER(cuPointerGetAttributes, 1, &attribute, &answer, start);
+    return !type ? Place::pageable : type == CU_MEMORYTYPE_HOST ? Place::pinned : Place::device;
 }
 
-bool is_pageable(uintptr_t start) {
-    const bool is_known = Watched()->memory.block_at(start);
-    return !is_known && !memory_type(start);
-}
-
-// With no stream, a copy is over when it returns unless it is between devices. With one, it is
-// over if it went to pageable memory.
+// With or without a stream, a copy is over when it returns if it goes to pageable memory or stays
+// on the host. With none, so is any other to or from pinned memory. One from pageable memory waits
+// for the work before it, but its own bytes may still be on their way.
 void copied(const Call& call, End target, End source, Shape shape,
             std::optional<CUstream> stream = {}) {
-    submit(call, stream.value_or(nullptr), copy_between(call.name, target, source, shape));
-    const bool is_over = stream ? is_pageable(target.start)
-                                : memory_type(target.start) != CU_MEMORYTYPE_DEVICE ||
-                                      memory_type(source.start) != CU_MEMORYTYPE_DEVICE;
-    if (!is_over || !shape.row_bytes) return;
-    if (const std::optional<Key> key = running_stream(call, stream.value_or(nullptr))) {
-        const Watched engine;
-        if (const Order::Stream* ran = engine->order.find(*key)) engine->order.learn(ran->clock);
+    const Place to = place_of(target.start);
+    const Place from = stream && to == Place::device ? to : place_of(source.start);
+    Work work = copy_between(call.name, target, source, shape);
+    work.is_awaited = to == Place::pageable || (to == Place::pinned && from != Place::device) ||
+                      (!stream && (to == Place::pinned || from == Place::pinned));
+    work.is_awaited &= !work.touches.empty();
+    if (!stream && from == Place::pageable && !work.touches.empty()) {
+        if (!call.result) return before_work(call, nullptr, true);
+        on_stream(call, nullptr, [](Engine& engine, Order::Stream& on) {
+            engine.order.step(on);
+            engine.learn(on.clock);
+        });
     }
+    submit(call, stream.value_or(nullptr), std::move(work));
 }
 
+// One piece of work, as it is one node in a graph. Each attribute holds from its index on.
 void copied_batch(const Call& call, CUdeviceptr* targets, CUdeviceptr* sources, size_t* sizes,
-                  size_t count, CUstream stream) {
-    for (size_t index = 0; index < count; ++index)
-        copied(call, {targets[index]}, {sources[index]}, {sizes[index]}, stream);
+                  size_t count, CUmemcpyAttributes* attributes, size_t* indices, size_t kinds,
+                  CUstream stream) {
+    Work work = work_of(call.name);
+    for (size_t index = 0, kind = 0; index < count; ++index) {
+        while (kind + 1 < kinds && indices[kind + 1] <= index) ++kind;
+        if (!kinds || attributes[kind].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL)
+            add_touch(work, {sources[index]}, {sizes[index]}, Effect::reads);
+        add_touch(work, {targets[index]}, {sizes[index]}, Effect::writes);
+    }
+    submit(call, stream, std::move(work));
+}
+
+// With no stream, a fill of pinned memory is over when it returns.
+void filled(const Call& call, Work work, std::optional<CUstream> stream = {}) {
+    work.is_awaited =
+        !stream && !work.touches.empty() && place_of(work.touches[0].range.begin) == Place::pinned;
+    submit(call, stream.value_or(nullptr), std::move(work));
 }
 
 }  // namespace
@@ -109,60 +132,65 @@ void add_copy_handlers(Handlers& handlers) {
                            auto... stream) {
         copied(call, {uintptr_t(target)}, {uintptr_t(source)}, {bytes}, stream...);
     };
-    ON(cuMemcpy, after_success, linear);
-    ON(cuMemcpyAsync, after_success, linear);
-    ON(cuMemcpyHtoD, after_success, linear);
-    ON(cuMemcpyHtoDAsync, after_success, linear);
-    ON(cuMemcpyDtoH, after_success, linear);
-    ON(cuMemcpyDtoHAsync, after_success, linear);
-    ON(cuMemcpyDtoD, after_success, linear);
-    ON(cuMemcpyDtoDAsync, after_success, linear);
+    ON(cuMemcpy, for_work, linear);
+    ON(cuMemcpyAsync, for_work, linear);
+    ON(cuMemcpyHtoD, for_work, linear);
+    ON(cuMemcpyHtoDAsync, for_work, linear);
+    ON(cuMemcpyDtoH, for_work, linear);
+    ON(cuMemcpyDtoHAsync, for_work, linear);
+    ON(cuMemcpyDtoD, for_work, linear);
+    ON(cuMemcpyDtoDAsync, for_work, linear);
 
     const auto peer = [](const Call& call, CUdeviceptr target, CUcontext, CUdeviceptr source,
                          CUcontext, size_t bytes,
                          auto... stream) { copied(call, {target}, {source}, {bytes}, stream...); };
-    ON(cuMemcpyPeer, after_success, peer);
-    ON(cuMemcpyPeerAsync, after_success, peer);
+    ON(cuMemcpyPeer, for_work, peer);
+    ON(cuMemcpyPeerAsync, for_work, peer);
 
     const auto boxed = [](const Call& call, const auto* copy, auto... stream) {
         const auto [target, source, shape] = describe(*copy);
         copied(call, target, source, shape, stream...);
     };
-    ON(cuMemcpy2D, after_success, boxed);
-    ON(cuMemcpy2DUnaligned, after_success, boxed);
-    ON(cuMemcpy2DAsync, after_success, boxed);
-    ON(cuMemcpy3D, after_success, boxed);
-    ON(cuMemcpy3DAsync, after_success, boxed);
-    ON(cuMemcpy3DPeer, after_success, boxed);
-    ON(cuMemcpy3DPeerAsync, after_success, boxed);
+    ON(cuMemcpy2D, for_work, boxed);
+    ON(cuMemcpy2DUnaligned, for_work, boxed);
+    ON(cuMemcpy2DAsync, for_work, boxed);
+    ON(cuMemcpy3D, for_work, boxed);
+    ON(cuMemcpy3DAsync, for_work, boxed);
+    ON(cuMemcpy3DPeer, for_work, boxed);
+    ON(cuMemcpy3DPeerAsync, for_work, boxed);
 
-    ON(cuMemcpyBatchAsync, after_success,
-       [](const Call& call, CUdeviceptr* targets, CUdeviceptr* sources, size_t* sizes, size_t count,
-          CUmemcpyAttributes*, size_t*, size_t,
-          CUstream stream) { copied_batch(call, targets, sources, sizes, count, stream); });
+    ON(cuMemcpyBatchAsync, for_work, copied_batch);
+    ON_SYMBOL("cuMemcpyBatchAsync",
+              (CUdeviceptr*, CUdeviceptr*, size_t*, size_t, CUmemcpyAttributes*, size_t*, size_t,
+               size_t*, CUstream),
+              for_work,
+              [](const Call& call, auto targets, auto sources, auto sizes, auto count,
+                 auto attributes, auto indices, auto kinds, size_t* /* failed */, CUstream stream) {
+                  copied_batch(call, targets, sources, sizes, count, attributes, indices, kinds,
+                               stream);
+              });
 
     const auto fill = [](const Call& call, CUdeviceptr start, auto value, size_t count,
                          auto... stream) {
-        submit(call, CUstream(stream...), fill_work(call.name, start, count * sizeof value));
+        filled(call, fill_work(call.name, start, count * sizeof value), stream...);
     };
-    ON(cuMemsetD8, after_success, fill);
-    ON(cuMemsetD8Async, after_success, fill);
-    ON(cuMemsetD16, after_success, fill);
-    ON(cuMemsetD16Async, after_success, fill);
-    ON(cuMemsetD32, after_success, fill);
-    ON(cuMemsetD32Async, after_success, fill);
+    ON(cuMemsetD8, for_work, fill);
+    ON(cuMemsetD8Async, for_work, fill);
+    ON(cuMemsetD16, for_work, fill);
+    ON(cuMemsetD16Async, for_work, fill);
+    ON(cuMemsetD32, for_work, fill);
+    ON(cuMemsetD32Async, for_work, fill);
 
     const auto fill_rows = [](const Call& call, CUdeviceptr start, size_t pitch, auto value,
                               size_t width, size_t rows, auto... stream) {
-        submit(call, CUstream(stream...),
-               fill_work(call.name, start, width * sizeof value, rows, pitch));
+        filled(call, fill_work(call.name, start, width * sizeof value, rows, pitch), stream...);
     };
-    ON(cuMemsetD2D8, after_success, fill_rows);
-    ON(cuMemsetD2D8Async, after_success, fill_rows);
-    ON(cuMemsetD2D16, after_success, fill_rows);
-    ON(cuMemsetD2D16Async, after_success, fill_rows);
-    ON(cuMemsetD2D32, after_success, fill_rows);
-    ON(cuMemsetD2D32Async, after_success, fill_rows);
+    ON(cuMemsetD2D8, for_work, fill_rows);
+    ON(cuMemsetD2D8Async, for_work, fill_rows);
+    ON(cuMemsetD2D16, for_work, fill_rows);
+    ON(cuMemsetD2D16Async, for_work, fill_rows);
+    ON(cuMemsetD2D32, for_work, fill_rows);
+    ON(cuMemsetD2D32Async, for_work, fill_rows);
 }
 
 }  // namespace check

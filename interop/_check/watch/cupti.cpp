@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "_check/host/host.h"
 #include "_check/watch/calls.h"
 
 namespace check {
@@ -49,32 +50,47 @@ void require_success(int status) {
 
 void on_call(void*, int, uint32_t id, const CallbackData* data) noexcept {
     static thread_local bool is_inside = false;
+    if (is_inside || !Watched::is_on) return;
     const Route& route = routes[id];
     const auto* result = data->site ? static_cast<const CUresult*>(data->result) : nullptr;
-    if (!(route.handler.when & (result ? after_success : before))) return;
-    if ((result && *result != CUDA_SUCCESS) || is_inside || !Watched::is_on) return;
+    const int early = before | (is_provoking ? before_if_provoking : 0);
+    const int now = !result ? early : *result == CUDA_SUCCESS ? after_success : after_failure;
     is_inside = true;
     try {
-        route.handler.run({result, route.name, data->context, route.per_thread},
-                          static_cast<const char*>(data->parameters));
+        if (!result) enter_driver();
+        if (route.handler.when & now) {
+            route.handler.run({result, route.name, data->context, route.per_thread},
+                              static_cast<const char*>(data->parameters));
+        }
     } catch (const std::exception& error) {
-        note_unseen("a call of " + *route.name + ", after " + error.what());
+        note_fault("a call of " + *route.name + ", after " + error.what());
     }
+    if (result) leave_driver();
     is_inside = false;
 }
 
-// Calls that touch memory or order work, whether or not we know them.
+// Whether it may touch memory or order work. This goes by words, for the calls of later drivers.
 bool matters(std::string_view name) {
-    for (const char* start : {"cuMemcpy", "cuMemset", "cuLaunch", "cuStreamBatchMemOp",
-                              "cuWaitExternal", "cuGreenCtxWait", "cuGreenCtxRecord"}) {
-        if (name.rfind(start, 0) == 0) return true;
-    }
-    return false;
+    const auto has_any = [&](std::initializer_list<const char*> words) {
+        return std::any_of(words.begin(), words.end(),
+                           [&](const char* word) { return name.find(word) != name.npos; });
+    };
+    if (has_any({"cuGraph"}))
+        return has_any({"NodeSetParams", "apResources"}) && has_any({"cuGraphExec", "cuGraphics"});
+    // A prefetch moves pages, and changes no byte.
+    if (has_any({"cuMemPrefetch", "cuStreamAttachMem", "Notification"})) return false;
+    return has_any({"Memcpy", "Memset", "Launch", "Async", "Wait", "WriteValue", "Record",
+                    "Synchronize", "MemOp", "cuIpcOpenEvent", "Recapture"});
 }
 
-void enable_calls() {
+// Returns the names of those that could not be enabled.
+std::vector<std::string> enable_calls() {
+    std::vector<std::string> refused;
+    int refusal = 0;
+    first_enabled = 0;
     Handlers handlers;
-    for (const auto add : {add_order_handlers, add_memory_handlers, add_copy_handlers,
+    for (const auto add : {add_order_handlers, add_context_handlers, add_counter_handlers,
+                           add_host_function_handlers, add_memory_handlers, add_copy_handlers,
                            add_kernel_handlers, add_graph_handlers})
         add(handlers);
     const Handler unknown{after_success, [](const Call& call, const char*) {
@@ -90,9 +106,13 @@ void enable_calls() {
         if (found == handlers.end() && !matters(name)) continue;
         routes[id] = {found == handlers.end() ? unknown : found->second,
                       intern(name.substr(0, name.find("_v"))), suffix != name.npos};
-        require_success(call_cupti("cuptiEnableCallback", 1u, subscriber, driver_api, id));
-        if (!first_enabled) first_enabled = id;
+        refusal = call_cupti("cuptiEnableCallback", 1u, subscriber, driver_api, id);
+        if (!refusal && !first_enabled) first_enabled = id;
+        // A CUPTI that is newer than the driver knows of calls that no program can make.
+        if (refusal && driver_symbol(full)) refused.push_back(full);
     }
+    if (!first_enabled) require_success(refusal);
+    return refused;
 }
 
 }  // namespace
@@ -102,17 +122,26 @@ void* driver_symbol(const char* symbol) {
     return driver ? dlsym(driver, symbol) : nullptr;
 }
 
-void subscribe(const std::string& library) {
+std::vector<std::string> subscribe(const std::string& library) {
     cupti = dlopen(library.c_str(), RTLD_NOW);
     if (!cupti) throw std::runtime_error(dlerror());
     require_success(
         call_cupti("cuptiSubscribe", &subscriber, on_call, static_cast<void*>(nullptr)));
     try {
-        enable_calls();
+        return enable_calls();
     } catch (...) {
         call_cupti("cuptiUnsubscribe", subscriber);
         throw;
     }
+}
+
+void unsubscribe() {
+    if (is_still_subscribed()) call_cupti("cuptiUnsubscribe", subscriber);
+}
+
+bool is_for_cuda_12() {
+    uint32_t version = 0;  // from CUDA 13 on it reads like 130000, and before that it was a count
+    return !call_cupti("cuptiGetVersion", &version) && version < 130000;
 }
 
 bool is_still_subscribed() {

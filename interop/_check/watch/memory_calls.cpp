@@ -1,4 +1,5 @@
 // The driver's own blocks, which are Numba's arrays and every pool's segments.
+#include "_check/host/host.h"
 #include "_check/watch/calls.h"
 
 namespace check {
@@ -18,36 +19,71 @@ Block driver_block(uintptr_t start, size_t bytes, Site site) {
     return block;
 }
 
-enum class Kind { device, pooled, host_visible, mapped };
-
-void allocated(uintptr_t start, size_t bytes, Kind kind) {
-    Block block = driver_block(start, bytes, current_site());
-    block.written_elsewhere = kind == Kind::host_visible;
-    block.uses = kind == Kind::mapped ? 2 : 0;  // its first use may have been at another address
-    if (kind == Kind::device || kind == Kind::pooled) note_torch_allocation(block.range);
+void add(Block block, bool is_pooled = false) {
+    const Range range = block.range;
+    if (block.host == Host::none) note_torch_allocation(range);
     const Watched engine;
-    if (kind != Kind::mapped) allocations[start] = {bytes, kind == Kind::pooled};
+    allocations[range.begin] = {range.end - range.begin, is_pooled};
+    engine->release(range, {});
+    engine->allocate(std::move(block));
+}
+
+// With its cudaMallocAsync backend, torch has no pool but the driver's.
+void allocated(uintptr_t start, size_t bytes, bool is_pooled = false) {
+    static const Name torch = intern("torch");
+    Block block = driver_block(start, bytes, current_site());
+    if (is_pooled && is_in_torch()) block.pool = torch;
+    add(std::move(block), is_pooled);
+}
+
+// A managed page cannot be protected: the driver holds the GPU to the same protection, and a kernel
+// that then needs the page loses its context.
+void shared(uintptr_t start, size_t bytes, Host host, Range pages) {
+    Block block = driver_block(start, bytes, current_site());
+    block.host = host;
+    block.host_pages = pages;
+    note_pinned(block.range);
+    add(std::move(block));
+}
+
+// The rest of its first and last page may be anyone's, even malloc()'s.
+void registered(const Call&, void* pointer, size_t bytes, unsigned flags) {
+    const uintptr_t start = key_of(pointer);
+    const bool is_plain = !(flags & (CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY));
+    shared(start, bytes, Host::registered,
+           is_plain ? pages_within({start, start + bytes}) : Range());
+}
+
+// A graph may count on what is mapped at an address changing, so no block ends here.
+void mapped(CUdeviceptr start, size_t bytes) {
+    Block block = driver_block(start, bytes, current_site());
+    block.uses = 2;  // its first use may have been at another address
+    const Watched engine;
     engine->memory.forget(block.range);
-    engine->memory.allocate(std::move(block));
+    engine->allocate(std::move(block));
 }
 
 // The block goes before the call, after which another thread may get its address. Unless it is from
 // a pool, the call waits for the whole context.
 void freed(const Call& call, uintptr_t start) {
     static thread_local Clock awaited;
-    const Watched engine;
-    if (call.result) return engine->order.learn(awaited);
-    awaited = {};
-    const auto node = allocations.extract(start);
-    if (node) engine->memory.forget({start, start + node.mapped().bytes});
-    if (start && !(node && node.mapped().is_pooled))
-        awaited = engine->order.of_context(key_of(call.context));
+    if (call.result) return Watched()->learn(std::exchange(awaited, {}));
+    discover(start);
+    const Site site = current_site();
+    {
+        const Watched engine;
+        const auto node = allocations.extract(start);
+        if (node) engine->release({start, start + node.mapped().bytes}, site);
+        const bool waits = start && !(node && node.mapped().is_pooled);
+        awaited = waits ? engine->order.of_context(key_of(call.context)) : Clock();
+    }
+    before_host_wait(awaited);
 }
 
 void allocated_on_stream(const Call& call, CUdeviceptr start, size_t bytes, CUstream handle) {
     const std::optional<Key> key = running_stream(call, handle);
     if (!key) return note_unseen("memory that a graph allocates for itself");
-    allocated(start, bytes, Kind::pooled);
+    allocated(start, bytes, true);
     const Site site = current_site();
     const Work work{call.name, nullptr, {{{start, start + bytes}, Effect::allocates, true}}};
     const Watched engine;
@@ -58,43 +94,73 @@ void allocated_on_stream(const Call& call, CUdeviceptr start, size_t bytes, CUst
 }
 
 void freed_on_stream(const Call& call, CUdeviceptr start, CUstream handle) {
-    const std::optional<Key> key = running_stream(call, handle);
+    discover(start);
     const Site site = current_site();
-    const Watched engine;
-    Order::Stream* stream = key ? engine->order.find(*key) : nullptr;
-    if (!stream) return;
-    if (const auto node = allocations.extract(start))
-        engine->free_on_stream(driver_block(start, node.mapped().bytes, {}), call.name, *stream,
-                               site);
+    on_stream(call, handle, [&](Engine& engine, Order::Stream& stream) {
+        if (const auto node = allocations.extract(start))
+            engine.free_on_stream(driver_block(start, node.mapped().bytes, {}), call.name, stream,
+                                  site);
+    });
 }
 
 }  // namespace
 
+// Pinned memory may have been registered, so only its whole pages are ours to protect.
+void discover(uintptr_t address) {
+    if (!Watched::is_late || Watched()->memory.block_at(address)) return;
+    unsigned type = 0, is_managed = 0;
+    CUdeviceptr start = 0;
+    size_t bytes = 0;
+    CUmemoryPool pool = nullptr;
+    CUpointer_attribute questions[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+    void* answers[] = {&type, &is_managed, &start, &bytes, &pool};
+    const CUresult status =
+        DRIVER(cuPointerGetAttributes, std::size(questions), questions, answers, address);
+    Block block = driver_block(start, bytes, {});
+    if (status || !type || !block.range.has(address)) return;
+    block.uses = 2;  // its first use is not still to come
+    if (is_managed || type == CU_MEMORYTYPE_HOST) {
+        block.host = is_managed ? Host::managed : Host::registered;
+        if (!is_managed) block.host_pages = pages_within(block.range);
+        note_pinned(block.range);
+    }
+    const Watched engine;
+    allocations.try_emplace(start, Allocation{bytes, pool != nullptr});
+    engine->memory.underlay(std::move(block));
+}
+
+void forget_allocations() {
+    const Watched lock;
+    allocations.clear();
+}
+
 void add_memory_handlers(Handlers& handlers) {
-    ON(cuMemAlloc, after_success, [](const Call&, CUdeviceptr* start, size_t bytes) {
-        allocated(*start, bytes, Kind::device);
-    });
+    ON(cuMemAlloc, after_success,
+       [](const Call&, CUdeviceptr* start, size_t bytes) { allocated(*start, bytes); });
     ON(cuMemAllocPitch, after_success,
        [](const Call&, CUdeviceptr* start, size_t* pitch, size_t, size_t rows, unsigned) {
-           allocated(*start, *pitch * rows, Kind::device);
+           allocated(*start, *pitch * rows);
        });
-    const auto shared = [](const Call&, auto* start, size_t bytes, auto...) {
-        allocated(uintptr_t(*start), bytes, Kind::host_visible);
-    };
-    ON(cuMemAllocManaged, after_success, shared);
-    ON(cuMemAllocHost, after_success, shared);
-    ON(cuMemHostAlloc, after_success, shared);
-    ON(cuMemHostRegister, after_success, [](const Call&, void* start, size_t bytes, unsigned) {
-        allocated(key_of(start), bytes, Kind::host_visible);
+    ON(cuMemAllocManaged, after_success, [](const Call&, CUdeviceptr* start, size_t bytes, auto) {
+        shared(*start, bytes, Host::managed, {});
     });
+    const auto pinned = [](const Call&, void** pointer, size_t bytes, auto...) {
+        const uintptr_t start = key_of(*pointer);
+        shared(start, bytes, Host::pinned, pages_around({start, start + bytes}));
+    };
+    ON(cuMemAllocHost, after_success, pinned);
+    ON(cuMemHostAlloc, after_success, pinned);
+    ON(cuMemHostRegister, after_success, registered);
     const auto gone = [](const Call& call, auto start) { freed(call, uintptr_t(start)); };
     ON(cuMemFree, both, gone);
     ON(cuMemFreeHost, both, gone);
     ON(cuMemHostUnregister, both, gone);
 
-    ON(cuMemMap, after_success, [](const Call&, CUdeviceptr start, size_t bytes, auto...) {
-        allocated(start, bytes, Kind::mapped);
-    });
+    ON(cuMemMap, after_success,
+       [](const Call&, CUdeviceptr start, size_t bytes, auto...) { mapped(start, bytes); });
     ON(cuMemUnmap, before, [](const Call&, uintptr_t start, size_t bytes) {
         Watched()->memory.forget({start, start + bytes});
     });

@@ -3,8 +3,8 @@
 // against torch, so its layouts are learnt from a probe, and tensors are read through its C shim.
 #include <cstring>
 
+#include "_check/host/host.h"
 #include "_check/watch/library.h"
-#include "_check/watch/watch.h"
 
 namespace check {
 
@@ -19,7 +19,9 @@ struct Operation {
     };
 
     const void* record;
-    Name name;  // null if it is not one of ATen's, whose arguments we cannot vouch for
+    const void* frame;  // the Python function that called it
+    uint64_t call;      // shared with the operations that it calls by itself
+    Name name;          // null if it is not one of ATen's, whose arguments we cannot vouch for
     std::vector<Argument> arguments;
     std::vector<Range> allocated;
     bool is_described;
@@ -39,7 +41,7 @@ struct Values {
 };
 
 struct Nothing {};
-// at::RecordFunctionCallback. interop/_check/torch.py compares it with torch's header.
+// at::RecordFunctionCallback. adapters/torch/check.py compares it with torch's header.
 struct Callback {
     std::unique_ptr<Nothing> (*start)(const void* record);
     void (*end)(const void* record, Nothing*);
@@ -53,8 +55,10 @@ struct {
     int32_t (*is_defined)(void**, bool*), (*layout)(void**, int32_t*), (*dtype)(void**, int32_t*);
     int32_t (*device_type)(void**, int32_t*), (*data)(void**, void**), (*dim)(void**, int64_t*);
     int32_t (*sizes)(void**, int64_t**), (*strides)(void**, int64_t**);
-    int32_t (*strided)(), (*cuda)();
+    int32_t (*strided)(), (*cuda)(), (*cpu)();
     size_t (*element_size)(int32_t);
+    void (*remove_callback)(uint64_t);
+    uint64_t callback;
 } torch;
 
 struct {
@@ -65,11 +69,12 @@ struct {
     std::atomic<bool> is_learnt{false};
 } layout;
 
-auto& written = *new std::unordered_map<std::string, uint64_t>;
+auto& written = *new WrittenArguments;
+std::atomic<uint64_t> calls{0};
 
 struct Schema {
     Name name = nullptr;
-    uint64_t written = 0;  // a bit for each argument
+    WrittenArguments::mapped_type written = {0, 0, -1};
 };
 
 // Entries above `depth` are kept for their memory.
@@ -128,7 +133,9 @@ Schema schema_of(const void* record, const char* name, Stack& stack) {
     Schema& schema = stack.schemas[name];
     if (schema.name) return schema;
     const auto found = written.find(std::string(name) + '.' + torch.overload(record));
-    return schema = {intern(name), found == written.end() ? 0 : found->second};
+    if (found != written.end()) schema.written = found->second;
+    schema.name = intern(name);
+    return schema;
 }
 
 std::unique_ptr<Nothing> start(const void* record) {
@@ -137,18 +144,29 @@ std::unique_ptr<Nothing> start(const void* record) {
     Stack& stack = this_stack();
     const Schema schema = schema_of(record, name, stack);
     if (!schema.name && !stack.depth) return nullptr;
+    // torch's workers have no line of their own, and borrow this one if they trap on a pinned page.
+    if (!stack.depth && has_pinned()) current_site();
     if (stack.depth == stack.operations.size()) stack.operations.emplace_back();
     Operation& operation = stack.operations[stack.depth++];
-    operation.record = record, operation.name = schema.name, operation.is_described = false;
-    operation.arguments.clear(), operation.allocated.clear();
+    operation.record = record;
+    operation.frame = current_frame();
+    const Operation* caller = stack.depth > 1 ? &operation - 1 : nullptr;
+    operation.call = caller && caller->frame == operation.frame ? caller->call : ++calls;
+    operation.name = schema.name;
+    operation.is_described = false;
+    operation.arguments.clear();
+    operation.allocated.clear();
     const Values inputs = schema.name ? inputs_of(record) : Values{};
+    const auto [always, unless_off, flag] = schema.written;
+    const bool is_off = size_t(flag) < inputs.count && !uint8_t(inputs.first[flag].payload);
+    const uint64_t writes = is_off ? always : always | unless_off;
     for (size_t index = 0; index < inputs.count; ++index) {
         const Value& input = inputs.first[index];
         const Values values = input.tag == layout.list_tag ? elements_of(input) : Values{&input, 1};
         for (const Value* value = values.first; value != values.first + values.count; ++value) {
             if (value->tag == layout.tensor_tag)
-                operation.arguments.push_back({reinterpret_cast<void*>(value->payload),
-                                               index < 64 && schema.written >> index & 1});
+                operation.arguments.push_back(
+                    {reinterpret_cast<void*>(value->payload), index < 64 && writes >> index & 1});
         }
     }
     return nullptr;
@@ -159,15 +177,16 @@ void end(const void* record, Nothing*) {
     if (stack.depth && stack.operations[stack.depth - 1].record == record) --stack.depth;
 }
 
-// An empty range if it has no bytes on a GPU.
+// An empty range if it has no bytes that a kernel could reach. A CPU tensor may be pinned.
 Touch describe(Operation::Argument argument) {
     void **tensor = &argument.tensor, *data = nullptr;
     bool is_defined = false;
     int32_t kind, device, dtype;
     int64_t dim, *sizes, *strides;
     if (torch.is_defined(tensor, &is_defined) || !is_defined || torch.layout(tensor, &kind) ||
-        kind != torch.strided() || torch.device_type(tensor, &device) || device != torch.cuda() ||
-        torch.dim(tensor, &dim) || torch.sizes(tensor, &sizes) || torch.strides(tensor, &strides) ||
+        kind != torch.strided() || torch.device_type(tensor, &device) ||
+        (device != torch.cuda() && device != torch.cpu()) || torch.dim(tensor, &dim) ||
+        torch.sizes(tensor, &sizes) || torch.strides(tensor, &strides) ||
         torch.dtype(tensor, &dtype) || torch.data(tensor, &data) || !data)
         return {};
     int64_t span = 1, count = 1;
@@ -198,6 +217,8 @@ void describe_operands(Operation& operation) {
 
 }  // namespace
 
+bool is_in_torch() { return layout.is_learnt && this_stack().depth; }
+
 Operation* current_operation() {
     if (!layout.is_learnt) return nullptr;
     Stack& stack = this_stack();
@@ -205,7 +226,11 @@ Operation* current_operation() {
     return operation && operation->name ? operation : nullptr;
 }
 
-Name name_of(const Operation& operation) { return operation.name; }
+// Python code can run inside an operation, and its races are the program's.
+Work begin_work(Name name, const Operation* operation) {
+    if (!operation) return {name};
+    return {name, operation->name, {}, operation->frame == current_frame() ? operation->call : 0};
+}
 
 // The operations around this one get it as a result, or as a temporary. Some of them resize an
 // argument with it.
@@ -241,11 +266,11 @@ Touch operand_at(Operation& operation, uintptr_t address) {
     return best;
 }
 
-void watch_torch_operations(const std::string& path,
-                            std::unordered_map<std::string, uint64_t> written_arguments) {
+void watch_torch_operations(const std::string& path, WrittenArguments written_arguments) {
     const Library library(path);
     uint64_t (*add_callback)(Callback);
     library.find(add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
+    library.find(torch.remove_callback, "_ZN2at14removeCallbackEm");
     library.find(torch.name, "_ZNK2at14RecordFunction4nameEv");
     library.find(torch.overload, "_ZNK2at14RecordFunction13overload_nameEv");
     library.find(torch.is_defined, "aoti_torch_is_defined");
@@ -258,10 +283,14 @@ void watch_torch_operations(const std::string& path,
     library.find(torch.strides, "aoti_torch_get_strides");
     library.find(torch.strided, "aoti_torch_layout_strided");
     library.find(torch.cuda, "aoti_torch_device_type_cuda");
+    library.find(torch.cpu, "aoti_torch_device_type_cpu");
     library.find(torch.element_size, "aoti_torch_dtype_element_size");
-    written = std::move(written_arguments);
-    add_callback({start, end});
+    if (written.empty())
+        written = std::move(written_arguments);  // later, threads may be reading it
+    torch.callback = add_callback({start, end});
 }
+
+void stop_watching_torch_operations() { torch.remove_callback(torch.callback); }
 
 void begin_torch_probe(uintptr_t a, uintptr_t b) { layout.a = a, layout.b = b; }
 

@@ -13,14 +13,24 @@ namespace check {
 // The process's engine, locked. Its holder must not call the driver or take the GIL.
 class Watched {
 public:
+    Watched() {
+        is_held_here = true;
+        mutex.lock();
+    }
+    ~Watched() {
+        mutex.unlock();
+        is_held_here = false;
+    }
+    Watched(const Watched&) = delete;
     Engine* operator->() const { return engine; }
 
     static inline Engine* engine = nullptr;
     static inline std::mutex mutex;
     static inline std::atomic<bool> is_on{false};
-
-private:
-    const std::lock_guard<std::mutex> lock_{mutex};
+    // The program may have used the GPU before we watched.
+    static inline std::atomic<bool> is_late{false};
+    // For code that a signal can run at any point.
+    static inline thread_local bool is_held_here = false;
 };
 
 inline void note_unseen(std::string_view what) {
@@ -28,24 +38,51 @@ inline void note_unseen(std::string_view what) {
     Watched()->journal.unseen(name);
 }
 
+// For what a failure keeps from us. `--strict` fails on it.
+inline void note_fault(std::string_view what) {
+    const Name name = intern(what);
+    Watched()->journal.unseen(name, true);
+}
+
+// While it is set, this thread's kernels and copies are a library's own affair, and touch nothing.
+inline thread_local bool is_housekeeping = false;
+
 template <class Handle>
 Key key_of(Handle handle) {
     return reinterpret_cast<uintptr_t>(handle);
 }
 
-// lines.cpp. The program's line that this thread is running. It needs no GIL.
+// lines.cpp. Where this thread is in its Python code. It needs no GIL.
 Site current_site();
-// Frames whose files start with these are passed over. Call it before watching.
-void set_library_folders(std::vector<std::string> folders);
+// Tells one running Python function from another.
+const void* current_frame();
+struct Origins {
+    // By the longest of these that a file's name starts with. Any other is the program's.
+    std::map<std::string, Origin> by_prefix;
+    uintptr_t main_globals = 0;
+};
+void set_origins(Origins origins);
 
-// cupti.cpp. Throws with the reason if it cannot.
-void subscribe(const std::string& library);
+// cupti.cpp. Returns the driver's calls that it cannot watch. Throws with the reason if that is
+// all.
+std::vector<std::string> subscribe(const std::string& library);
+void unsubscribe();
+bool is_for_cuda_12();
 bool is_still_subscribed();
+
+// memory_calls.cpp. If we are late and know nothing of the address, asks the driver what is there.
+void discover(uintptr_t address);
+// Each of these ends what its file remembers, since handles may be reused while we do not watch.
+void forget_allocations();
+void forget_graphs();
 
 // torch_blocks.cpp and torch_operations.cpp. These throw with the reason if they cannot.
 void watch_torch_blocks(const std::string& library);
-void watch_torch_operations(const std::string& library,
-                            std::unordered_map<std::string, uint64_t> written_arguments);
+// For each schema, with a bit for each argument: those that it always writes, those that it writes
+// unless a flag among its arguments is false, and that flag's index or -1.
+using WrittenArguments = std::unordered_map<std::string, std::tuple<uint64_t, uint64_t, int>>;
+void watch_torch_operations(const std::string& library, WrittenArguments written_arguments);
+void stop_watching_torch_operations();
 // Between these two, the caller runs torch.add(a, b) and torch.cat([a, b]), from which we learn
 // where torch keeps an operation's arguments.
 void begin_torch_probe(uintptr_t a, uintptr_t b);
@@ -53,16 +90,12 @@ bool end_torch_probe();
 // From whichever pool: it may be the result of the operation that this thread is in.
 void note_torch_allocation(Range range);
 
-// torch_views.cpp. Has torch tell nobody of these operations. Some must be of those that it passes
-// over anyway, and the caller must have seen the flag in its header.
-using OperationName = std::pair<std::string, std::string>;
-void ignore_torch_operations(const std::string& library, const std::vector<OperationName>& names);
-void stop_ignoring_torch_operations();
-
+bool is_in_torch();
 // The operation of torch's that this thread is in.
 struct Operation;
 Operation* current_operation();
-Name name_of(const Operation& operation);
+// Work with no touches yet. `operation` may be null.
+Work begin_work(Name name, const Operation* operation);
 // The tensor that has this address, as a touch. Its range is empty if there is none.
 Touch operand_at(Operation& operation, uintptr_t address);
 

@@ -1,0 +1,165 @@
+// Handles an access to a protected page. One that is no race is let through by opening the page for
+// a single instruction. Any other signal goes to the program's own handler.
+#include <signal.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "_check/host/host.h"
+
+namespace check {
+
+#ifdef __x86_64__
+namespace {
+
+using Action = struct sigaction;
+constexpr greg_t fault_is_write = 1 << 1, trap_flag = 1 << 8;
+// A step takes microseconds, and filling a block can take thousands of them.
+constexpr int max_steps = 64;
+
+// A child has its own handlers, even one that shares our memory until it calls exec().
+std::atomic<pid_t> process{0};
+Action programs_fault, programs_trap;
+
+// These two are under Watched, and last until the next call of the driver.
+auto& steps_on = *new std::unordered_map<uintptr_t, int>;
+auto& left_open = *new std::vector<Range>;
+std::atomic<bool> has_stepped{false};
+
+struct Thread {
+    // One instruction can reach several pages.
+    Range stepping[8];
+    size_t pages = 0;
+    bool opened_for_driver = false;
+    uint64_t retried_at = 0;
+};
+thread_local Thread thread;
+
+Action& programs(int number) { return number == SIGSEGV ? programs_fault : programs_trap; }
+
+void pass_on(int number, siginfo_t* info, void* context) {
+    // A handler that was set behind our back takes ours for the one before it.
+    static thread_local siginfo_t* passing = nullptr;
+    Action action = programs(number);
+    if (passing == info) action.sa_handler = SIG_DFL;
+    const bool was_sent = info->si_code <= 0;
+    if (action.sa_handler == SIG_IGN && was_sent) return;
+    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+        signal(number, SIG_DFL);
+        if (was_sent || number == SIGTRAP) raise(number);  // a fault comes again by itself
+        return;
+    }
+    if (action.sa_flags & SA_RESETHAND) programs(number) = {};
+    passing = info;
+    action.sa_flags& SA_SIGINFO ? action.sa_sigaction(number, info, context)
+                                : action.sa_handler(number);
+    passing = nullptr;
+}
+
+void let_through(Engine& engine, Range page, ucontext_t& context) {
+    engine.pages.open(page);
+    has_stepped = true;
+    const bool can_step =
+        thread.pages < std::size(thread.stepping) && !sigismember(&context.uc_sigmask, SIGTRAP);
+    if (can_step && ++steps_on[page.begin] <= max_steps) {
+        thread.stepping[thread.pages++] = page;
+        context.uc_mcontext.gregs[REG_EFL] |= trap_flag;
+        return;
+    }
+    left_open.push_back(page);
+    engine.journal.unseen(
+        intern("some of the host's use of a pinned page that had a busy array beside a copy"));
+}
+
+// False if the fault is not of our making.
+bool handle(uintptr_t address, ucontext_t& context) {
+    const bool is_write = context.uc_mcontext.gregs[REG_ERR] & fault_is_write;
+    const Effect effect = is_write ? Effect::writes : Effect::reads;
+    const Range byte{address, address + 1};
+    if (Watched::is_held_here || !may_be_pinned(byte)) return false;
+    const Site site = current_site();
+    const Watched engine;
+    // Another thread may have opened the page since.
+    if (!engine->pages.forbids(address, effect))
+        return std::exchange(thread.retried_at, engine->pages.version()) != engine->pages.version();
+    if (is_in_driver) {
+        engine->pages.open(HostPages::everything);
+        return thread.opened_for_driver = true;
+    }
+    engine->touch_from_host(byte, effect, site);
+    if (engine->pages.forbids(address, effect))
+        let_through(*Watched::engine, pages_around(byte), context);
+    return true;
+}
+
+void on_fault(int number, siginfo_t* info, void* context) {
+    const int saved = errno;
+    if (info->si_code != SEGV_ACCERR ||
+        !handle(key_of(info->si_addr), *static_cast<ucontext_t*>(context)))
+        pass_on(number, info, context);
+    errno = saved;
+}
+
+void on_trap(int number, siginfo_t* info, void* context) {
+    if (info->si_code <= 0 || !thread.pages) return pass_on(number, info, context);
+    const int saved = errno;
+    static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_EFL] &= ~trap_flag;
+    const Watched engine;
+    while (thread.pages) engine->pages.close(thread.stepping[--thread.pages]);
+    errno = saved;
+}
+
+bool is_ours(int number) { return (number == SIGSEGV || number == SIGTRAP) && getpid() == process; }
+
+int set_action(int number, const Action* next, Action* old) {
+    if (!is_ours(number)) return sigaction(number, next, old);
+    const Action before = programs(number);
+    if (next) programs(number) = *next;
+    if (old) *old = before;
+    return 0;
+}
+
+sighandler_t set_handler(int number, sighandler_t handler) {
+    if (!is_ours(number)) return signal(number, handler);
+    Action next{}, old{};
+    next.sa_handler = handler;
+    set_action(number, &next, &old);
+    return old.sa_handler;
+}
+
+}  // namespace
+
+void take_signals() {
+    const Watched lock;
+    for (const int number : {SIGSEGV, SIGTRAP}) {
+        Action ours{}, old{};
+        ours.sa_sigaction = number == SIGSEGV ? on_fault : on_trap;
+        ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
+        sigaction(number, &ours, &old);
+        if (old.sa_sigaction != ours.sa_sigaction) programs(number) = old;
+    }
+    process = getpid();
+}
+
+void close_after_traps() {
+    if (!thread.opened_for_driver && !has_stepped) return;
+    const Watched engine;
+    if (std::exchange(thread.opened_for_driver, false)) engine->pages.close(HostPages::everything);
+    has_stepped = false;
+    for (const Range page : left_open) engine->pages.close(page);
+    left_open.clear();
+    steps_on.clear();
+}
+
+void* signal_call(std::string_view name) {
+    if (name == "sigaction") return reinterpret_cast<void*>(set_action);
+    return name == "signal" ? reinterpret_cast<void*>(set_handler) : nullptr;
+}
+#else
+void take_signals() {}
+void close_after_traps() {}
+void* signal_call(std::string_view) { return nullptr; }
+#endif
+
+}  // namespace check

@@ -1,0 +1,65 @@
+"""The checker's public names. Importing this loads none of the checker."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from interop._runtime.shell import running_shell
+
+if TYPE_CHECKING:
+    from interop._check.block import Result
+
+
+class RaceError(RuntimeError):
+    """A check found races. Its text is the report, and `findings` has them as `--json` does."""
+
+    __module__ = "interop"
+
+    def __init__(self, report: str, findings: Iterable[dict[str, Any]] = ()) -> None:
+        super().__init__(report)
+        self.findings = list(findings)
+
+
+@contextlib.contextmanager
+def check(
+    strict: bool = False, ignore: str | Iterable[str] = (), *, stacks: bool = False
+) -> Iterator["Result"]:
+    """Look for races in the GPU work of a with-block, on any thread of this process.
+
+    It raises `RaceError` at its end if there was a certain race. With `strict`, it also does for
+    a possible one, or if a failure kept something from the checker. `ignore` adds patterns to the
+    project's, and `stacks` puts whole stacks in the report.
+
+    The block's value has `findings`, `ignored` and `unseen` once it has ended, and prints as the
+    report. If the block itself raises, its exception goes on, with the races as a note.
+    """
+    from interop._check import block
+
+    result = block.Result(strict, stacks)
+    try:
+        with block.checking(result, ignore):
+            yield result
+    except BaseException as error:
+        if result.findings:
+            error.add_note(repr(result))
+        raise
+    outcome = result._outcome
+    if outcome.failing(strict) or (strict and outcome.faults):
+        raise RaceError(repr(result), outcome.failing(strict))
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext interop` adds the cell magic `%%interop_check`, as `import interop` does."""
+
+    def interop_check(line: str, cell: str) -> object:
+        """Run the cell, and show its races on the GPU: [--strict] [--stacks] [--ignore PATTERN]"""
+        from interop._check import magic
+
+        return magic.run(shell, line, cell)
+
+    shell.register_magic_function(interop_check, "cell")
+
+
+def meet_ipython() -> None:
+    if shell := running_shell():
+        load_ipython_extension(shell)

@@ -1,0 +1,167 @@
+"""Each fix that the checker suggests ends its race, here between two small libraries."""
+
+import textwrap
+
+import pytest
+from support import checking, cupti
+
+pytestmark = pytest.mark.sim
+
+LIBRARIES = """
+import numpy
+from support import dlpack
+from support.checked import *
+from interop._check import _engine
+import interop
+
+c = int(call("cuStreamCreate", 1))
+free, kept = [device(), device()], []
+
+class Array:
+    "Its pool reuses a block at once, and its exports order nothing."
+    def __init__(self):
+        self.ptr = free.pop()
+        _engine.allocated(self.ptr, SIZE, "pooled", a)
+    def __del__(self, give_back=free.append, tell=_engine.freed):
+        tell(self.ptr, "pooled"), give_back(self.ptr)
+    @property
+    def __cuda_array_interface__(self):
+        return {"version": 2, "shape": (SIZE,), "typestr": "|u1", "data": (self.ptr, False)}
+    def __dlpack_device__(self):
+        return 2, 0
+    def __dlpack__(self, stream=None, **_):
+        producer = dlpack.Producer(numpy.empty(1), (SIZE // 4,), data=self.ptr, device_type=2)
+        producer._array, producer._delete = self, lambda _: vars(producer).pop("_array")
+        producer._managed.deleter = dlpack.Deleter(producer._delete)
+        kept.append(producer)
+        return producer.capsule()
+
+interop.register_adapter("pooled", arrays=Array, export=print, stream_of=lambda _: a)
+"""
+READER = """
+import weakref, interop
+from support import dlpack
+from support.checked import b
+
+class View:
+    def __init__(self, array, stream=None):
+        consumer = dlpack.Consumer(array.__dlpack__(stream=stream or b))
+        weakref.finalize(self, consumer.delete)
+
+class Described:
+    def __init__(self, array):
+        self.array, self.description = array, getattr(array, "__cuda_" + "array_interface__")
+
+def export(buffer, stream):
+    return View(buffer, stream and int(getattr(stream, "handle", stream)))
+
+interop.register_adapter("reader", arrays=View, export=export, current_stream=lambda _: b)
+"""
+START = "from pooled import *\nimport reader\narray = Array()\nat = array.ptr\n"
+REUSE = "del array, view\nagain = Array()\nfill(a, again.ptr)\ncuda.sync()\n"
+WAIT = "have its stream wait for the other"
+# The racy program; what its fix says; and the change that this asks for.
+STORIES = {
+    "a reader outlives the array": (
+        "view = reader.View(array)\nfill(b, at)\n" + REUSE,
+        "use interop.wrap(array).export('reader') at",
+        ("reader.View(array)", "interop.wrap(array).export('reader')"),
+    ),
+    "it has moved to another stream": (
+        "view = reader.View(array)\nfill(c, at)\n" + REUSE,
+        "use interop.wrap(array).export('reader', stream=stream) at",
+        ("reader.View(array)", "interop.wrap(array).export('reader', stream=c)"),
+    ),
+    "it has moved, and named no stream": (
+        "view = reader.Described(array)\nfill(c, at)\n" + REUSE,
+        "use interop.wrap(array).export('reader', stream=stream) at",
+        ("reader.Described(array)", "interop.wrap(array).export('reader', stream=c)"),
+    ),
+    "a reader does not wait": (
+        "fill(a, at)\nview = reader.View(array)\nfill(b, at)",
+        "use interop.wrap(array).export('reader') at",
+        ("reader.View(array)", "interop.wrap(array).export('reader')"),
+    ),
+    "the producer had waited for the writer": (
+        "fill(c, at), wait(a, c)\nview = reader.View(array)\nfill(b, at)",
+        "use interop.wrap(array).export('reader') at",
+        ("reader.View(array)", "interop.wrap(array).export('reader')"),
+    ),
+    "written on one stream, and handed over under another": (
+        "fill(c, at)\nview = reader.View(array)\nfill(b, at)",
+        WAIT,
+        ("fill(b, at)", "wait(b, c), fill(b, at)"),
+    ),
+    "read on another stream than the hand-over's": (
+        "fill(a, at)\nview = reader.View(array)\nfill(c, at)",
+        WAIT,
+        ("fill(c, at)", "wait(c, a), fill(c, at)"),
+    ),
+    "no hand-over": (
+        "view = None\nfill(b, at)\n" + REUSE,
+        "call stream.synchronize()",
+        ("fill(b, at)", "fill(b, at), cuda.sync(b)"),
+    ),
+    "our own pool": (
+        "own = interop.empty(64, 'u1')\nown.__dlpack__(stream=1)\n"
+        "cuda.sync(), fill(b, own.handle)\ndel own\n"
+        "own = interop.empty(64, 'u1')\nfill(0, own.handle), cuda.sync()",
+        "call buffer.record_stream(stream)",
+        ("fill(b, own.handle)", "fill(b, own.handle), own.record_stream(b)"),
+    ),
+    "the host": (
+        "h = pinned()\ncopy(a, h, at)\nh[0]",
+        "record an event after it, and call event.synchronize()",
+        ("h[0]", "call('cuEventSynchronize', record(a)), h[0]"),
+    ),
+}
+
+
+@pytest.fixture
+def check(tmp_path):
+    checking.install(tmp_path, {"pooled.py": LIBRARIES, "reader.py": READER})
+    path = f"{tmp_path}/site-packages:{cupti.build()['PYTHONPATH']}"
+
+    def run(program, *words):
+        body = START + textwrap.dedent(program)
+        result = checking.simulated(tmp_path, body, *words, PYTHONPATH=path)
+        assert not result.status and not result.faults, result.stderr
+        return result.findings
+
+    return run
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_the_fix_ends_the_race(check, name):
+    program, advice, change = STORIES[name]
+    (found,) = check(program)
+    assert advice in found["fix"]
+    assert check(program.replace(*change)) == []
+    if "--safe" in found["fix"]:
+        assert check(program, "-m", "interop", "run", "--safe", "script.py") == []
+
+
+def test_a_look_at_the_interface_is_not_taken_for_the_hand_over(check):
+    program = """\
+        view = reader.Described(array)
+        array.__cuda_array_interface__["shape"]
+        fill(b, at)
+        hasattr(array, "__cuda_array_interface__"), reader.View(array)
+    """
+    (found,) = check(textwrap.dedent(program) + REUSE)
+    assert found["hand_over"]["site"]["line"] == checking.FIRST + START.count("\n")
+
+
+def test_a_collective_is_mended_by_waiting_for_its_work(check, tmp_path):
+    module = (
+        "from cuda.bindings import driver\ndef all_reduce(*given): driver.cuMemsetD8Async(*given)"
+    )
+    checking.install(tmp_path, {"torch/distributed/distributed_c10d.py": module})
+    (found,) = check("""\
+        import runpy
+        runpy.run_path("site-packages/torch/distributed/distributed_c10d.py")["all_reduce"](
+            at, 1, 64, c
+        )
+        fill(a, at)
+    """)
+    assert "call work.wait() on what" in found["fix"]

@@ -1,0 +1,108 @@
+"""The checker in a running process, and `--provoke`, with the real libraries."""
+
+import json
+
+import pytest
+from support import process
+from support.checking import PROGRAMS
+from support.marks import Marked
+
+pytestmark = pytest.mark.children
+
+START = """
+import cupy, interop, pytest, torch
+side, stream = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+def kinds(work):
+    torch.cuda.synchronize()
+    with pytest.raises(interop.RaceError) as raised, interop.check():
+        work()
+    return [found["kind"] for found in raised.value.findings]
+"""
+
+
+def test_a_block_sees_arrays_and_kernels_from_before_it():
+    program = """
+def reuse_a_tensor():
+    with torch.cuda.stream(side):
+        tensors[0].sum()
+    tensors.clear()
+    torch.zeros(1 << 20, device="cuda")
+def reuse_an_array():
+    with stream:
+        arrays[0] * 2
+    arrays.clear()
+    cupy.zeros(1 << 20, "float32")
+def update_under_a_reader():
+    with stream:
+        kept * 2
+    kept.__imul__(2)
+def read_a_download():
+    host.copy_(source, non_blocking=True)
+    host[1 << 19].item()
+for _ in range(2):
+    tensors, arrays = [torch.ones(1 << 20, device="cuda")], [cupy.ones(1 << 20, "float32") * 2]
+    kept, source = cupy.ones(1 << 20, "float32"), torch.ones(1 << 20, device="cuda")
+    host = torch.zeros(1 << 20).pin_memory()
+    assert kinds(update_under_a_reader) == ["unordered access"]
+    assert kinds(read_a_download) == ["host access"]
+    assert kinds(reuse_a_tensor) == kinds(reuse_an_array) == ["early reuse"]
+"""
+    process.run(START + program, quiet=False)
+
+
+@pytest.mark.parametrize(
+    "settings", ["backend:native", "backend:cudaMallocAsync", "expandable_segments:True"]
+)
+def test_a_block_in_the_middle_of_training_is_silent_and_the_profiler_works_after_it(settings):
+    program = """
+from support.transformer import Trainer
+trainer = Trainer()
+for _ in range(2):
+    trainer.epoch()
+    with interop.check(strict=True) as result:
+        trainer.epoch()
+    assert "no GPU work" not in str(result)
+with torch.profiler.profile() as profile:
+    trainer.epoch()
+assert any(event.device_type.name == "CUDA" for event in profile.events())
+"""
+    process.run(START + program, quiet=False, PYTORCH_CUDA_ALLOC_CONF=settings)
+
+
+def provoked(folder, *program, twin):
+    """What the checker found; and the output of the program and of its twin, when provoked."""
+    report = folder / "races.json"
+    process.python("-m", "interop", "check", "--json", report, *program)
+    words = ["-m", "interop", "run", "--provoke", report, program[0]]
+    runs = [
+        process.python(*words, *arguments, CUDA_DEVICE_MAX_CONNECTIONS="32")
+        for arguments in (program[1:], twin)
+    ]
+    print(*(run.stderr for run in runs))
+    return json.loads(report.read_text())["findings"], *(json.loads(run.stdout) for run in runs)
+
+
+def test_four_in_five_reported_races_bite_when_provoked_and_no_twin_does(tmp_path):
+    reported = Marked(PROGRAMS / "reported.py")
+    _, racy, twins = provoked(tmp_path, reported.path, "racy", twin=["fixed"])
+    spared = [name for name, is_right in racy.items() if is_right]
+    print("not provoked:", spared)
+    assert len(spared) <= len(reported.programs) // 5
+    assert twins == dict.fromkeys(reported.programs, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("transformers_offloaded_cache", "transformers/cache_utils.py"),
+        ("pyg_prefetch_loader", "torch_geometric/loader/prefetch.py"),
+        ("timm_prefetch_loader", "timm/data/loader.py"),
+    ],
+)
+def test_a_race_in_a_released_package_is_found_there_and_bites(tmp_path, name, file):
+    findings, wrong, when_mended = provoked(
+        tmp_path, PROGRAMS / "released.py", name, twin=[name, "mended"]
+    )
+    places = [found["later"]["site"]["inner"]["file"] for found in findings if found["certain"]]
+    assert any(place.endswith(file) for place in places)
+    assert wrong and not when_mended

@@ -1,0 +1,83 @@
+"""Runs a file of racy programs, or their corrected twins: FILE racy|fixed [held] [sanitized]
+
+Each returns an array, which should be N times `value` in sum. Comments mark the lines that a
+finding must name. With `held`, latches make the races go wrong. It prints which were right, or with
+`sanitized`, which torch's sanitizer objected to.
+"""
+
+import gc
+import json
+import sys
+import warnings
+
+import cupy
+import torch
+
+import interop
+from support import cuda
+
+N = 1 << 16
+GRID = (N // 256, 256)
+PROGRAMS = []
+is_held, value = False, 1
+
+
+def program(function):
+    PROGRAMS.append(function)
+
+
+def hold(stream):
+    if is_held:
+        cuda.Latch(stream, patience=0.1)
+
+
+def independent(make, *others):
+    while True:
+        made = make()
+        if all(
+            cuda.are_independent(made, each) and cuda.are_independent(each, made) for each in others
+        ):
+            return made
+
+
+warnings.simplefilter("error", RuntimeWarning)
+cuda.prepare()
+side = independent(torch.cuda.Stream, 1)
+other = cupy.cuda.Stream(non_blocking=True)
+stream = independent(lambda: cupy.cuda.Stream(non_blocking=True), 1, side, other)
+
+
+def _is_right(function):
+    total = function("fixed" in sys.argv)
+    cuda.sync()
+    total = total.copy_to_host() if hasattr(total, "copy_to_host") else total
+    return float(total.sum()) == N * value
+
+
+def _is_flagged(function):
+    from torch.cuda import _sanitizer
+
+    torch.cuda.synchronize()
+    try:
+        _is_right(function)
+    except _sanitizer.CUDASanitizerErrors:
+        return True
+    return False
+
+
+def main(second_value=1):
+    """A block that is read too soon may still have the right value from the first turn."""
+    global is_held, value
+    verdict = _is_flagged if "sanitized" in sys.argv else _is_right
+    verdicts = {}
+    for function in PROGRAMS:
+        interop.drain()
+        gc.collect(0)
+        cuda.sync()
+        torch.cuda.empty_cache()
+        cupy.get_default_memory_pool().free_all_blocks()
+        # The first turn compiles and loads, which would wait for a latch.
+        for is_held, value in ((False, 1), ("held" in sys.argv, second_value)):  # noqa: B007
+            verdicts[function.__name__] = verdict(function)
+            interop.drain()
+    print(json.dumps(verdicts))
