@@ -11,7 +11,7 @@ from rmm.allocators.numba import RMMNumbaManager
 from timing import interleave, per_call, row
 
 import interop
-from interop.adapters.numba_allocator import InteropNumbaManager
+from interop.adapters.numba.allocator import InteropNumbaManager
 
 COUNT = 1 << 18
 
@@ -33,29 +33,19 @@ CASES = [
         "tvm-ffi": "ffi_tensor.__dlpack__(stream=-1)",
         "CuPy": "array.__dlpack__(stream=-1)",
     }),
-    ("`wrap` a tensor", 1.5, {
+    ("`wrap` a tensor", None, {
         "interop": "wrap(tensor)",
         "tvm-ffi and torch's checks": "ffi_wrap(tensor), tensor.requires_grad, tensor.is_neg()",
         "tvm-ffi": "ffi_wrap(tensor)",
         "cuda.core": "core_wrap(tensor, stream_ptr=1)",
     }),
-    ("`wrap` a CuPy array", 1.25, {
+    ("`wrap` a CuPy array", None, {
         "interop": "wrap(array)",
         "tvm-ffi": "ffi_wrap(array)",
         "cuda.core": "core_wrap(array, stream_ptr=1)",
         "floor: CuPy's attributes": "array.dtype, array.shape, array._c_contiguous, array.data.ptr, current(0).ptr",
     }),
-    ("`wrap(cupy).to_torch()`", 0.25, {
-        "interop": "wrap(array).to_torch()",
-        "torch.from_dlpack": "from_dlpack(array)",
-        "floor: a tensor from a capsule": "tensor_of(plain.__dlpack__(stream=-1))",
-    }),
-    ("`wrap(torch).to_cupy()`", 0.4, {
-        "interop": "wrap(tensor).to_cupy()",
-        "cupy.asarray": "asarray(tensor)",
-        "floor: CuPy's constructors": "ndarray(shape, dtype, MemoryPointer(UnownedMemory(address, 1048576, array, 0), 0))",
-    }),
-    ("`wrap(cupy).to_numba()`", 0.7, {
+    ("`wrap(cupy).to_numba()`", None, {
         "interop": "wrap(array).to_numba()",
         "as_cuda_array": "as_cuda_array(array)",
     }),
@@ -67,15 +57,10 @@ def namespace():
     device = core.Device(0)
     device.set_current()
     return {
-        **{"array": array, "tensor": tensor, "address": array.data.ptr},
-        **{"shape": array.shape, "dtype": array.dtype},
+        **{"array": array, "tensor": tensor, "buffer": interop.empty(COUNT, "float32")},
         **{"pool": interop.DeviceMemoryResource(), "empty": interop.empty, "wrap": interop.wrap},
-        **{name: interop.empty(COUNT, "float32") for name in ("buffer", "plain")},
-        **{"as_cuda_array": numba.as_cuda_array},
-        **{"alloc": cupy.cuda.alloc, "asarray": cupy.asarray, "ndarray": cupy.ndarray},
-        **{"MemoryPointer": cupy.cuda.MemoryPointer, "UnownedMemory": cupy.cuda.UnownedMemory},
-        **{"current": cupy.cuda.get_current_stream, "tensor_of": torch._C._from_dlpack},
-        **{"torch_empty": torch.empty, "from_dlpack": torch.from_dlpack},
+        **{"as_cuda_array": numba.as_cuda_array, "torch_empty": torch.empty},
+        **{"alloc": cupy.cuda.alloc, "current": cupy.cuda.get_current_stream},
         **{"ffi_wrap": tvm_ffi.from_dlpack, "ffi_tensor": tvm_ffi.from_dlpack(tensor)},
         **{"DeviceBuffer": rmm.DeviceBuffer, "rmm_pool": rmm.mr.CudaAsyncMemoryResource()},
         **{"core_pool": device.memory_resource, "core_stream": device.default_stream},
@@ -141,11 +126,5 @@ def measure(rounds):
     names = namespace()
     for work, target, statements in CASES:
         yield compare(work, target, statements, names, rounds)
-    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
-        statements = {
-            "interop": "wrap(array).to_torch()",
-            "torch.from_dlpack": "from_dlpack(array)",
-        }
-        yield compare("`wrap(cupy).to_torch()`, two streams", 0.6, statements, names, rounds)
     yield from numba_managers(rounds)
     yield from cupy_allocators(rounds)

@@ -1,8 +1,9 @@
 """Draws the ratios of a saved run, and prints them as the table of docs/performance.md.
 
-python tests/benchmarks/chart.py docs/performance.json docs/performance.svg docs/copies.svg
+python tests/benchmarks/chart.py docs/performance.json docs
 """
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-COLOURS = {"interop": "#4477aa", "CuPy": "#66ccaa", "torch": "#ee7733"}
+COLOURS = {"interop": "#4477aa", "CuPy": "#66ccaa", "torch": "#ee7733", "JAX": "#aa3377"}
+COLOURS |= {"Inductor": "#ccbb44", "XLA": "#aa3377"}
 
 
 def met(result):
@@ -38,7 +40,9 @@ def table(results):
 
 def draw(results, path):
     results = [
-        result for result in reversed(results) if result["ours"] == "interop" and result["target"]
+        result
+        for result in reversed(results)
+        if result["target"] and (result["ours"] == "interop" or result["peer"] == "by hand")
     ]
     figure = Figure(figsize=(9, 0.33 * len(results) + 1), layout="constrained")
     ax, rows = figure.add_subplot(), range(len(results))
@@ -63,32 +67,58 @@ def share(result, name):
     return 1 / result["times"][name]["median"]
 
 
+def copiers(copies):
+    return [name for name in COLOURS if any(name in result["times"] for result in copies)]
+
+
 def copy_table(copies):
-    yield f"| Source | {' | '.join(COLOURS)} | Target |"
-    yield "|---|--:|--:|--:|--:|"
+    names = copiers(copies)
+    yield f"| Source | {' | '.join(names)} | Target |"
+    yield "|---|" + "--:|" * (len(names) + 1)
     for result in copies:
-        cells, target = [f"{share(result, name):.2f}" for name in COLOURS], result["target"]
+        cells = [f"{share(result, name):.2f}" if name in result["times"] else "" for name in names]
+        target = result["target"]
         cells.append(f"{1 / target:.2f}{'' if met(result) else ', **missed**'}" if target else "")
         yield f"| {result['work'].removeprefix('Copy: ')} | {' | '.join(cells)} |"
 
 
 def draw_copies(copies, path):
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
-    ax, rows = figure.add_subplot(), range(len(copies))
-    for place, (name, colour) in enumerate(COLOURS.items()):
-        places = [row + 0.27 * (place - 1) for row in rows]
-        ax.barh(places, [share(result, name) for result in copies], 0.27, color=colour, label=name)
+    figure, names = Figure(figsize=(9, 0.6 * len(copies)), layout="constrained"), copiers(copies)
+    ax, rows, height = figure.add_subplot(), range(len(copies)), 0.8 / len(names)
+    for place, name in enumerate(names):
+        places = [row + height * (place - (len(names) - 1) / 2) for row in rows]
+        shares = [share(result, name) if name in result["times"] else 0 for result in copies]
+        ax.barh(places, shares, height, color=COLOURS[name], label=name)
     ax.set_yticks(rows, [result["work"].removeprefix("Copy: ") for result in copies])
     ax.invert_yaxis()
     ax.axvline(1, color="grey", linewidth=0.8)
     ax.set_xlabel("Speed ÷ a plain copy's (higher is better)")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(names), frameon=False)
+    save(figure, path)
+
+
+def draw_link(transfers, path):
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    counts = sorted({result["cores"] for result in transfers}, reverse=True)
+    panels = figure.subplots(len(counts), 2, sharex=True, sharey=True, squeeze=False)
+    for ax, place in zip(panels.flat, itertools.product(counts, ("up", "down")), strict=True):
+        shown = [result for result in transfers if (result["cores"], result["way"]) == place]
+        for name in shown[0]["times"]:
+            speeds = [result["bytes"] / result["times"][name]["median"] / 1e3 for result in shown]
+            sizes = [result["bytes"] / (1 << 20) for result in shown]
+            ax.semilogx(sizes, speeds, ".-", color=COLOURS[name], label=name)
+        ax.set(title=f"{place[1].capitalize()}, on {place[0]} cores", xlabel="MiB", ylabel="GB/s")
+    panels[0, 0].legend(frameon=False)
     save(figure, path)
 
 
 if __name__ == "__main__":
-    saved = json.loads(Path(sys.argv[1]).read_text())["results"]
+    saved, folder = json.loads(Path(sys.argv[1]).read_text())["results"], Path(sys.argv[2])
     copies = [result for result in saved if result["work"].startswith("Copy: ")]
-    draw([result for result in saved if result not in copies], sys.argv[2])
-    draw_copies(copies, sys.argv[3])
+    transfers = [result for result in saved if result["work"].startswith("Link: ")]
+    others = [result for result in saved if result not in copies + transfers]
+    charts = {"performance": (draw, others), "copies": (draw_copies, copies)}
+    for name, (drawing, results) in (charts | {"link": (draw_link, transfers)}).items():
+        if results:
+            drawing(results, folder / f"{name}.svg")
     print(*table(saved), "", *copy_table(copies), sep="\n")

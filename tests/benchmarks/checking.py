@@ -14,6 +14,19 @@ for _ in sys.stdin:
         steps.append((time.perf_counter() - start) / len(trainer.batches) * 1e3)
     print(json.dumps(steps), flush=True)
 """
+LOADING = """
+import json, sys, time, torch
+from support.transformer import Trainer
+trainer, rows = Trainer(), torch.randint(256, (192, 64))
+loader = torch.utils.data.DataLoader(
+    rows, 8, num_workers=2, pin_memory=True, persistent_workers=True
+)
+for _ in sys.stdin:
+    start = time.perf_counter()
+    for batch in loader:
+        trainer.step(batch.cuda(non_blocking=True)).item()
+    print(json.dumps([(time.perf_counter() - start) / len(loader) * 1e3]), flush=True)
+"""
 HAND_OVERS = {
     "torch.from_dlpack(cupy_array)": "torch.from_dlpack(a)",
     "cupy.from_dlpack(tensor)": "cupy.from_dlpack(t)",
@@ -42,6 +55,8 @@ def measure(rounds):
         works, _beside_plain("interop check", ["check"], TRAINER, rounds), strict=True
     ):
         yield row(work, *times, times, 1.3, "ms")
+    (times,) = _beside_plain("interop check", ["check"], LOADING, rounds)
+    yield row("Small transformer step with a pinned loader, checked", *times, times, 1.5, "ms")
     protected = _beside_plain("protect()", ["run", "--safe"], HANDING_OVER, rounds)
     for work, times in zip(HAND_OVERS, protected, strict=True):
         yield row(f"`{work}`, protected", *times, times)

@@ -2,8 +2,10 @@
 
 import functools
 import statistics
+import time
 
 import cupy
+import jax
 import torch
 from support import cuda
 from support.random_layouts import Case, random_cases
@@ -20,6 +22,12 @@ NAMED = {
     "3-D crop of float32, unaligned": Case(
         (410, 410, 410), "float32", (slice(1, -2),) * 3, (0, 1, 2)
     ),
+}
+ODD = {
+    "5-D permutation of float32, odd lengths": Case(
+        (31, 33, 35, 37, 101), "float32", (ALL,) * 5, (4, 2, 0, 3, 1)
+    ),
+    "Transposed uint8, odd lengths": Case((20011, 25013), "uint8", (ALL,) * 2, (1, 0)),
 }
 RANDOM = random_cases(seed=2026, count=64, nbytes=64 << 20)
 SCRATCH = torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
@@ -84,6 +92,32 @@ def shares(case, rounds):
     return found
 
 
+def compilers_shares(case, rounds):
+    """XLA has a stream of its own, so these are timed on the host, over a loop that hides it."""
+    whole = torch.ones(case.shape, dtype=getattr(torch, case.dtype), device="cuda")
+    in_jax, spare = jax.numpy.ones(case.shape, case.dtype), whole[case.index].clone()
+    torch.compiler.reset()
+    inductor = torch.compile(lambda x: x[case.index].permute(case.axes).contiguous(), dynamic=False)
+    xla, plain = jax.jit(case.cut), (spare.data_ptr(), whole.data_ptr(), spare.nbytes, 1)
+
+    def sample(call):
+        start = time.perf_counter()
+        for _ in range(40):
+            last = call()
+        jax.block_until_ready(last)
+        cuda.sync()
+        return time.perf_counter() - start
+
+    calls = {
+        "Inductor": lambda: inductor(whole),
+        "XLA": lambda: xla(in_jax),
+        "plain copy": lambda: cuda.call("cuMemcpyDtoDAsync", *plain),
+    }
+    times = interleave({k: functools.partial(sample, call) for k, call in calls.items()}, rounds)
+    floor = times.pop("plain copy")["median"]
+    return {name: round(floor / each["median"], 3) for name, each in times.items()}
+
+
 def as_row(work, found, least, **details):
     """Times are in plain copies, so the target is the inverse of the least share."""
     times = {name: {"median": 1 / share, "spread": 0} for name, share in found["loop"].items()}
@@ -96,8 +130,10 @@ def as_row(work, found, least, **details):
 
 
 def measure(rounds):
-    for work, case in NAMED.items():
-        yield as_row(work, shares(case, rounds), 0.85)
+    for work, case in (NAMED | ODD).items():
+        named = shares(case, rounds)
+        named["loop"] |= compilers_shares(case, rounds)
+        yield as_row(work, named, 0.8 if work in ODD else 0.85)
     found = [(case, shares(case, rounds)) for case in RANDOM]
     for work, gaps, least in (("with no gaps", False, 0.8), ("with gaps", True, None)):
         cases = {str(case): one for case, one in found if case.has_gaps == gaps}

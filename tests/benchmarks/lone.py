@@ -4,46 +4,12 @@ import time
 
 import cupy
 import numpy as np
-import torch
-from calls import COUNT
+from busy import DIRECTIONS
 from timing import alone, interleave, row, work_on
 
 import interop
 
-# The floors are the libraries' own parts of our route, as in calls.py.
-DIRECTIONS = {
-    "`wrap(cupy).to_torch()`": (
-        lambda: cupy.ones(COUNT, "float32"),
-        {
-            "interop": lambda x: interop.wrap(x).to_torch(),
-            "torch.from_dlpack": lambda x: torch.from_dlpack(x),
-            "floor": lambda x: (read_array(x), torch._C._from_dlpack(PLAIN.__dlpack__(stream=-1))),
-        },
-    ),
-    "`wrap(torch).to_cupy()`": (
-        lambda: torch.ones(COUNT, device="cuda"),
-        {
-            "interop": lambda x: interop.wrap(x).to_cupy(),
-            "cupy.asarray": lambda x: cupy.asarray(x),
-            "floor": lambda x: (read_tensor(x), make_array(x)),
-        },
-    ),
-}
-PLAIN, FLOAT32 = interop.empty(COUNT, "float32"), np.dtype("float32")
 SCRATCH = np.zeros(64 << 20, "u1")
-
-
-def read_array(x):
-    return x.dtype, x.shape, x.data.ptr, cupy.cuda.get_current_stream(0).ptr
-
-
-def read_tensor(x):
-    return x.requires_grad, x.is_neg(), x.untyped_storage(), cupy.cuda.get_current_stream(0).ptr
-
-
-def make_array(x):
-    memory = cupy.cuda.UnownedMemory(x.data_ptr(), 4 * COUNT, x, 0)
-    return cupy.ndarray((COUNT,), FLOAT32, cupy.cuda.MemoryPointer(memory, 0))
 
 
 def sleep():
@@ -68,18 +34,14 @@ def from_an_empty_pool(allocate, empty):
 
 def measure(rounds):
     for work, (make, calls) in DIRECTIONS.items():
-        for manner, target, options in (
-            ("alone", 0.4, {"before": work_on}),
-            ("alone, after a sleep", 0.4, {"before": sleep}),
-            ("alone, a new array", None, {"before": work_on, "fresh": True}),
-            ("cold CPU cache", None, {"before": evict}),
-        ):
+        for manner, before in (("alone", work_on), ("after a sleep", sleep), ("cold cache", evict)):
             contenders = {
-                name: alone(call, make, samples=5, **options) for name, call in calls.items()
+                name: alone(call, make, before, fresh=True, samples=5)
+                for name, call in list(calls.items())[:2]
             }
             # Short turns, since how deeply the CPU sleeps changes within a fraction of a second.
-            times = interleave(contenders, 6 * rounds)
-            yield row(f"{work}, {manner}", *list(calls)[:2], times, target)
+            times = interleave(contenders, 3 * rounds)
+            yield row(f"{work}, a new array, {manner}", *contenders, times)
     ours, theirs = interop.DeviceMemoryResource(), cupy.cuda.MemoryPool()
     contenders = {
         "interop": from_an_empty_pool(ours.allocate, ours.trim),

@@ -12,8 +12,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
-SUITES = ("calls", "lone", "copies", "transfers", "memory", "scaling", "programs", "growth")
-SUITES += ("jax_pool", "authors", "checking", "shortcuts", "driver")
+SUITES = ("pipelines", "busy", "calls", "lone", "copies", "transfers", "memory", "scaling")
+SUITES += ("programs", "growth", "jax_pool", "authors", "checking", "converting", "shortcuts")
+SUITES += ("link", "training", "bridges", "driver")
 
 
 def describe(result):

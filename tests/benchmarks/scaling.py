@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cupy
 import torch  # noqa: F401  so that install() draws on its allocator
 from support import cuda
-from timing import interleave, per_call, row
+from timing import children_in_turn, interleave, per_call, row
 
 import interop
 
@@ -74,6 +74,33 @@ def wraps(live):
     return sample
 
 
+def views(live):
+    """Hands a column of an array over, among `live` others that all overlap it."""
+    table = cupy.zeros((8, live + 500), "float32")
+
+    def sample():
+        kept = [interop.wrap(table[:, column]).to_torch() for column in range(live)]
+        columns, begin = [table[:, live + each] for each in range(500)], time.perf_counter()
+        while columns:
+            interop.wrap(columns.pop()).to_torch()
+        return (time.perf_counter() - begin) / 500 * 1e9 if kept else None
+
+    return sample
+
+
+IMPORTS = """
+import json, sys, time, cupy, torch, interop
+interop.protect()
+array = cupy.zeros(8)
+kept = [torch.from_dlpack(array) for _ in range(int(sys.argv[1]))]
+for _ in sys.stdin:
+    start = time.perf_counter()
+    for index in range(500):
+        kept[index] = torch.from_dlpack(array)
+    print(json.dumps([(time.perf_counter() - start) / 500 * 1e9]), flush=True)
+"""
+
+
 def after_streams(count):
     """`wrap().to_numba()` under plain install(), once that many CuPy streams have come and gone."""
 
@@ -116,10 +143,13 @@ def measure(rounds):
     for work, target, contenders in (
         ("Live buffers", 1.2, live),
         ("Live ranges", 1.2, {"100,000": wraps(100_000), "1,000": wraps(1000)}),
+        ("Live views", 2, {"20,000": views(20_000), "2,000": views(2000)}),
         ("Past streams", 1.2, {"10,000": after_streams(10_000), "0": after_streams(0)}),
         ("Streams", 1.2, {"64": churn(1024, 64), "1": churn(1024)}),
         ("Threads, per call of all together", None, {"8": threads(8), "1": threads(1)}),
     ):
         yield row(work, *list(contenders)[:2], interleave(contenders, rounds // 2), target)
         interop.DeviceMemoryResource().trim()
+    commands = {f"{count:,}": ["-Pc", IMPORTS, str(count)] for count in (30_000, 3000)}
+    yield row("Live imports under `--safe`", *commands, *children_in_turn(commands, rounds), 2)
     yield from budgets()

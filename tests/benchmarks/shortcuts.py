@@ -7,7 +7,7 @@ from timing import row
 
 # The native module is loaded alone first, since the package puts the shortcuts in place.
 PROGRAM = """
-import importlib.machinery, importlib.util, json, sys, time
+import importlib.machinery, importlib.util, json, sys
 sys.path.append(FOLDER)
 path = importlib.util.find_spec("interop").submodule_search_locations
 spec = importlib.machinery.PathFinder.find_spec("interop._native", path)
@@ -15,17 +15,13 @@ native = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(native)
 
 def functions():
-    found = {name: getattr(native, name) for name in ("empty", "wrap")}
-    methods = "__dlpack__", "to_torch", "to_cupy"
-    return found | {name: vars(native.Buffer)[name] for name in methods}
+    return {name: vars(native.Buffer)[name] for name in ("__dlpack__", "to_torch", "to_cupy")}
 
 plain = functions()
 import interop, torch
-from timing import alone, interleave, per_call
-names = {"tensor": torch.zeros(8, device="cuda")}
-names["buffer"] = interop.empty(8, "float32")
-CALLS = {"empty": "8, 'float32'", "wrap": "tensor",
-         "__dlpack__": "buffer, stream=-1", "to_torch": "buffer", "to_cupy": "buffer"}
+from timing import interleave, per_call
+names = {"buffer": interop.empty(8, "float32")}
+CALLS = {"__dlpack__": "buffer, stream=-1", "to_torch": "buffer", "to_cupy": "buffer"}
 tables = {"shortcut": functions(), "without": plain}
 times = {
     f"`{name}`": interleave({
@@ -34,10 +30,6 @@ times = {
     }, ROUNDS)
     for name, arguments in CALLS.items()
 }
-times["`wrap`, alone, after a sleep"] = interleave({
-    label: alone(table["wrap"], lambda: names["tensor"], lambda: time.sleep(0.001), samples=5)
-    for label, table in tables.items()
-}, 6 * ROUNDS)
 print(json.dumps(times))
 """
 
