@@ -17,7 +17,8 @@ from support import cuda, process, sim
 import interop
 from interop import _native
 
-pytest.register_assert_rewrite("support.op_contract")
+pytest.register_assert_rewrite("support.op_contract", "support.op_options")
+pytest.register_assert_rewrite("support.bridge_in_jax", "support.bridge_in_torch")
 
 # Streams that share a hardware queue would wait for each other's latches.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
@@ -131,7 +132,8 @@ def pytest_runtest_call(item):
             pytest.xfail("its latch was open")
         raise
     finally:
-        interop.configure(ordering="auto", max_held_bytes=1 << 30, max_held_arrays=2)
+        interop.configure(ordering="auto", max_held_bytes=1 << 30, max_held_arrays="auto")
+        interop.configure(max_copy_threads="auto")
         violations = sim.take_violations()
     if not item.get_closest_marker("leaks"):
         assert _settle(before) <= before, "the test left memory alive"

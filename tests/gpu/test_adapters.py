@@ -69,10 +69,37 @@ def test_a_layout_is_kept_or_refused(library, layout):
     assert not expected.size or back.handle == source.data.ptr
 
 
+class Forwarder:
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def __dlpack__(self, **options):
+        return self.buffer.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.buffer.__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.buffer.__cuda_array_interface__
+
+
+@pytest.mark.parametrize("forwarders", range(3))
 @pytest.mark.parametrize("route", [torch.from_dlpack, torch.as_tensor, torch.asarray, torch.tensor])
-def test_negative_strides_do_not_abort_torch(route):
+def test_negative_strides_do_not_abort_torch(route, forwarders):
+    array = interop.wrap(cupy.arange(4)[::-1])
+    for _ in range(forwarders):
+        array = Forwarder(array)
     with pytest.raises((BufferError, RuntimeError, TypeError)):
-        route(interop.wrap(cupy.arange(4)[::-1]))
+        route(array)
+    assert cupy.asarray(array).tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("resource", [interop.ManagedMemoryResource, interop.PinnedMemoryResource])
+def test_a_forwarder_is_offered_what_its_consumer_takes(resource):
+    array = Forwarder(interop.zeros(64, "float32", mr=resource()))
+    for take in (torch.from_dlpack, jax.dlpack.from_dlpack, np.from_dlpack):
+        assert take(array).tolist() == [0] * 64
 
 
 def test_negative_strides_reach_cupy_while_torch_is_loaded():

@@ -69,7 +69,7 @@ def test_collection_during_a_cupy_capture(run, non_blocking):
     # Another thread cannot see this thread's non-blocking stream.
     unseen = non_blocking and run is on_new_thread
     with interop.defer_cleanup() if unseen else contextlib.nullcontext(), stream:
-        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        stream.begin_capture(int(cuda.driver_capture_mode()))
         try:
             x += 1
             run(garbage.collect)
@@ -216,6 +216,13 @@ def test_exit_is_clean_200_times():
     # One thread, so that Python has no reason to warn of the fork.
     output = process.run(program, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     assert output == "200 clean exits\n"
+
+
+@pytest.mark.children
+def test_the_same_in_global_mode_where_jax_has_not_run():
+    chosen = "collection_during_a_torch or collection_during_a_cupy or loader_that_fences"
+    result = process.python("-m", "pytest", "-q", __file__, "-k", chosen, JAX_PLATFORMS="cpu")
+    assert "7 passed" in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.children

@@ -116,7 +116,10 @@ def test_an_export_from_a_stream_that_torch_or_cupy_captures():
         Latch(stream, patience=0.3)
         cuda.write(stream, buffer.handle, 7)
         with torch.cuda.stream(stream) if library == "torch" else stream:
-            graph.capture_begin() if library == "torch" else stream.begin_capture()
+            if library == "torch":
+                graph.capture_begin(capture_error_mode=cuda.capture_mode())
+            else:
+                stream.begin_capture()
             cuda.write(stream, other.handle, 1)
             array = buffer.to_cupy(stream=consumer)
             seen = cuda.read(consumer, array.data.ptr)

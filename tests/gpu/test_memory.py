@@ -93,6 +93,54 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
     run(way, program)
 
 
+@ways
+def test_a_stuck_consumer_holds_up_neither_the_next_batch_nor_the_program(way):
+    program = """
+        import warnings
+        while True:
+            upload, compute = cupy.cuda.Stream(non_blocking=True), torch.cuda.Stream()
+            if cuda.are_independent(compute, upload):
+                break
+
+        def batch():
+            with upload, torch.cuda.stream(compute):
+                arrays = [cupy.zeros(size, "uint8") for size in (BLOCK, BLOCK, BLOCK, 1024)]
+                return [interop.wrap(array).to_torch() for array in arrays]
+
+        [batch() for _ in range(6)], cuda.sync(), interop.drain()
+        time.sleep(0.05)
+        with warnings.catch_warnings(record=True) as warned, cuda.Latch(compute, patience=10):
+            warnings.simplefilter("always")
+            for number in range(5):
+                batch()
+                upload.synchronize()
+                assert len(warned) == (number >= 2), (number, warned)
+    """
+    run(way, program)
+
+
+@pytest.mark.whole_card
+@pytest.mark.parametrize("use", ["none", "its own stream", "another stream", "an unknown stream"])
+def test_most_of_the_card_passes_to_another_librarys_pool_at_once(use):
+    program = f"""
+        import cupy, torch, interop
+        from support import cuda
+        cuda.prepare()
+        size = int(0.55 * torch.cuda.mem_get_info()[0])
+        stream = {{"another stream": interop.Stream(), "an unknown stream": cuda.RawStream()}}.get({use!r}, 1)
+        for take in (lambda: cupy.empty(size, "uint8"), lambda: torch.empty(size, dtype=torch.uint8, device="cuda")):
+            buffer = interop.empty(size, "uint8")
+            if {use!r} != "none":
+                tensor = buffer.to_torch(stream=stream)
+                cuda.Latch(stream, patience=0.1)
+                del buffer, tensor
+            buffer = None
+            take()
+            cupy.get_default_memory_pool().free_all_blocks(), torch.cuda.empty_cache()
+    """
+    process.run(program)
+
+
 @pytest.mark.parametrize("settings", ["expandable_segments:True", "backend:cudaMallocAsync"])
 def test_torchs_other_allocators_serve_short_lived_streams(settings):
     program = """
@@ -202,6 +250,34 @@ def test_an_array_made_on_one_stream_and_wrapped_under_another(owner, kept, ours
         cuda.sync(made_on)
     cuda.sync()
     assert (seen == (1 if ours else 2)).all()
+
+
+@pytest.mark.parametrize("ours", [pytest.param(False, marks=pytest.mark.control), True])
+def test_a_tensor_whose_storage_was_given_new_memory_at_the_same_address(ours):
+    hand_over = (lambda t: interop.wrap(t).to_cupy()) if ours else cupy.from_dlpack
+    size = 48 << 20
+    torch.cuda.empty_cache()
+    while not cuda.are_independent(1, home := torch.cuda.Stream()):
+        pass
+    with torch.cuda.stream(home):
+        tensor = torch.ones(size, dtype=torch.uint8, device="cuda")
+    address = tensor.data_ptr()
+    hand_over(tensor)
+    with torch.cuda.stream(home):
+        tensor.untyped_storage().resize_(0)  # as FSDP does
+        cuda.sync()
+        tensor.untyped_storage().resize_(size)
+        tensor.fill_(1)
+    cuda.sync()
+    assert tensor.data_ptr() == address
+    with Latch(1):
+        seen = cuda.read(1, hand_over(tensor).data.ptr)
+        del tensor
+        with torch.cuda.stream(home):
+            again = torch.empty(size, dtype=torch.uint8, device="cuda")
+        cuda.write(home, again.data_ptr(), 9), cuda.sync(home)
+    cuda.sync()
+    assert (seen == (1 if ours else 9)).all()
 
 
 def test_a_tensor_on_memory_that_torch_only_imported_is_held():

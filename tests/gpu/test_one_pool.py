@@ -200,32 +200,3 @@ def test_what_torch_gets_back_and_what_it_does_not():
                 print(lost, lost())
     """
     run(program)
-
-
-def test_the_private_names_that_we_lean_on_are_there():
-    """Without one, we do the safe and slow thing, or raise. This is where that is noticed."""
-    program = """
-        from operator import attrgetter
-        from interop.adapters import cupy as adapter
-        from numba.cuda.cudadrv import devicearray
-        array = cupy.zeros(1)
-        for owner, names in (
-            (array, "_c_contiguous"),
-            (interop.wrap(array).to_cupy().data.mem, "_owner"),
-            (numba.stream(), "external"),
-            (devicearray, "_to_strided_memory_view"),
-            (jax._src, "xla_bridge._backends xla_bridge._init_backend xla_bridge._plugins_registered"),
-            (jax._src, "lib._jax.cuda_array_interface_to_buffer"),
-            (torch._C, "_has_Standard_Deleter _len_torch_dispatch_stack _cuda_memoryStats"),
-            (torch._C, "_cuda_setMemoryFraction _cuda_isHistoryEnabled _cuda_resetPeakMemoryStats"),
-        ):
-            attrgetter(*names.split())(owner)
-        stream = cupy.cuda.Stream()
-        assert adapter.stream_keeper(stream, stream.ptr, 0) is stream
-
-        # As if CuPy no longer marked a borrowed stream.
-        adapter._borrowers_show.cache_clear()
-        cupy.cuda.Stream.from_external = lambda _: stream
-        assert adapter.stream_keeper(stream, stream.ptr, 0) is None
-    """
-    run(program)

@@ -16,6 +16,13 @@ def test_results_copies_and_errors_are_the_libraries_own(part):
     assert not differences and int(total.split()[2]) > 200
 
 
+@pytest.mark.parametrize("mode", [pytest.param("plain", marks=pytest.mark.control), "safe", "wrap"])
+def test_programs_that_are_right_without_us_stay_right(mode):
+    result = process.python(PROGRAMS / "unchanged.py", mode, CUDA_DEVICE_MAX_CONNECTIONS="32")
+    assert not result.returncode, result.stdout + result.stderr
+    assert "FAILED" not in result.stdout and result.stdout.count("passed") == 9, result.stdout
+
+
 def test_peak_memory_beside_the_plain_hand_over():
     program = """
         from support import handovers
@@ -91,3 +98,40 @@ def test_the_libraries_keep_their_features():
         assert _native.unreturned() < 1024
     """
     process.run(program, quiet=False)
+
+
+@pytest.mark.parametrize("install", [False, True])
+def test_hand_overs_with_every_private_name_gone_that_has_a_slower_way(install):
+    program = f"""
+        from support import gone
+        import cupy, jax, torch
+        gone.spared += ["capture", "DisableTorch", "_dynamo", "jax", "driver:$", "DeviceNDArray",
+                        "devicearray", "gpus", "device_array", "from_dtype", "_SizeNotSet",
+                        "_memory_manager", "_PendingDeallocs"]
+        import interop
+        from numba import cuda as numba
+        from support import cuda
+        if {install}:
+            interop.install()
+        cuda.prepare()
+        makers = [lambda: torch.ones(cuda.SIZE, dtype=torch.uint8, device="cuda"),
+                  lambda: cupy.ones(cuda.SIZE, "u1"),
+                  lambda: numba.to_device(cupy.ones(cuda.SIZE, "u1").get())]
+        while not cuda.are_independent(side := cupy.cuda.Stream(non_blocking=True), 1):
+            pass
+        for make in makers[:2] + makers[2:] * {install}:  # Numba's own free waits for the GPU
+            # Loading a kernel, or growing a pool, would wait for the latch.
+            [interop.wrap(each()).fill(7) for each in makers * 2], cuda.sync(), interop.drain()
+            array = interop.wrap(make()).to_cupy(stream=side)
+            cuda.sync()
+            with cuda.Latch(side):
+                seen = cuda.read(side, array.data.ptr)
+                del array
+                interop.wrap(makers[0]()).fill(7), interop.wrap(makers[1]()).fill(7)
+                cuda.sync(1)
+            cuda.sync()
+            assert seen.tolist() == [1] * cuda.SIZE
+        assert interop.wrap(makers[2]()[::2]).to_torch().sum() == cuda.SIZE // 2
+        assert interop.wrap(cupy.arange(4)[::-1]).to_cupy().tolist() == [3, 2, 1, 0]
+    """
+    process.run(program, quiet=False, CUDA_DEVICE_MAX_CONNECTIONS="32")

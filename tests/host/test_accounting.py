@@ -1,6 +1,7 @@
 """LimitResource, TrackingResource's timeline, and report()."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -124,3 +125,24 @@ def test_as_resource_says_what_it_takes():
     for wrong, named in (("jax", "'jax'"), (3, "a int"), (interop.HostMemoryResource, "class")):
         with pytest.raises(TypeError, match=f"CuPy memory pool or 'torch', not .*{named}"):
             interop.as_resource(wrong)
+
+
+def test_lines_are_pythons_own_in_code_that_jumps_about():
+    """Each form of CPython's table of locations: near and far lines, going back, wide columns."""
+    call = "note(mr.allocate(1), sys._getframe().f_lineno)"
+    gaps = [0, 1, 2, 3, 40, 70, 5000]
+    body = "".join(
+        "\n" * gap + f"    {'pad = 0; ' * wide}{call}\n" for gap in gaps for wide in (0, 9, 30)
+    )
+    source = f"while not {call} and next(turns):\n{body}else:\n    [{call} for _ in 'ab']"
+    mr, kept, lines = TrackingResource(HOST), [], set()
+
+    def note(block, line):
+        kept.append(block)
+        lines.add(f"far.py:{line}")
+
+    exec(
+        compile(source, "far.py", "exec"),
+        {"mr": mr, "note": note, "sys": sys, "turns": iter([1, 0])},
+    )
+    assert {row.source for row in interop.report().sources} == lines and len(lines) == 23

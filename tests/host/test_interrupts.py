@@ -57,13 +57,15 @@ def test_none_of_300_is_lost():
         import os, signal, threading, time, interop
         from support.resources import Recording
         mr, caught = Recording(), 0
+        def churn(deadline):  # in Python 3.13.0, Ctrl-C at the end of a loop can skip its `except`
+            while time.monotonic() < deadline:
+                mr.allocate(8).close()
         for press in range(300):
             timer = threading.Timer(0.002 + press * 1e-6, os.kill, (os.getpid(), signal.SIGINT))
             deadline = time.monotonic() + 5
             try:
                 timer.start()
-                while time.monotonic() < deadline:
-                    mr.allocate(8).close()
+                churn(deadline)
                 break
             except KeyboardInterrupt:
                 caught += 1

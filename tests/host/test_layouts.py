@@ -20,7 +20,10 @@ def test_round_trip(cut, capsule, export):
     assert buffer.is_c_contiguous == source.flags.c_contiguous
     back = export(buffer)
     np.testing.assert_array_equal(back, source, strict=True)
-    assert back.flags.writeable == source.flags.writeable == (not buffer.readonly)
+    assert source.flags.writeable == (not buffer.readonly)
+    # An older NumPy's from_dlpack makes every array read-only, unless its pointer is null.
+    own = np.from_dlpack(source) if export is np.from_dlpack and source.size else source
+    assert back.flags.writeable == own.flags.writeable
     if source.size:
         assert back.ctypes.data == source.ctypes.data == buffer.handle
 

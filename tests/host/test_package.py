@@ -1,6 +1,8 @@
 """The package and its command on a machine with no GPU."""
 
+import pickle
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,12 @@ from interop._cli.info import known_problems
 
 def test_import_and_host_memory_load_no_library_and_no_driver():
     process.run("""
-        import sys, interop
-        assert not {"numpy", "cupy", "torch", "numba", "jax", "cuda"} & set(sys.modules)
+        import sys
+        before = set(sys.modules)  # some packages load themselves as Python starts
+        import interop
+        loaded = set(sys.modules) - before
+        assert not {"numpy", "cupy", "torch", "numba", "jax", "cuda"} & loaded
+        assert not {"inspect", "dataclasses"} & loaded  # which are slow to import
         import numpy
         buffer = interop.empty(4, "int32", mr=interop.HostMemoryResource())
         buffer.copy_from(numpy.arange(4, dtype="int32"))
@@ -95,3 +101,8 @@ def test_configure_checks_its_arguments():
         interop.configure(ordering="fast")
     with pytest.raises(ValueError, match="max_held_bytes must not be negative"):
         interop.configure(max_held_bytes=-1)
+
+
+@pytest.mark.parametrize("function", [interop.wrap, interop.empty])
+def test_a_function_can_be_sent_to_a_worker_or_cached_weakly(function):
+    assert pickle.loads(pickle.dumps(function)) is function is weakref.ref(function)()

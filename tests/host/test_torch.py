@@ -178,3 +178,58 @@ def test_torchs_captures_are_announced_whichever_is_imported_first():
             assert torch.cuda.CUDAGraph.capture_begin.__code__.co_name == "announced_begin"
             assert "interop" not in type(torch.cuda.graphs.__loader__).__module__
         """)
+
+
+def test_protect_leaves_torchs_own_ways_to_ask_for_a_capsule_working():
+    program = """
+        import pickle, warnings, numpy, torch, interop
+        from torch.utils import dlpack
+
+        class ExportOnly(torch.Tensor):
+            allowed = {torch.Tensor.__dlpack__, torch.Tensor.__dlpack_device__}
+
+            @classmethod
+            def __torch_function__(cls, function, types, args=(), kwargs=None):
+                assert function in cls.allowed, function
+                with torch._C.DisableTorchFunctionSubclass():
+                    return function(*args, **(kwargs or {}))
+
+        warnings.simplefilter("error", RuntimeWarning)
+        interface, tensor = torch.Tensor.__cuda_array_interface__, torch.ones(4)
+        interop.protect()
+        assert torch.Tensor.__cuda_array_interface__ is interface
+        assert pickle.loads(pickle.dumps(torch.Tensor.__dlpack__)) is torch.Tensor.__dlpack__
+        assert torch.from_dlpack(dlpack.to_dlpack(data=tensor)).sum() == 4
+        assert torch.from_dlpack(dlpack.to_dlpack(tensor.clone().requires_grad_() * 7)).sum() == 28
+        assert torch.from_dlpack(tensor.as_subclass(ExportOnly)).sum() == 4
+        if hasattr(dlpack, "ReadOnlyTensorWrapper"):
+            wrapper = dlpack.ReadOnlyTensorWrapper(tensor)
+            assert not numpy.from_dlpack(wrapper).flags.writeable
+            assert interop.wrap(wrapper).readonly
+            assert interop.wrap(wrapper).handle == tensor.data_ptr()
+    """
+    process.run(program, quiet=False)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "def __dlpack__(self, **options): return self.buffer.__dlpack__(**options)",
+        "def __dlpack__(self, **options): return (lambda: self.buffer.__dlpack__(**options))()",
+        "def __getattr__(self, name): return getattr(self.buffer, name)",
+    ],
+)
+def test_a_class_that_forwards_negative_strides_does_not_end_the_process(forward):
+    process.run(f"""
+        import numpy, pytest, torch, interop
+        class Forwarder:
+            def __init__(self, buffer): self.buffer = buffer
+            def __dlpack_device__(self): return self.buffer.__dlpack_device__()
+            {forward}
+        buffer = interop.wrap(numpy.arange(3))
+        for array in (Forwarder(buffer[::-1]), Forwarder(Forwarder(buffer[::-1]))):
+            assert numpy.from_dlpack(array).tolist() == [2, 1, 0]
+            with pytest.raises(BufferError, match="torch cannot take negative strides"):
+                torch.from_dlpack(array)
+        assert torch.from_dlpack(Forwarder(buffer)).tolist() == [0, 1, 2]
+    """)

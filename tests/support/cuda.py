@@ -7,9 +7,11 @@ import sys
 import time
 
 import numpy as np
+from cuda import bindings
 from cuda.bindings import driver
 
-from interop import _native, adapters
+from interop import _native
+from interop._registry import questions
 
 SIZE = 4096
 PATIENCE = 3
@@ -33,6 +35,13 @@ def primary(device=0):
 
 def current_context():
     return int(call("cuCtxGetCurrent"))
+
+
+def new_context():
+    parameters = [None] * (bindings.__version__ >= "13")
+    context = call("cuCtxCreate", *parameters, 0, 0)
+    call("cuCtxPopCurrent")
+    return context
 
 
 @contextlib.contextmanager
@@ -191,7 +200,11 @@ class RawStream:
 def capture_mode():
     """Global where it can be. Once JAX is on the GPU, a thread of its own queries its streams every
     five seconds, which ends any global capture, and JAX with it."""
-    return "thread_local" if adapters.library_hides_captures() else "global"
+    return "thread_local" if questions.library_hides_captures() else "global"
+
+
+def driver_capture_mode():
+    return driver.CUstreamCaptureMode(int(capture_mode() != "global"))
 
 
 def torch_capture(graph, **options):
@@ -206,8 +219,7 @@ class Graph:
 
     def __enter__(self):
         self._notice = self._announced and _native.CaptureNotice()
-        mode = driver.CUstreamCaptureMode(int(capture_mode() != "global"))
-        call("cuStreamBeginCapture", self._stream, mode)
+        call("cuStreamBeginCapture", self._stream, driver_capture_mode())
         if self._notice:
             self._notice.begun(self._stream)
         return self

@@ -12,6 +12,8 @@ ALL = {
 _GPU_LIBRARY = re.compile(r"^(import|from) .*\b(cupy|torch|numba|jax|rmm)\b", re.M)
 WITH_LIBRARIES = [name for name, code in ALL.items() if _GPU_LIBRARY.search(code)]
 WITHOUT_LIBRARIES = [name for name in ALL if name not in WITH_LIBRARIES]
+_ON_A_GPU = re.compile(r"cupy|numba|rmm|cuda|Resource|install|pin_memory")
+ON_THE_CPU = [name for name in WITH_LIBRARIES if not _ON_A_GPU.search(ALL[name])]
 
 
 def check(name, folder):

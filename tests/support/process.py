@@ -18,7 +18,7 @@ def environment(*, gpu=True, sim_flags=(), **extra):
     )
     if not gpu:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    elif sim.library:
+    elif sim.library and "LD_LIBRARY_PATH" not in extra:
         env["LD_LIBRARY_PATH"] = f"{sim.build(*sim_flags)}:{env.get('LD_LIBRARY_PATH', '')}"
         env["SIM_CUDA_STDERR"] = "1"
     return env

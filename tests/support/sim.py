@@ -34,12 +34,12 @@ def build(*flags):
     if not (folder / "libcuda.so.1").exists():
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f"partial-{os.getpid()}"
-        command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-std=c++17", "-O1", *flags]
+        command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-std=c++17", "-O1"]
         command += ["-fno-strict-aliasing"]  # the kernels read memory as several types
         command += ["-Wall", "-Wextra", "-Wno-unknown-pragmas", "-shared", "-fPIC", "-o", partial]
         command += ["-Werror"] if os.environ.get("CI") else []
         command += ["-isystem", include_path("nvidia/cu13/include", "cuda.h")]
-        command += ["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"]
+        command += ["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", *flags]
         unit = "".join(f'#include "{file}"\n' for file in files if file.suffix == ".cpp")
         subprocess.run(command, input=unit, text=True, check=True)
         partial.replace(folder / "libcuda.so.1")

@@ -15,7 +15,7 @@ __version__ = os.environ.get("CUPY_MODEL", "14.2.0")
 
 
 class ndarray:
-    _c_contiguous = True
+    _c_contiguous, base = True, None
 
     def __init__(self, shape, dtype, data=None):
         self.shape, self.dtype = shape, np.dtype(dtype)

@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from contextlib import nullcontext as Device
 
 from cupy.cuda import memory
@@ -26,3 +27,12 @@ def set_allocator(allocator):
 
 def set_pinned_memory_allocator(allocator):
     _allocators[1:] = [allocator]
+
+
+@contextmanager
+def using_allocator(allocator):
+    before, _allocators[0] = _allocators[0], allocator
+    try:
+        yield
+    finally:
+        _allocators[0] = before

@@ -26,6 +26,9 @@ class Stream:
     def __exit__(self, *_):
         _current.pop()
 
+    def use(self):
+        _current[-1:] = [self]
+
     def begin_capture(self):
         self._graph = cuda.Graph(self).__enter__()
 
