@@ -11,8 +11,11 @@ validation:
 nav:
   - Getting started: index.md
   - Using it:
+      - Converting and prefetching: converting.md
+      - Gradients between torch and JAX: bridging.md
       - Ownership and streams: ownership.md
       - Finding and ending races: checking.md
+      - The checker in a project: checker-in-a-project.md
       - Libraries: libraries.md
       - Views and copies: copies.md
       - Memory resources: resources.md
@@ -28,7 +31,8 @@ nav:
       - Dask: dask.md
   - Reference:
       - API: api.md
-      - Machines: machines.md
+      - Machines and versions: machines.md
+      - What it changes in other libraries: patches.md
       - Performance: performance.md
   - Maintaining it:
       - Contributing: contributing.md
