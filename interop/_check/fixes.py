@@ -50,6 +50,11 @@ def _is_collective(use: Entry) -> bool:
     return bool(stack) and stack[-1]["file"].endswith(_COLLECTIVES)
 
 
+def _inherits_handle(earlier: Entry, later: Entry) -> bool:
+    """One stream cannot race with itself, so these are two."""
+    return earlier["stream"] == later["stream"] and not (earlier["in_graph"] or later["in_graph"])
+
+
 def fix(finding: Entry) -> str:
     earlier, block = finding["earlier"], finding["earlier"]["block"]
     first, then = _line(earlier["site"]), _line(finding["later"]["site"])
@@ -63,6 +68,11 @@ def fix(finding: Entry) -> str:
         return (
             f"keep the array from {_line(block['allocated'])}, at that size, for as long as the "
             "graph is replayed, and copy new values into it"
+        )
+    if _inherits_handle(earlier, finding["later"]):
+        return (
+            f"keep the stream of {first} for the later work too, or call stream.synchronize() "
+            "before you drop it: it was destroyed, and a new stream has its handle"
         )
     if _is_collective(earlier):
         before = _line(block["freed"]) if is_reuse and block["freed"] else then

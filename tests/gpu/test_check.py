@@ -132,6 +132,16 @@ def test_the_fix_ends_the_race(name):
     assert not mended.returncode and not mended.findings, mended.stderr
 
 
+def test_a_loop_of_short_lived_cupy_streams_has_only_possible_races():
+    program = """import cupy
+for _ in range(50):
+    with cupy.cuda.Stream(non_blocking=True):
+        cupy.ones(1 << 16).sum()"""
+    result = check("--", "-c", program)
+    assert not result.returncode and result.findings, result.stderr
+    assert all("a new stream has its handle" in found["fix"] for found in result.findings)
+
+
 def test_a_race_in_compiled_code_is_at_the_programs_line(tmp_path):
     (tmp_path / "script.py").write_text("""import torch
 double = torch.compile(lambda x: x * 2)

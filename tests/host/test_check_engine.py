@@ -91,6 +91,21 @@ def test_orderings(program, way, kind):
     assert program.races() == ([] if way in ORDERINGS else [(kind, 1, 2, True)])
 
 
+@pytest.mark.parametrize("kind", [REUSE, ACCESS])
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_new_stream_with_the_handle_of_a_destroyed_one(program, kind, is_mended):
+    program.touch(A, WRITES)
+    if is_mended:
+        program.sync_stream(A)
+    program.close(A), program.open(A, 1, StreamKind.non_blocking)
+    if kind == REUSE:
+        program.allocate(AT, SIZE, 101)
+    program.touch(A, WRITES)
+    assert program.races() == ([] if is_mended else [(kind, 1, 2, kind == ACCESS)])
+    for finding in program.journals.read().findings:
+        assert "a new stream has its handle" in fixes.fix(finding)
+
+
 @pytest.mark.parametrize(("first", "then"), list(itertools.permutations([LEGACY, BLOCKING, A], 2)))
 def test_the_legacy_stream_orders_itself_against_blocking_ones(program, first, then):
     program.touch(first, WRITES), program.touch(then, WRITES)

@@ -26,6 +26,12 @@ bool share_bytes(const Use& earlier, const Use& later) {
     return spans(earlier, later) || spans(later, earlier);
 }
 
+// A pool that goes by handles, as CuPy's does, gives a destroyed stream's blocks to a new stream
+// that gets its handle. CUDA promises no order between the two, but no delay has shown harm.
+bool inherits_handle(const Use& earlier, const Use& later) {
+    return earlier.stream == later.stream && !earlier.in_graph && !later.in_graph;
+}
+
 bool comes_after(const Use& use, const Use& other) {
     return use.held && other.stream_kind != StreamKind::host && use.held->covers(other.moment);
 }
@@ -47,7 +53,9 @@ bool Judge::weigh(const Use& earlier, const Use& later) {
     Race race = earlier.block == later.block ? Race::unordered_access : Race::early_reuse;
     if (later.stream_kind == StreamKind::host) race = Race::host_access;
     bool certain = earlier.sure && later.sure;
-    if (race != Race::early_reuse) {
+    if (race == Race::early_reuse) {
+        certain = certain && !inherits_handle(earlier, later);
+    } else {
         if (earlier.effect == Effect::reads && later.effect == Effect::reads) return false;
         // What a block's second use reads can only have come from its first.
         const bool feeds =
