@@ -148,7 +148,7 @@ def run(
         )
     written = written or ()
 
-    order = orders.order_of(arrays[0].shape, arrays[0].strides) if op.keeps_order else None
+    order = orders.of_array(arrays[0]) if op.keeps_order else None
     made = [_allocate(library, first, shape, dtype, order) for shape, dtype in outputs]
     arguments = [argument for _, argument in made]
     to_copy = []
@@ -164,9 +164,7 @@ def run(
             )
             arguments.append((array, place in written, is_foreign))
         if op.contiguous and not (
-            orders.is_dense(array, orders.applied_to(order, array.shape))
-            if order
-            else array.is_c_contiguous
+            orders.is_dense(array, order) if order else array.is_c_contiguous
         ):
             to_copy.append(place)
     body = op.body_for(len(outputs), keywords)

@@ -1,9 +1,12 @@
 """The order of an array's axes in memory, outermost first. None is C's order."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 Order = tuple[int, ...] | None
+# A model calls its ops with the same few layouts at every step.
+_remembered = functools.lru_cache(1024)
 
 
 def order_of(shape: Sequence[Any], strides: Sequence[Any] | None) -> Order:
@@ -18,11 +21,20 @@ def order_of(shape: Sequence[Any], strides: Sequence[Any] | None) -> Order:
     return tuple([moved.get(axis, axis) for axis in range(len(shape))])
 
 
+_order_of_known = _remembered(order_of)
+
+
+def of_array(array: Any) -> Order:
+    """Of one whose lengths are not symbolic."""
+    return None if array.is_c_contiguous else _order_of_known(array.shape, array.strides)
+
+
 def applied_to(order: Order, shape: Sequence[Any]) -> Order:
     """Only an array with as many axes follows it."""
     return order if order and len(order) == len(shape) else None
 
 
+@_remembered
 def dense_strides(shape: Sequence[int], step: int, order: Sequence[int]) -> tuple[int, ...]:
     strides = [0] * len(shape)
     for axis in reversed(order):
@@ -32,12 +44,16 @@ def dense_strides(shape: Sequence[int], step: int, order: Sequence[int]) -> tupl
 
 
 def is_dense(array: Any, order: Order) -> bool:
-    if not order:
+    shape = array.shape
+    if not (order := applied_to(order, shape)):
         return array.is_c_contiguous
-    shape, size = array.shape, array.dtype.itemsize
+    size = array.dtype.itemsize
     strides = array.strides or dense_strides(shape, size, range(len(shape)))
-    steps = zip(strides, dense_strides(shape, size, order), shape, strict=True)
-    return all(step == wanted or length < 2 for step, wanted, length in steps)
+    dense = dense_strides(shape, size, order)
+    return strides == dense or all(
+        step == wanted or length < 2
+        for step, wanted, length in zip(strides, dense, shape, strict=True)
+    )
 
 
 def inverse(order: Sequence[int]) -> list[int]:
