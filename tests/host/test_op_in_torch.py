@@ -5,7 +5,7 @@ import textwrap
 import numpy
 import pytest
 from support import process
-from support.ops import counting, like, product
+from support.ops import add_into, counting, like, product
 
 import interop
 
@@ -106,3 +106,32 @@ def test_inductors_cache_notices_a_changed_out_rule(tmp_path):
         for rule in ("2, 'float32'", "2, 'int32'", "3, 'int32'")
     ]
     assert list(map(float, results)) == [12, 12, 18]
+
+
+@pytest.mark.parametrize("how", ["backward", "grad", "jvp", "compiled"])
+def test_a_write_that_is_differentiated_warns(how):
+    def function(x):
+        add_into(total := torch.zeros(2, 3), x)
+        return (total * x).sum()
+
+    x = torch.tensor(X)
+    with pytest.warns(RuntimeWarning, match="op add_into is being differentiated"):
+        if how == "grad":
+            torch.func.grad(function)(x)
+        elif how == "jvp":
+            torch.func.jvp(function, (x,), (x,))
+        elif how == "compiled":
+            torch.compile(function, fullgraph=True, backend="aot_eager")(x.requires_grad_())
+        else:
+            function(x.requires_grad_())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_write_that_loses_no_gradient_is_silent():
+    count = interop.op(out=None)(lambda _, counts, x: counts.fill(x.size))
+    x, total = torch.tensor(X, requires_grad=True), torch.zeros(2, 3)
+    count(counts := torch.zeros(1, dtype=torch.int32), x)
+    add_into(total, x.detach())
+    with torch.no_grad():
+        add_into(total, x)
+    assert counts.item() == 6 and total.equal(2 * x)

@@ -230,7 +230,8 @@ def test_several_upstream_gradients_as_one_tuple(tensor):
 def test_autograd_hears_of_a_write(tensor):
     weight, x = tensor(BASE).requires_grad_(), tensor(BASE)
     loss = (weight * x).sum()
-    add_into(x, weight)
+    with pytest.warns(RuntimeWarning, match="no gradient passes through what it writes"):
+        add_into(x, weight)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     with pytest.raises(ValueError, match="requires grad"):

@@ -1,5 +1,6 @@
 """An op called with tensors: at once, or as a torch.library operator while torch is tracing."""
 
+import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -91,14 +92,30 @@ class _WithHiddenTangents(_Transformable):
         )
 
 
+def _warn_of_writes(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> None:
+    """For an op with no outputs, in a call that is being differentiated. It is no error, since what
+    it writes may be a statistic, which needs no gradient."""
+    written = op.written(0, len(inputs), keywords, lambda at: not _requires_grad(inputs[at]))
+    if any(gradients.is_inexact(inputs[at]) for at in written):
+        warnings.warn(
+            f"op {op.name} is being differentiated, but no gradient passes through what it writes. "
+            "Give it an output, or detach its inputs",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 def _in_forward_mode(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     primals, moved = tangents.unpacked(inputs)
     if any(isinstance(x, torch.Tensor) and private.is_transformed(x) for x in primals):
         result = _WithHiddenTangents.apply(SimpleNamespace(op=op, keywords=keywords), *primals)
     else:
         result = _in_reverse_mode(op, primals, keywords)
-    if not moved or result is None:
+    if not moved:
         return result
+    if result is None:
+        _warn_of_writes(op, primals, keywords)
+        return None
     duals = tangents.pushed(op, primals, keywords, gradients.as_tuple(result), moved)
     return duals if type(result) is tuple else duals[0]
 
@@ -127,12 +144,18 @@ def _is_for_jit(inputs: Sequence[Any]) -> bool:
 
 
 def _in_reverse_mode(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
+    if not (torch.is_grad_enabled() and any(map(_requires_grad, inputs))):
+        return _forward(op, inputs, keywords)
     # torch.jit.trace can save the operator, which has a gradient of its own, but no function.
-    if torch.is_grad_enabled() and any(map(_requires_grad, inputs)) and not _is_for_jit(inputs):
-        if private.are_transforms_on():
-            return _Transformable.apply(SimpleNamespace(op=op, keywords=keywords), *inputs)
-        return _Differentiable.apply(op, keywords, *inputs)
-    return _forward(op, inputs, keywords)
+    if _is_for_jit(inputs):
+        result = _forward(op, inputs, keywords)
+    elif private.are_transforms_on():
+        result = _Transformable.apply(SimpleNamespace(op=op, keywords=keywords), *inputs)
+    else:
+        result = _Differentiable.apply(op, keywords, *inputs)
+    if result is None:
+        _warn_of_writes(op, inputs, keywords)
+    return result
 
 
 def _call(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
