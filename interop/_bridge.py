@@ -1,17 +1,15 @@
 """bridge(). Importing this imports no array library."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from interop._convert.public import convert
-from interop._runtime.imports import is_imported, when_imported
+from interop._runtime.imports import Waiting, is_imported
 
 # For a function's library: the one whose callers get gradients.
 _PARTNERS = {"jax": "torch", "torch": "jax"}
-_COMPILER = "torch._dynamo"
 
 
 def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords: Any) -> Any:
@@ -65,20 +63,13 @@ class _Bridge:
         return _call_converted(self._function, self._home, args, keywords)
 
 
-_unseen: "weakref.WeakSet[_Bridge]" = weakref.WeakSet()
-
-
-def _show_to_compiler(_compiler: object = None) -> None:
+def _show_to_compiler(made: _Bridge) -> None:
     from interop.adapters.torch import compiler
 
-    while _unseen:
-        each = _unseen.pop()
-        each.as_one_step = compiler.as_one_step(each.dispatch)
+    made.as_one_step = compiler.as_one_step(made.dispatch)
 
 
-@functools.cache
-def _await_compiler() -> None:
-    when_imported(_COMPILER, _show_to_compiler)
+_unseen = Waiting("torch._dynamo", _show_to_compiler)
 
 
 def bridge(function: Callable[..., Any], library: Any) -> Callable[..., Any]:
@@ -95,5 +86,4 @@ def bridge(function: Callable[..., Any], library: Any) -> Callable[..., Any]:
     made = _Bridge(function, home)
     if home == "jax":
         _unseen.add(made)
-        _show_to_compiler() if is_imported(_COMPILER) else _await_compiler()
     return made

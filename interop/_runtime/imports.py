@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -113,3 +114,24 @@ def when_imported(name: str, callback: Callback, until: contextlib.ExitStack | N
         _call_each_once(callbacks, name, sys.modules[name])
     elif module := sys.modules.get(name):  # its own import has led here
         _at_the_end_of(module.__spec__, lambda: _call_each_once(callbacks, name, module))
+
+
+class Waiting:
+    """Gives each object to `action` once a module is imported, and keeps none alive meanwhile."""
+
+    def __init__(self, module: str, action: Callable[[Any], None]) -> None:
+        self._module, self._action = module, action
+        self._objects: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_asked = False
+
+    def add(self, each: object) -> None:
+        self._objects.add(each)
+        if is_imported(self._module):
+            self._act()
+        elif not self._has_asked:
+            self._has_asked = True
+            when_imported(self._module, self._act)
+
+    def _act(self, _module: object = None) -> None:
+        while self._objects:
+            self._action(self._objects.pop())

@@ -11,7 +11,7 @@ from interop.adapters.bridges import running, trees
 from interop.adapters.bridges.plans import Plans
 from interop.adapters.bridges.programs import Program, picked, replaced
 from interop.adapters.jax import dtypes
-from interop.adapters.torch import private
+from interop.adapters.torch import private, tangents
 
 
 def _save(ctx: Any, program: Program, arrays: Sequence[Any], residuals: Sequence[Any]) -> None:
@@ -96,10 +96,8 @@ def _apply(program: Program, arrays: Sequence[Any]) -> Sequence[Any]:
 
 
 def _refuse_tangents(tensors: Sequence[Any]) -> None:
-    forward_ad = torch.autograd.forward_ad
-    if private.forward_level and getattr(forward_ad, private.forward_level) < 0:
-        return
-    if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+    unpack = torch.autograd.forward_ad.unpack_dual
+    if tangents.may_exist() and any(unpack(each).tangent is not None for each in tensors):
         raise NotImplementedError(
             "a JAX function has no forward mode inside torch. Use torch.func.vjp or jacrev"
         )

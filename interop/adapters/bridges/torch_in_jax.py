@@ -104,6 +104,6 @@ class Crossing:
         make = functools.partial(self._plan, outline, arrays)
         plan = self._plans.get(outline, types, make, lambda old: old.forward.habits.still_hold)
         results = plan.compiled(plan.forward.habits.is_pure, *arrays)
-        if not all(is_own) and not any(isinstance(each, jax.core.Tracer) for each in results):
-            jax.block_until_ready(results)  # the caller may change another library's array at once
+        if not all(is_own):
+            op.await_unless_traced(results)
         return trees.join(plan.forward.result, results)

@@ -100,6 +100,12 @@ def _as_jax(op: Definition, place: int, array: Any) -> Any:
     return buffer.to_jax(copy=None) if buffer.is_device_accessible else buffer.to_numpy()
 
 
+def await_unless_traced(results: Any) -> None:
+    """After a call with another library's array, which the caller may then change at once."""
+    if not any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(results)):
+        jax.block_until_ready(results)
+
+
 def call(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     for name, value in keywords.items():
         if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(value)):
@@ -110,9 +116,7 @@ def call(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     arrays = [_as_jax(op, place, array) for place, array in enumerate(inputs)]
     result = _compiled(op, keywords)(*arrays)
     if not all(isinstance(each, jax.Array) for each in inputs):
-        # The caller may change another library's array as soon as we return.
-        if not any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(result)):
-            jax.block_until_ready(result)
+        await_unless_traced(result)
         if result is None:
             jax.effects_barrier()
     return result

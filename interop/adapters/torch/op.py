@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
-from torch.autograd import forward_ad
 
 from interop._calling import eager
 from interop._calling.definition import Definition, Keywords
@@ -161,7 +160,7 @@ def _in_reverse_mode(op: Definition, inputs: Sequence[Any], keywords: Keywords) 
 def _call(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     if keywords and torch.is_grad_enabled():
         _refuse_keywords_with_grad(op, keywords)
-    if not private.forward_level or getattr(forward_ad, private.forward_level) >= 0:
+    if tangents.may_exist():
         return _in_forward_mode(op, inputs, keywords)
     return _in_reverse_mode(op, inputs, keywords)
 

@@ -9,7 +9,12 @@ import torch
 from torch.autograd import forward_ad
 
 from interop._calling.definition import Definition, Keywords
+from interop.adapters.torch import private
 from interop.adapters.torch.gradients import is_inexact, pulled_back, shapes_of
+
+
+def may_exist() -> bool:
+    return not private.forward_level or getattr(forward_ad, private.forward_level) >= 0
 
 
 def unpacked(inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
