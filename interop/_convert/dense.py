@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from interop import _native
+from interop._arrays import host_arrays
 from interop._convert import casts, libraries
 from interop._convert.libraries import Library
 from interop._convert.wish import Wish
@@ -117,8 +118,16 @@ def _anywhere(array: Any, source: Library | None, wish: Wish) -> Any:
     return _passing(array, source, wish._replace(place=HOST))
 
 
+def with_library(array: Any, copy: bool | None) -> tuple[Any, Library | None]:
+    """What only NumPy can read becomes NumPy's."""
+    if (source := libraries.of_array(array)) or not libraries.is_array_like(array):
+        return array, source
+    read = host_arrays.view_of if copy is False else host_arrays.values_of
+    return read(array), libraries.named("numpy")
+
+
 def convert(array: Any, wish: Wish) -> Any:
-    source = libraries.of_array(array)
+    array, source = with_library(array, wish.copy)
     result = _staying(array, wish) if source and source.name == wish.library.name else None
     if result is None:
         result = _anywhere(array, source, wish)

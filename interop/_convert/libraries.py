@@ -116,6 +116,15 @@ def is_array(value: Any) -> bool:
     return bool(_with_adapter(cls) or of_sparse(value))
 
 
+def is_array_like(value: Any) -> bool:
+    """Only NumPy can read it, as with a pandas Series or a Pillow image."""
+    cls = type(value)
+    if lookup.library_of(cls):  # NumPy's scalars and JAX's keys have __array__ too
+        return False
+    has_protocol = hasattr(cls, "__array__") or hasattr(cls, "__array_interface__")
+    return has_protocol and not is_array(value)
+
+
 def meant_by(to: Any) -> Library:
     if isinstance(to, str):
         if to == buffers.ADAPTER.name or lookup.is_known(to):

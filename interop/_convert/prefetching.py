@@ -9,23 +9,35 @@ from interop import _native
 from interop._convert import batches, casts, dense, libraries, packing, sparse
 from interop._convert.nesting import Nest
 from interop._convert.wish import Wish
-from interop._native import Buffer, Stream
-from interop._registry.conversions import HOST, Sparse
+from interop._native import Stream
+from interop._registry.conversions import HOST, Conversions, Sparse
 
 _PATIENCE = 1.0  # seconds, for a source that is in the middle of a batch when the loop is left
 
 
 class _Uploaded(NamedTuple):
     nest: Nest
-    arrays: list[Buffer | Sparse]
+    arrays: list[Any]
+    """Each is a Buffer, a Sparse, or an array for the library itself to upload."""
 
 
-def _upload_one(array: Any, wish: Wish, upload: Wish) -> Buffer | Sparse:
+def _copy_of_its_kind(array: Any, rules: Conversions) -> Any:
+    """Or None. Through a Buffer, torchvision's boxes would become a plain tensor."""
+    if not rules.convert_own or getattr(array, "requires_grad", False):
+        return None
+    is_on_host = rules.place_of(array) == HOST
+    return rules.convert_own(array, None, None, True, None) if is_on_host else None
+
+
+def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     """A cast that is best made on the GPU is left to the consumer."""
     if source := libraries.of_sparse(array):
         sparse.rules_of(wish.library)
         return sparse.with_parts_converted(sparse.rules_of(source).split(array), upload)
-    source = libraries.of_array(array)
+    array, source = dense.with_library(array, None)
+    is_own = source is not None and source.name == wish.library.name
+    if is_own and (kept := _copy_of_its_kind(array, wish.library.rules)) is not None:
+        return kept
     ready = source.rules.leaving(array)[0] if source else array
     buffer = _native.wrap(ready)
     dtype = dense.dtype_for(wish, buffer.dtype)
@@ -47,7 +59,7 @@ def _upload(batch: Any, wish: Wish, stream: Stream) -> _Uploaded:
 
 
 def _handed_over(uploaded: _Uploaded, wish: Wish) -> Any:
-    def work(_index: int, array: Buffer | Sparse) -> Any:
+    def work(_index: int, array: Any) -> Any:
         if isinstance(array, Sparse):
             return sparse.joined(array._replace(is_copy=False), wish)
         return dense.convert(array, wish)

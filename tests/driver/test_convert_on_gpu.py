@@ -6,6 +6,7 @@ import threading
 import time
 
 import numpy
+import pandas
 import pytest
 from hypothesis import given, settings
 from support import conversions, cuda, sim
@@ -14,6 +15,8 @@ from support.threads import eventually
 
 import interop
 from interop import convert, prefetch
+from interop._convert import libraries, prefetching
+from interop._convert.wish import Wish
 
 SIDES = ["numpy cpu", "interop cpu", "interop cuda"]
 
@@ -234,3 +237,18 @@ def test_small_tensors_go_up_together_too():
     results = convert([torch.ones(2), torch.ones(2), *odd], "interop", device="cuda")
     assert [numpy.array(each).tolist() for each in results] == [[1, 1]] * 4
     assert results[1].handle == results[0].handle + 256
+
+
+def test_prefetch_uploads_what_only_numpy_can_read():
+    (batch,) = prefetch([[pandas.Series([1.0, 2.0])]], "interop")
+    assert not batch[0].is_host_accessible and numpy.array(batch[0]).tolist() == [1, 2]
+
+
+def test_prefetch_leaves_a_copy_of_a_subclass_for_torch_to_upload():
+    torch = pytest.importorskip("torch")
+    boxes = torch.ones(2).as_subclass(type("Boxes", (torch.Tensor,), {}))
+    wish = Wish(libraries.named("torch"), place=0)
+    kept, plain = prefetching._upload([boxes, torch.ones(2)], wish, interop.Stream(0)).arrays
+    boxes.zero_()
+    assert type(kept) is type(boxes) and kept.tolist() == [1, 1]
+    assert not plain.is_host_accessible

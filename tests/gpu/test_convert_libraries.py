@@ -70,6 +70,21 @@ def test_the_batch_types_of_transformers_and_pyg():
     assert not (given[1][0].is_cuda or given[2].x.is_cuda or mixed["paper"].x.is_cuda)
 
 
+@pytest.mark.parametrize("is_prefetched", [False, True])
+def test_tensors_of_special_kinds_reach_the_gpu_as_such(is_prefetched):
+    kinds = pytest.importorskip("torchvision.tv_tensors")
+    index = pytest.importorskip("torch_geometric").EdgeIndex([[0], [1]])
+    boxes = kinds.BoundingBoxes([[0, 0, 1, 1]], format="xyxy", canvas_size=(4, 4))
+    given = boxes, index, torch.nn.utils.rnn.pack_sequence([torch.ones(2, 4), torch.ones(1, 4)])
+    if is_prefetched:
+        (moved,) = interop.prefetch([given], "torch")
+    else:
+        moved = interop.convert(given, "torch", device="cuda")
+    assert list(map(type, moved)) == list(map(type, given))
+    assert moved[0].is_cuda and moved[0].canvas_size == (4, 4) and moved[1].is_cuda
+    assert torch.nn.GRU(4, 1).cuda()(moved[2])[0].data.shape == (3, 1)
+
+
 @pytest.mark.children
 def test_prefetch_passes_a_strict_check():
     program = """

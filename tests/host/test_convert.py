@@ -4,6 +4,8 @@ import sys
 import types
 
 import numpy
+import pandas
+import PIL.Image
 import pytest
 from hypothesis import given, settings
 from support import conversions
@@ -208,3 +210,42 @@ def test_a_sparse_matrix_for_a_library_with_none(sparse):
 def test_a_bad_argument_is_refused_even_with_no_arrays(to, options, error, message):
     with pytest.raises(error, match=message):
         convert([], to, **options)
+
+
+def test_what_only_numpy_can_read():
+    series, image = pandas.Series([1.0, 2.0]), PIL.Image.new("L", (2, 1), 7)
+    result = convert({"series": series, "image": image, "table": series.to_frame()}, "interop")
+    assert [each.to_numpy().tolist() for each in result.values()] == [[1, 2], [[7, 7]], [[1], [2]]]
+    address = series.to_numpy().ctypes.data
+    assert result["series"].handle == convert(series, "interop", copy=False).handle == address
+    assert convert(series, "numpy", copy=True).ctypes.data != address
+    with pytest.raises(BufferError, match=r"data\[0\]: .* only copies"):
+        convert([image], "numpy", copy=False)
+
+
+def test_a_mask_behind_an_array_like_is_not_dropped():
+    class Variable:
+        def __array__(self):
+            return numpy.ma.array([1, 2], mask=[False, True])
+
+    with pytest.raises(BufferError, match="has a mask"):
+        convert(Variable(), "interop")
+
+
+def test_jaxs_keys_pass_through(jax):
+    key = jax.random.key(0)
+    assert convert([key], "numpy")[0] is key
+
+
+def test_a_tensor_that_only_stands_for_another(torch):
+    class EdgeIndex(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise NotImplementedError
+
+        def as_tensor(self):
+            return inner
+
+    inner = torch.ones(2)
+    index = torch.Tensor._make_wrapper_subclass(EdgeIndex, inner.shape)
+    assert convert(index, "numpy").ctypes.data == inner.data_ptr()

@@ -90,6 +90,77 @@ def test_a_container_keeps_its_type_and_the_original_is_untouched(container):
         assert getattr(result, name, None) == getattr(container, name, None)
 
 
+def test_an_npz_file_becomes_a_dict(tmp_path):
+    numpy.savez(tmp_path / "saved.npz", x=ARRAY)
+    with numpy.load(tmp_path / "saved.npz") as saved:
+        result = convert(saved)
+    assert type(result) is dict and result["x"].to_numpy().tolist() == ARRAY.tolist()
+
+
+class TensorDict(Wrapper):
+    """As the real one: it iterates over rows, and makes every value its own kind."""
+
+    __module__ = "tensordict._td"
+
+    def __init__(self, items, batch_size, device):
+        super().__init__(items)
+        self.batch_size, self.device = batch_size, device
+
+    def __iter__(self):
+        return iter(range(self.batch_size))
+
+    def __setitem__(self, key, value):
+        self.inner[key] = numpy.asarray(value)
+
+    def keys(self):
+        return self.inner.keys()
+
+    def empty(self):
+        return TensorDict({}, self.batch_size, self.device)
+
+    def clear_device_(self):
+        self.device = None
+
+
+@dataclasses.dataclass(init=False)
+class TensorClass:
+    """As the real one: its fields are in a TensorDict, which a copy shares."""
+
+    x: object = property(
+        lambda self: self.batch["x"], lambda self, value: self.batch.update(x=value)
+    )
+
+    @classmethod
+    def from_tensordict(cls, batch):
+        (made := cls()).batch = batch
+        return made
+
+    def empty(self):
+        return self.from_tensordict(self.batch.empty())
+
+    def clear_device_(self):
+        self.batch.clear_device_()
+
+
+@pytest.mark.parametrize("is_class", [False, True])
+def test_a_tensor_dict_keeps_its_batch_size_or_becomes_a_dict(is_class):
+    batch = TensorDict({"x": ARRAY}, 3, "cpu")
+    given = TensorClass.from_tensordict(batch) if is_class else batch
+    result = interop.convert(given, "numpy", dtype="int8")
+    inner = result.batch if is_class else result
+    assert (type(result), inner.batch_size, inner.device) == (type(given), 3, None)
+    assert inner["x"].dtype == "int8" and batch["x"] is ARRAY and batch.device == "cpu"
+    assert type(other := convert(given)) is dict and other["x"].handle == ARRAY.ctypes.data
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes():
+    torch = pytest.importorskip("torch")
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2, 4), torch.ones(1, 4)])
+    result = interop.convert(packed, "torch", dtype="float64")
+    assert result.batch_sizes is packed.batch_sizes
+    assert torch.nn.GRU(4, 1).double()(result)[0].data.shape == (3, 1)
+
+
 @pytest.mark.parametrize(
     "value",
     [None, 1.5, "a", b"a", bytearray(1), numpy.float32(1), numpy.ndarray, Frozen, {1}, (1, (2,))],

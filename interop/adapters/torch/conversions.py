@@ -16,6 +16,8 @@ def _place_of(tensor: Any) -> int | None:
 
 
 def _leaving(tensor: Any) -> tuple[Any, bool]:
+    if hasattr(type(tensor), "as_tensor"):  # PyG's EdgeIndex shows its memory in no other way
+        tensor = tensor.as_tensor()
     is_lazy = tensor.is_conj() or tensor.is_neg()
     tensor = tensor.detach() if tensor.requires_grad else tensor
     return tensor.resolve_conj().resolve_neg() if is_lazy else tensor, is_lazy
