@@ -16,8 +16,16 @@ def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords
     """For a caller that has no gradients, or is of the function's own library."""
     from interop._convert import libraries, nesting
 
-    for array in nesting.Nest((args, keywords), "arguments").arrays:
-        if not (library := libraries.of_array(array)) or library.name != home:
+    nest = nesting.Nest((args, keywords), "arguments")
+    sources = [*map(libraries.of_array, nest.arrays)]
+    for index, library in enumerate(sources):
+        if library and library.name == _PARTNERS[home]:
+            raise TypeError(
+                f"{nest.name_of(index)} is in a container that bridge() cannot open, and would get "
+                "no gradient. Pass the arrays in a dict"
+            )
+    for array, library in zip(nest.arrays, sources, strict=True):
+        if not library or library.name != home:
             args, keywords = convert((args, keywords), home)
             return convert(function(*args, **keywords), array if library else "interop")
     return function(*args, **keywords)

@@ -55,6 +55,10 @@ def _is_from(package: str, cls: type) -> bool:
     return any(str(each.__module__).startswith(package) for each in cls.__mro__)
 
 
+def is_tensor_dict(cls: type) -> bool:
+    return _is_from("tensordict.", cls)
+
+
 def _emptied(batch: Any) -> Any:
     """A TensorDict or a tensorclass. One with a device would move the results back there."""
     shell = batch.empty()
@@ -73,7 +77,7 @@ def _open_mapping(mapping: Any) -> Opened:
             return Opened(keys, values, fill)
         except (TypeError, NotImplementedError):  # it is frozen
             pass
-    if _is_from("tensordict.", cls):
+    if is_tensor_dict(cls):
         fill = _filling(_emptied(mapping), keys, operator.setitem)
         return Opened(keys, values, _or_dict(keys, fill))
     return Opened(keys, values, _or_dict(keys, lambda new: cls(dict(zip(keys, new, strict=True)))))

@@ -9,6 +9,7 @@ from support.bridge_in_jax import *  # noqa: F403
 from support.bridge_in_jax import ROWS, torch_wave
 from support.bridge_in_torch import *  # noqa: F403
 from support.bridge_in_torch import jax, native_wave, torch, wave
+from support.mappings import TensorDict
 
 import interop
 
@@ -89,3 +90,18 @@ print(x.grad[0].item())
     for power, expected in [("2", "4.0\n"), ("3", "12.0\n")]:
         result = process.python("-c", code, power)
         assert result.stdout == expected, result.stderr
+
+
+def test_a_tensor_dict_arrives_as_a_dict():
+    batch = TensorDict({"x": (x := torch.ones(2, requires_grad=True))}, 2, None)
+    interop.bridge(lambda batch: (type(batch) is dict) * batch["x"].sum(), "jax")(batch).backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_a_tensor_in_a_graph_does_not_lose_its_gradient_in_silence():
+    class Data:
+        __module__ = "torch_geometric.data"
+        stores = ({"x": torch.ones(2, requires_grad=True)},)
+
+    with pytest.raises(TypeError, match=r"\.x is in a container that bridge\(\) cannot open"):
+        interop.bridge(lambda graph: graph.stores[0]["x"].sum(), "jax")(Data())

@@ -225,6 +225,23 @@ def test_torch_gets_jaxs_own_memory(rows):
     assert addresses[-1] == rows.unsafe_buffer_pointer()
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_a_result_of_the_trial_run_never_reaches_the_caller(rows, transform):
+    for function, kind in (
+        (lambda x: x.sum().item(), "float"),
+        (lambda x: torch.distributions.Normal(x, 1), "Normal"),
+    ):
+        with pytest.raises(TypeError, match=f"gave a {kind}, which is no tensor"):
+            transform(interop.bridge(function, "torch"))(rows)
+    doubled, width = transform(interop.bridge(lambda x: (2 * x, x.shape[1]), "torch"))(rows)
+    assert width == 3 and doubled.tolist() == (2 * ROWS).tolist()
+
+
+def test_a_constant_that_both_trial_runs_agree_on_is_checked_too(rows):
+    with pytest.raises(Exception, match="int, which is no tensor"):
+        interop.bridge(lambda x: x.argmax().item(), "torch")(rows)
+
+
 def test_what_a_torch_function_cannot_do_in_jax(rows, device):
     def fails(function, message):
         with pytest.raises(Exception, match=message):

@@ -6,6 +6,7 @@ one, with the same random numbers.
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -33,10 +34,10 @@ def turn() -> Iterator[None]:
         yield
 
 
-def _made_up(kind: Any, device: Any) -> Any:
+def _made_up(kind: Any, device: Any, number: float = 0.5) -> Any:
     """Values that most functions accept: valid as indices, probabilities and variances."""
     dtype = own_dtype(_native.as_dtype(kind.dtype))
-    value = 0.5 if dtype.is_floating_point or dtype.is_complex else dtype == torch.bool
+    value = number if dtype.is_floating_point or dtype.is_complex else dtype == torch.bool
     return torch.full(kind.shape, value, dtype=dtype, device=device)
 
 
@@ -54,6 +55,10 @@ class Forward:
         self._widens, self._count = not jax.config.jax_enable_x64, len(types)
         with turn():
             self.habits, (self.result, self._types) = self._try(types)
+            self.has_constants = any(each is not None for each in trees.constants(self.result))
+            """The caller gets the trial's, so they must be the same in every run."""
+            if self.has_constants:
+                self._require_as_tried(*self._try(types, 0.25)[1])
         narrowed = jax.dtypes.canonicalize_dtype
         self.results = [
             jax.ShapeDtypeStruct(shape, narrowed(_native.as_dtype(dtype)))
@@ -74,17 +79,21 @@ class Forward:
         outline, results = self._call(tensors)
         return outline, _types_of(results)
 
-    def _try(self, types: Any) -> tuple[Habits, Any]:
+    def _try(self, types: Any, number: float = 0.5) -> tuple[Habits, Any]:
         """JAX chooses the device later. Fake tensors come last, since a function may cache one."""
         is_on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
         devices, errors = ["cuda", "cpu"] if is_on_gpu else ["cpu"], []
+
+        def made_up(device: str) -> list[Any]:
+            return [_made_up(each, device, number) for each in types]
+
         for device in devices:
             try:
-                return observe(self._describe, lambda: [_made_up(t, device) for t in types])  # noqa: B023
+                return observe(self._describe, functools.partial(made_up, device))
             except Exception as error:
                 errors.append(error)
         with contextlib.suppress(Exception), private.fake_mode.get()(allow_non_fake_inputs=True):
-            described = self._describe([_made_up(each, devices[0]) for each in types])
+            described = self._describe(made_up(devices[0]))
             return Habits(uses_others=True, is_known=False), described
         errors[0].add_note(
             f"interop.bridge called {self.name} with made-up values, to learn its results' shapes"

@@ -91,7 +91,8 @@ class Crossing:
     def _plan(self, outline: trees.Outline, arrays: Any) -> _Plan:
         forward = Forward(self._function, self._name, outline, arrays)
         step = _Step(forward, [*forward.results, forward.record])
-        compiled = jax.jit(lambda _, *arrays: _apply(step, arrays)[:-1], static_argnums=0)
+        end = None if forward.has_constants else -1  # with the record, XLA cannot drop the call
+        compiled = jax.jit(lambda _, *arrays: _apply(step, arrays)[:end], static_argnums=0)
         return _Plan(forward, compiled)
 
     def call(self, args: Any, keywords: Any) -> Any:
@@ -104,6 +105,6 @@ class Crossing:
         make = functools.partial(self._plan, outline, arrays)
         plan = self._plans.get(outline, types, make, lambda old: old.forward.habits.still_hold)
         results = plan.compiled(plan.forward.habits.is_pure, *arrays)
-        if not all(is_own):
+        if not all(is_own) or plan.forward.has_constants:  # a run that contradicts those raises
             op.await_unless_traced(results)
         return trees.join(plan.forward.result, results)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
+from interop._convert import containers
 from interop._convert.libraries import is_array
 
 Outline = Any
@@ -54,7 +55,9 @@ def _open(value: Any) -> tuple[Callable[[Any, list[Any]], Any], Any, Iterable[An
         parts, shape = jax.tree.flatten(value, lambda _: not next(is_root, False))
         return jax.tree.unflatten, shape, parts
     if isinstance(value, Mapping):
-        return _mapping, (cls, tuple(value)), value.values()
+        keys = tuple(value.keys())
+        kind = dict if containers.is_tensor_dict(cls) else cls  # that holds only tensors
+        return _mapping, (kind, keys), [value[key] for key in keys]
     if isinstance(value, list | tuple):
         return _sequence, cls, value
     if dataclasses.is_dataclass(cls):
