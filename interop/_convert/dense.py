@@ -118,16 +118,20 @@ def _anywhere(array: Any, source: Library | None, wish: Wish) -> Any:
     return _passing(array, source, wish._replace(place=HOST))
 
 
-def with_library(array: Any, copy: bool | None) -> tuple[Any, Library | None]:
-    """What only NumPy can read becomes NumPy's."""
-    if (source := libraries.of_array(array)) or not libraries.is_array_like(array):
-        return array, source
-    read = host_arrays.view_of if copy is False else host_arrays.values_of
-    return read(array), libraries.named("numpy")
+def with_library(array: Any, wish: Wish) -> tuple[Any, Library | None]:
+    """What only NumPy can read becomes NumPy's, and only NumPy can cast Python's objects."""
+    if not (source := libraries.of_array(array)) and libraries.is_array_like(array):
+        read = host_arrays.view_of if wish.copy is False else host_arrays.values_of
+        array, source = read(array), libraries.named("numpy")
+    if wish.dtype is not None and isinstance(array, np.ndarray) and array.dtype == object:
+        if wish.copy is False:
+            refuse_copy(f"a cast from object to {wish.dtype}")
+        array = array.astype(wish.dtype)
+    return array, source
 
 
 def convert(array: Any, wish: Wish) -> Any:
-    array, source = with_library(array, wish.copy)
+    array, source = with_library(array, wish)
     result = _staying(array, wish) if source and source.name == wish.library.name else None
     if result is None:
         result = _anywhere(array, source, wish)

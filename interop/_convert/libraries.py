@@ -94,6 +94,12 @@ def of_sparse(value: Any) -> Library | None:
     return library if library and library.rules.is_sparse(value) else None
 
 
+def place_of(library: Library, array: Any) -> int | None:
+    """Of a sparse matrix too. SciPy's DOK has no array of values."""
+    is_matrix = hasattr(type(array), "tocsr")
+    return library.rules.place_of(getattr(array, "data", array) if is_matrix else array)
+
+
 def of_array(array: Any) -> Library | None:
     """None if we know only its protocols."""
     if library := _with_adapter(type(array)):

@@ -34,7 +34,7 @@ def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     if source := libraries.of_sparse(array):
         sparse.rules_of(wish.library)
         return sparse.with_parts_converted(sparse.rules_of(source).split(array), upload)
-    array, source = dense.with_library(array, None)
+    array, source = dense.with_library(array, wish)
     is_own = source is not None and source.name == wish.library.name
     if is_own and (kept := _copy_of_its_kind(array, wish.library.rules)) is not None:
         return kept

@@ -3,7 +3,7 @@
 from typing import Any
 
 from interop import _native
-from interop._convert import dense
+from interop._convert import dense, libraries
 from interop._convert.libraries import Library
 from interop._convert.wish import Wish
 from interop._registry.conversions import Sparse, SparseRules
@@ -52,7 +52,7 @@ def convert(matrix: Any, source: Library, wish: Wish) -> Any:
     if source.name == wish.library.name:
         if source.rules.convert_own:
             return source.rules.convert_own(matrix, wish.place, wish.dtype, wish.copy, wish.stream)
-        is_there = wish.place is None or wish.place == source.rules.place_of(matrix.data)
+        is_there = wish.place is None or wish.place == libraries.place_of(source, matrix)
         if is_there and wish.dtype is None and wish.stream is None and not wish.copy:
             return matrix
     return joined(rules_of(source).split(matrix), wish)

@@ -66,8 +66,7 @@ def _like(wish: Wish, array: Any) -> Wish:
     library = wish.library
     if library.namespace is not None and hasattr(array, "to_device"):
         return wish._replace(own_device=array.device)
-    dense = array.data if hasattr(array, "tocsr") else array
-    place = library.rules.place_of(dense)
+    place = libraries.place_of(library, array)
     if library.name == "jax" and place == HOST:
         return _with_device(wish, array.device)
     return wish._replace(place=place)

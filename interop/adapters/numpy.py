@@ -114,7 +114,7 @@ def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarra
 def _leaving(array: Any) -> tuple[Any, bool]:
     if array.dtype.hasobject:
         raise TypeError(
-            "it holds Python objects, which only NumPy can. Cast it with astype() first"
+            "it holds Python objects, which only NumPy can. Pass dtype=, or leave it out"
         )
     if array.dtype.isnative:
         return array, False

@@ -177,7 +177,7 @@ def test_sparse_matrices_that_are_out_of_order(torch, sparse):
     ("leaf", "to", "error", "remedy"),
     [
         (numpy.array(["text"]), "torch", BufferError, "torch has no dtype <U4. Pass dtype="),
-        (numpy.array([None]), "interop", TypeError, "astype"),
+        (numpy.array([None]), "interop", TypeError, "Pass dtype="),
         (numpy.ma.array([1]), "interop", BufferError, r"its \.data"),
         (numpy.zeros(1, "datetime64[s]"), "jax", BufferError, "jax has no dtype"),
     ],
@@ -249,3 +249,20 @@ def test_a_tensor_that_only_stands_for_another(torch):
     inner = torch.ones(2)
     index = torch.Tensor._make_wrapper_subclass(EdgeIndex, inner.shape)
     assert convert(index, "numpy").ctypes.data == inner.data_ptr()
+
+
+def test_a_table_of_mixed_columns_is_cast():
+    table = pandas.DataFrame({"a": [1.5], "b": [True]})
+    assert convert(table, "interop", dtype="float32").to_numpy().tolist() == [[1.5, 1]]
+    with pytest.raises(BufferError, match="cast from object to float32 takes a copy"):
+        convert(table.to_numpy(), "numpy", dtype="float32", copy=False)
+
+
+def test_a_sparse_matrix_with_no_array_of_values(sparse):
+    matrix = sparse.dok_array(BASE)
+    assert convert(matrix, "numpy", device="cpu") is matrix and convert(BASE, matrix) is BASE
+
+
+def test_a_csr_vector_is_refused_for_torch(torch, sparse):
+    with pytest.raises(BufferError, match=r"no CSR vector. Pass its tocoo\(\)"):
+        convert(sparse.csr_array(BASE[1]), "torch")

@@ -61,6 +61,8 @@ def _join(parts: Sparse) -> Any:
     options = {"size": parts.shape, "device": parts.values.device, "check_invariants": False}
     if parts.format == "coo":
         return torch.sparse_coo_tensor(torch.stack(parts.indices), parts.values, **options)
+    if len(parts.shape) != 2:
+        raise BufferError(f"torch has no {parts.format.upper()} vector. Pass its tocoo()")
     indices, starts = parts.indices
     make = torch.sparse_csr_tensor if parts.format == "csr" else torch.sparse_csc_tensor
     return make(starts, indices.to(starts.dtype), parts.values, **options)
