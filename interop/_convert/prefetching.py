@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from interop import _native
@@ -10,9 +10,12 @@ from interop._convert import batches, casts, dense, libraries, packing, sparse
 from interop._convert.nesting import Nest
 from interop._convert.wish import Wish
 from interop._native import Stream
+from interop._registry import lookup
 from interop._registry.conversions import HOST, Conversions, Sparse
 
 _PATIENCE = 1.0  # seconds, for a source that is in the middle of a batch when the loop is left
+
+Reader = Callable[[Any], Any] | None
 
 
 class _Uploaded(NamedTuple):
@@ -46,13 +49,14 @@ def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     return dense.convert(buffer, upload._replace(dtype=dtype if is_early else None))
 
 
-def _upload(batch: Any, wish: Wish, stream: Stream) -> _Uploaded:
+def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader = None) -> _Uploaded:
     """When it returns, the source may reuse its arrays."""
     nest = Nest(batch, "batch")
     upload = Wish(libraries.named("interop"), wish.place, None, True, stream)
-    packed = packing.uploaded(nest.arrays, upload._replace(dtype=wish.dtype))
+    given = [*map(read, nest.arrays)] if read else nest.arrays
+    packed = packing.uploaded(given, upload._replace(dtype=wish.dtype))
     arrays = batches.each_of(
-        nest, nest.arrays, lambda index, each: packed.get(index) or _upload_one(each, wish, upload)
+        nest, given, lambda index, each: packed.get(index) or _upload_one(each, wish, upload)
     )
     stream.sync()
     return _Uploaded(nest, arrays)
@@ -74,16 +78,19 @@ class _Failure(NamedTuple):
 class _Worker(threading.Thread):
     """It has a permit for each batch that the consumer has not taken yet."""
 
-    def __init__(self, source: Iterator[Any], wish: Wish, depth: int) -> None:
+    def __init__(self, source: Iterable[Any], wish: Wish, depth: int) -> None:
         super().__init__(name="interop.prefetch", daemon=True)
-        self._source, self._wish = source, wish
+        home = lookup.library_of(type(source))
+        self._read = libraries.named(home).rules.reader_for(source) if home else None
+        # On the caller's thread, since a DataLoader draws its seed and forks its workers here.
+        self._source, self._wish = iter(source), wish
         self._permits = threading.Semaphore(depth)
         self._ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._is_stopped = False
 
     def _prepared(self, batch: Any, stream: Stream | None) -> Any:
         if stream:
-            return _upload(batch, self._wish, stream)
+            return _upload(batch, self._wish, stream, self._read)
         return batches.converted(Nest(batch, "batch"), self._wish._replace(copy=True))
 
     def run(self) -> None:
@@ -116,8 +123,7 @@ class _Worker(threading.Thread):
 
 
 def _run(source: Iterable[Any], wish: Wish, depth: int) -> Generator[Any, None, None]:
-    # On this thread, since a DataLoader draws its seed and forks its workers here.
-    worker = _Worker(iter(source), wish, depth)
+    worker = _Worker(source, wish, depth)
     worker.start()
     try:
         while True:

@@ -54,6 +54,8 @@ class Conversions(NamedTuple):
     convert_own: Callable[[Any, int | None, Any, bool | None, Any], Any] | None = None
     """For (its own array, a place, a dtype, copy, a stream): the result if the library itself must
     make it, and otherwise None."""
+    reader_for: Callable[[Any], Callable[[Any], Any] | None] = lambda _: None
+    """For a source of batches of one of its types: what prefetch() first does to each array."""
     is_sparse: Callable[[Any], bool] = lambda _: False
     """Of the objects that have the type of its arrays."""
     sparse: Callable[[], SparseRules] | None = None

@@ -85,6 +85,18 @@ def test_tensors_of_special_kinds_reach_the_gpu_as_such(is_prefetched):
     assert torch.nn.GRU(4, 1).cuda()(moved[2])[0].data.shape == (3, 1)
 
 
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_pinned_loader_is_uploaded_while_the_default_stream_is_busy(is_hidden):
+    loader = torch.utils.data.DataLoader(torch.arange(64.0).view(8, 8), 2, pin_memory=True)
+    list(interop.prefetch(loader, "torch")), cuda.sync()
+    batches = interop.prefetch(iter(loader) if is_hidden else loader, "torch", depth=1)
+    kept, latch = [next(batches)], Latch(1, patience=2)
+    kept += batches
+    assert latch.timed_out == is_hidden
+    latch.open()
+    assert torch.cat(kept).flatten().tolist() == list(range(64))
+
+
 @pytest.mark.children
 def test_prefetch_passes_a_strict_check():
     program = """

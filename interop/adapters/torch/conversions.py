@@ -1,10 +1,13 @@
 """What convert() needs of torch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import data
 
 from interop import _native
+from interop._registry import lookup
 from interop._registry.conversions import HOST, Conversions, Sparse, SparseRules
 from interop.adapters.torch import dtypes, streams
 
@@ -38,6 +41,24 @@ def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, 
         reader.wait_stream(torch.cuda.current_stream(result.device))
         result.record_stream(reader)
     return result
+
+
+def _as_written(array: Any) -> Any:
+    """wrap() would order a pinned tensor after the current stream, and so after the last step."""
+    describe: Any = lookup.record("torch").describe
+    if type(array) is not torch.Tensor or not array.is_cpu or not (bare := describe(array, HOST)):
+        return array
+    buffer = _native.import_pointer(
+        *bare[1:], readonly=True, owner=array, on_host=True, producer=None, stream=None
+    )
+    return buffer if buffer.is_device_accessible else array
+
+
+def _reader_for(source: Any) -> Callable[[Any], Any] | None:
+    """What another process sent, or the usual collation stacked, was written by the host."""
+    if getattr(type(source), "__iter__", None) is not data.DataLoader.__iter__:
+        return None
+    return _as_written if source.num_workers or source.collate_fn is data.default_collate else None
 
 
 def _split(tensor: Any) -> Sparse:
@@ -75,6 +96,7 @@ CONVERSIONS = Conversions(
     leaving=_leaving,
     cast=lambda tensor, dtype: tensor.to(dtypes.own_dtype(dtype), copy=True),
     convert_own=_convert_own,
+    reader_for=_reader_for,
     is_sparse=lambda tensor: tensor.layout not in (torch.strided, torch.jagged),
     sparse=lambda: SparseRules(_split, _join),
 )
