@@ -51,8 +51,9 @@ def _is_collective(use: Entry) -> bool:
 
 
 def _inherits_handle(earlier: Entry, later: Entry) -> bool:
-    """One stream cannot race with itself, so these are two."""
-    return earlier["stream"] == later["stream"] and not (earlier["in_graph"] or later["in_graph"])
+    """One stream cannot race with itself, so these are two. Default streams go by a name."""
+    is_same = earlier["stream"] == later["stream"] and earlier["stream"].startswith("0x")
+    return is_same and not (earlier["in_graph"] or later["in_graph"])
 
 
 def fix(finding: Entry) -> str:

@@ -106,6 +106,15 @@ def test_a_new_stream_with_the_handle_of_a_destroyed_one(program, kind, is_mende
         assert "a new stream has its handle" in fixes.fix(finding)
 
 
+@pytest.mark.parametrize("kind", [StreamKind.per_thread, StreamKind.legacy])
+def test_two_streams_that_share_only_a_name_are_not_called_destroyed(program, kind):
+    for stream in (21, 22):
+        program.open(stream, stream, kind)
+        program.touch(stream, WRITES)
+    (finding,) = program.journals.read().findings
+    assert "have its stream wait for the other" in fixes.fix(finding)
+
+
 @pytest.mark.parametrize(("first", "then"), list(itertools.permutations([LEGACY, BLOCKING, A], 2)))
 def test_the_legacy_stream_orders_itself_against_blocking_ones(program, first, then):
     program.touch(first, WRITES), program.touch(then, WRITES)
