@@ -48,14 +48,16 @@ class Nest:
             self._numbers[id(value)] = self._add(value, path)
         return self._numbers[id(value)]
 
+    def _add_array(self, array: Any, path: Path) -> int:
+        self.arrays.append(array)
+        self._paths.append(path)
+        return len(self.arrays) - 1
+
     def _add(self, value: Any, path: Path) -> int | None:
-        is_array = libraries.is_array(value)
-        if is_array or not (opened := containers.opened(value)):
-            if not (is_array or libraries.is_array_like(value)):
-                return None
-            self.arrays.append(value)
-            self._paths.append(path)
-            return len(self.arrays) - 1
+        if libraries.is_array(value):
+            return self._add_array(value, path)
+        if not (opened := containers.opened(value)):  # a container may have __array__ too
+            return self._add_array(value, path) if libraries.is_array_like(value) else None
         if len(self._around) == MAX_DEPTH:
             raise ValueError(f"cannot convert {self._name}: it is nested over {MAX_DEPTH} deep")
         self._around.add(id(value))

@@ -6,6 +6,7 @@ import numpy as np
 
 from interop import _native
 from interop._arrays import dtypes, importers, layouts
+from interop._calling import orders
 from interop._native import Buffer
 from interop._registry import lookup
 from interop._registry.conversions import HOST, Conversions
@@ -108,7 +109,7 @@ def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
 
 
 def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarray[Any, Any]:
-    return np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+    return np.empty([shape[axis] for axis in order], dtype).transpose(orders.inverse(order))
 
 
 def _leaving(array: Any) -> tuple[Any, bool]:
