@@ -6,7 +6,6 @@ import sys
 import sysconfig
 import tempfile
 
-from interop import _native
 from interop._check._engine import Origin
 
 # The Python side of their operations.
@@ -24,7 +23,7 @@ def by_prefix() -> dict[str, Origin]:
     installed = {*site.getsitepackages(), site.getusersitepackages()}
     installed |= {each for each in sys.path if each.endswith(("site-packages", "dist-packages"))}
     plumbing = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
-    plumbing += [os.path.dirname(_native.__file__)]
+    plumbing += [os.path.dirname(os.path.dirname(__file__))]
     plumbing += filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])
     plumbing += [f"{home}/{name}" for home in installed for name in _ARRAY_LIBRARIES.split()]
     packages = [f"{home}/torch/{part}" for home in installed for part in _WITH_STREAMS.split()]
