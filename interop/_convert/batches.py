@@ -31,11 +31,11 @@ def one(array: Any, wish: Wish) -> Any:
 
 
 def converted(nest: Nest, wish: Wish) -> Any:
-    packed = packing.uploaded(nest.arrays, wish)
+    packed, share = packing.uploaded(nest.arrays, wish), wish.library.share
 
     def work(index: int, array: Any) -> Any:
         if index in packed:
-            return wish.library.export(packed[index], wish.stream, False)
+            return share(packed[index], stream=wish.stream)
         return one(array, wish)
 
     return nest.rebuilt(each_of(nest, nest.arrays, work))

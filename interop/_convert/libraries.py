@@ -3,6 +3,7 @@
 import functools
 import sys
 import weakref
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +24,13 @@ class Library(NamedTuple):
     adapter: Adapter | None = None
     namespace: Any = None
     """In place of an adapter: what has its from_dlpack()."""
+
+    @property
+    def share(self) -> Callable[..., Any]:
+        """As export() with copy=False, in less time."""
+        if self.adapter and (own := getattr(Buffer, f"to_{self.name}", None)):
+            return own
+        return functools.partial(self.export, copy=False)
 
     def export(self, buffer: Buffer, stream: Any, copy: bool | None) -> Any:
         if self.adapter is buffers.ADAPTER:
@@ -76,7 +84,7 @@ def _package_of(cls: type) -> str:
 _by_type: "weakref.WeakKeyDictionary[type, Library]" = weakref.WeakKeyDictionary()
 
 
-def _with_adapter(cls: type) -> Library | None:
+def with_adapter(cls: type) -> Library | None:
     """A type with none may get one later."""
     if not (library := _by_type.get(cls)):
         adapter = buffers.ADAPTER if cls is Buffer else lookup.record_for(cls)
@@ -90,7 +98,7 @@ def of_sparse(value: Any) -> Library | None:
     if hasattr(type(value), "tocsr"):
         homes = [home for base in type(value).__mro__ if (home := _SPARSE.get(_package_of(base)))]
         return named(homes[0]) if homes else None
-    library = _with_adapter(type(value))
+    library = with_adapter(type(value))
     return library if library and library.rules.is_sparse(value) else None
 
 
@@ -102,7 +110,7 @@ def place_of(library: Library, array: Any) -> int | None:
 
 def of_array(array: Any) -> Library | None:
     """None if we know only its protocols."""
-    if library := _with_adapter(type(array)):
+    if library := with_adapter(type(array)):
         return library
     if hasattr(array, "__array_namespace__"):
         return _of_namespace(array.__array_namespace__())
@@ -119,7 +127,7 @@ def is_array(value: Any) -> bool:
         return True
     if "__cuda_array_interface__" in getattr(value, "__dict__", ()):
         return True
-    return bool(_with_adapter(cls) or of_sparse(value))
+    return bool(with_adapter(cls) or of_sparse(value))
 
 
 def is_array_like(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Uploads many small host arrays in one copy, since each copy has a fixed cost."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,24 +19,24 @@ _ALIGNMENT = 256  # as the GPU's allocators give
 Array = np.ndarray[Any, Any]
 
 
-def _small_view(array: Any, wish: Wish) -> Array | None:
-    """Its values, if all that it needs is an upload."""
-    if type(array) is not np.ndarray:
-        library = libraries.of_array(array)
-        if not library or library.name != "torch" or type(array).__name__ != "Tensor":
-            return None
-        try:
-            # A stream may still be writing a pinned one.
-            if not array.is_cpu or _native.wrap(array).is_device_accessible:
-                return None
-            array = array.numpy()
-        except (BufferError, RuntimeError, TypeError):  # it needs grad, or is not NumPy's kind
-            return None
-    dtype, rules = array.dtype, wish.library.rules
-    is_plain = dtype.kind in "biufc" and dtype.isnative and array.flags.c_contiguous
-    if not is_plain or not 0 < array.nbytes <= _LARGEST or not rules.has_dtype(dtype):
-        return None
-    return array if rules.narrowed(dtype if wish.dtype is None else wish.dtype) == dtype else None
+def _small_views(arrays: Sequence[Any], wish: Wish) -> dict[int, Array]:
+    """By index, the values of those that need nothing but an upload."""
+    rules = wish.library.rules
+    sources = {cls: libraries.with_adapter(cls) for cls in set(map(type, arrays))}
+
+    @functools.cache
+    def stays(dtype: Any) -> bool:
+        is_plain = dtype.kind in "biufc" and dtype.isnative and rules.has_dtype(dtype)
+        return is_plain and rules.narrowed(dtype if wish.dtype is None else wish.dtype) == dtype
+
+    small = {}
+    for index, array in enumerate(arrays):
+        source = sources[type(array)]
+        if not source or (view := source.rules.host_values(array)) is None:
+            continue
+        if 0 < view.nbytes <= _LARGEST and view.flags.c_contiguous and stays(view.dtype):
+            small[index] = view
+    return small
 
 
 def _packs(small: dict[int, Array]) -> Iterator[tuple[dict[int, int], int]]:
@@ -57,8 +58,7 @@ def uploaded(arrays: Sequence[Any], wish: Wish) -> dict[int, Buffer]:
         return {}
     if wish.place is None and wish.library.rules.has_host():
         return {}
-    views = (_small_view(array, wish) for array in arrays)
-    small = {index: view for index, view in enumerate(views) if view is not None}
+    small = _small_views(arrays, wish)
     if len(small) < 2:
         return {}
     gpu = wish.destination(HOST)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
-from interop._native import Buffer, wrap
+from interop._native import Buffer
 
 if TYPE_CHECKING:
     from interop._convert.prefetching import Prefetcher
@@ -25,22 +25,16 @@ class _Options(TypedDict, total=False):
 
 _Like = TypeVar("_Like", bound=_Array)
 
-# For (the type of an array, `to`): the export, and whether it also serves memory on the host.
-_exports: dict[tuple[type, Any], tuple[Callable[[Buffer], Any], bool]] = {}
-_SERVES_HOST = {"torch": True, "numpy": True, "cupy": False, "numba": False, "jax": False}
+_shortcuts: dict[Any, Callable[[Any], Any]] = {}
 
 
-def _in_general(data: Any, to: Any, *options: Any) -> Any:
-    from interop._convert import batches, libraries, nesting, wish
+def _in_general(data: Any, to: Any, options: tuple[Any, ...], key: Any) -> Any:
+    from interop._convert import batches, nesting, shortcuts, wish
 
     wanted = wish.made_from(to, *options)
     result = batches.converted(nesting.Nest(data, "data"), wanted)
-    name, package = wanted.library.name, type(data).__module__.partition(".")[0]
-    # A class of the program's own is not kept alive.
-    if type(to) in (str, ModuleType) and name in _SERVES_HOST and libraries.is_array(data):
-        source = package in (*_SERVES_HOST, "jaxlib", "interop") and libraries.of_array(data)
-        if source and source.name != name:
-            _exports[type(data), to] = getattr(Buffer, f"to_{name}"), _SERVES_HOST[name]
+    if key and key not in _shortcuts and (shortcut := shortcuts.like(data, options[1], wanted)):
+        _shortcuts[key] = shortcut
     return result
 
 
@@ -77,15 +71,16 @@ def convert(
     and `copy=False` raises `BufferError` in place of a copy. The results are ready on `stream`, or
     on the library's current one. A tensor that leaves torch is detached.
     """
-    is_plain = dtype is None and device is None and copy is None and stream is None
-    if is_plain and type(to) in (str, ModuleType) and (known := _exports.get((type(data), to))):
-        try:
-            buffer = wrap(data)
-            if known[1] or not buffer.is_host_accessible:
-                return known[0](buffer)
-        except (BufferError, TypeError, ValueError):  # it cannot be shared as it is
-            pass
-    return _in_general(data, to, dtype, device, copy, stream)
+    key = None
+    if dtype is None and copy is None and stream is None and type(to) in (str, ModuleType):
+        key = (type(data), to) if device is None else (type(data), to, type(device), str(device))
+        if shortcut := _shortcuts.get(key):
+            try:
+                if (result := shortcut(data)) is not None:
+                    return result
+            except (BufferError, TypeError, ValueError):  # it cannot be taken as it is
+                pass
+    return _in_general(data, to, (dtype, device, copy, stream), key)
 
 
 def prefetch(

@@ -8,6 +8,8 @@ from interop._convert import libraries
 from interop._convert.libraries import Library
 from interop._registry.conversions import HOST
 
+GPU_NAME = re.compile(r"(cuda|gpu)(:(?P<number>\d+))?")
+
 
 class Wish(NamedTuple):
     library: Library
@@ -43,11 +45,9 @@ def _place_named(device: Any, wish: Wish) -> int | None:
     number = device if type(device) is int else getattr(device, "device_id", None)
     if (number := getattr(device, "id", number)) is not None:
         return _native.current_device(number)
-    if not (name := re.fullmatch(r"cpu(:0)?|(cuda|gpu)(?::(\d+))?", str(device))):
-        return None
-    if not name[2]:
-        return HOST
-    return _native.current_device(int(name[3])) if name[3] else wish.current_gpu()
+    if not (name := GPU_NAME.fullmatch(str(device))):
+        return HOST if str(device) in ("cpu", "cpu:0") else None
+    return _native.current_device(int(name["number"])) if name["number"] else wish.current_gpu()
 
 
 def _with_device(wish: Wish, device: Any) -> Wish:

@@ -47,6 +47,10 @@ class Conversions(NamedTuple):
     """None for an array that has no memory, or has it in several places."""
     leaving: Callable[[Any], tuple[Any, bool]] = lambda array: (array, False)
     """An array with the same values that wrap() takes, and whether that is a copy."""
+    host_values: Callable[[Any], Any] = lambda _: None
+    """A NumPy array on its memory, if it is a plain array that no stream can be writing."""
+    shares_host: bool = False
+    """Whether its export makes a host array of all memory that the host can read."""
     cast: Callable[[Any, Any], Any] | None = None
     """Always a new array, where the first one is."""
     take_to_cast: Callable[[Buffer], Any] | None = None

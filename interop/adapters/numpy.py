@@ -31,7 +31,8 @@ class _Base:
 
 def route_for(cls: type) -> Route | None:
     if issubclass(cls, np.ndarray):
-        return Route(importers.from_ndarray, reader=importers.read_ndarray)
+        native = _native.numpy_importer() if cls is np.ndarray else None
+        return Route(importers.from_ndarray, native, importers.read_ndarray)
     return None
 
 
@@ -126,6 +127,8 @@ _CONVERSIONS = Conversions(
     has_gpu=lambda: False,
     place_of=lambda _: HOST,
     leaving=_leaving,
+    host_values=lambda array: array if type(array) is np.ndarray else None,
+    shares_host=True,
     cast=lambda array, dtype: array.astype(dtype),
     sparse=lambda: scipy.rules("scipy.sparse"),
 )

@@ -99,6 +99,33 @@ def test_a_pinned_array_may_be_refilled_at_once():
     assert numpy.array(result)[0] == 1
 
 
+def test_repeated_uploads_are_as_the_first():
+    array = numpy.arange(6.0).reshape(2, 3)
+    for each in [array, array, array.T, array[::-1], array.astype(">f4"), array[:0]]:
+        result = convert(each, "interop", device="cuda")
+        assert not result.is_host_accessible and numpy.array(result).tolist() == each.tolist()
+    with pytest.raises(TypeError, match="cannot convert data: it holds Python objects"):
+        convert(numpy.array([None]), "interop", device="cuda")
+    (pinned := cuda.pinned().take(SIZE))[:] = 1
+    Latch(1, patience=0.1)
+    result = convert(pinned, "interop", device="cuda")
+    pinned[:] = 7
+    assert numpy.array(result)[0] == 1
+
+
+@pytest.mark.sim
+def test_repeated_uploads_follow_the_current_gpu():
+    def places():
+        return [convert(numpy.ones(2), "interop", device=it).device_id for it in ("cuda", "cuda:0")]
+
+    assert places() == places() == [0, 0]
+    cuda.call("cuCtxPushCurrent", cuda.call("cuDevicePrimaryCtxRetain", 1))
+    try:
+        assert places() == [1, 0]
+    finally:
+        cuda.call("cuCtxPopCurrent")
+
+
 def test_small_arrays_go_up_together():
     dtypes = itertools.cycle(["bool", "float16", "int64", "complex64"])
     arrays = [

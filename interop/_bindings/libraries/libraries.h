@@ -37,6 +37,7 @@ bool native_caller_is(const char* path, int python_calls = 0);
 
 void bind_cupy_arrays(nb::module_& module);
 void bind_cupy_allocator(nb::module_& module);
+void bind_numpy_arrays(nb::module_& module);
 void bind_rmm_allocator(nb::module_& module);
 void bind_torch_arrays(nb::module_& module);
 void bind_torch_allocator(nb::module_& module);

@@ -123,6 +123,7 @@ void bind_libraries(nb::module_& module) {
     bind_rmm_allocator(module);
     bind_cupy_arrays(module);
     bind_cupy_allocator(module);
+    bind_numpy_arrays(module);
     bind_torch_arrays(module);
     bind_torch_allocator(module);
 }

@@ -26,6 +26,15 @@ def _leaving(tensor: Any) -> tuple[Any, bool]:
     return tensor.resolve_conj().resolve_neg() if is_lazy else tensor, is_lazy
 
 
+def _host_values(tensor: Any) -> Any:
+    if type(tensor) is not torch.Tensor or not tensor.is_cpu:
+        return None
+    try:
+        return None if _native.wrap(tensor).is_device_accessible else tensor.numpy()
+    except (BufferError, RuntimeError, TypeError):  # it needs grad, or is not NumPy's kind
+        return None
+
+
 def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, stream: Any) -> Any:
     """A tensor keeps its graph, and one of another kind stays of that kind."""
     is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
@@ -94,6 +103,8 @@ CONVERSIONS = Conversions(
     has_dtype=dtypes.has,
     place_of=_place_of,
     leaving=_leaving,
+    host_values=_host_values,
+    shares_host=True,
     cast=lambda tensor, dtype: tensor.to(dtypes.own_dtype(dtype), copy=True),
     convert_own=_convert_own,
     reader_for=_reader_for,
