@@ -7,6 +7,8 @@ import cupy
 import jax
 import torch
 import torchvision
+import triton
+import triton.language as tl
 from timing import interleave, per_call, row
 
 import interop
@@ -57,7 +59,32 @@ class ByHand(torch.autograd.Function):
         return launch(BACKWARD, out, upstream)
 
 
+@triton.jit
+def triton_relu(out, x, count):
+    index = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + index, tl.maximum(tl.load(x + index, index < count), 0), index < count)
+
+
+@as_op
+def relu_in_triton(_stream, out, x):
+    triton_relu[(x.size + 1023) // 1024,](out, x, x.size)
+
+
+relu_in_triton.gradient(lambda upstream, out: relu_back(out, upstream), needs="out")
+
+
+class ByHandInTriton(ByHand):
+    """Triton takes tensors as they are, so this has no hand-over to pay for."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(out := torch.empty_like(x))
+        triton_relu[(x.numel() + 1023) // 1024,](out, x, x.numel())
+        return out
+
+
 FUNCTIONS = {"interop": relu, "autograd.Function": ByHand.apply}
+IN_TRITON = {"interop": relu_in_triton, "autograd.Function": ByHandInTriton.apply}
 
 
 def resnet_steps():
@@ -101,7 +128,9 @@ def measure(rounds):
         yield row(f"ResNet-18, channels last: {what}", *steps, times, 1.05, unit)
 
     x = torch.ones(256, 1024, device="cuda")
-    yield calls("A call that requires grad", FUNCTIONS, x.clone().requires_grad_(), rounds, 1.5)
+    for kernel, functions in (("CuPy", FUNCTIONS), ("Triton", IN_TRITON)):
+        work = f"A call that requires grad, of a {kernel} kernel"
+        yield calls(work, functions, x.clone().requires_grad_(), rounds, 1.5)
     mapped = {"interop": torch.vmap(relu), "one call": relu}
     yield calls("torch.vmap over 256 rows", mapped, x, rounds, None)
     mapped = {"interop": jax.jit(jax.vmap(relu)), "one call": jax.jit(relu)}
