@@ -135,3 +135,15 @@ def test_a_write_that_loses_no_gradient_is_silent():
     with torch.no_grad():
         add_into(total, x)
     assert counts.item() == 6 and total.equal(2 * x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["NestedTensor", "MaskedTensor"])
+def test_a_kind_of_tensor_that_has_no_rule_is_named(kind):
+    x = torch.ones(2, 3)
+    if kind == "NestedTensor":
+        x = torch.nested.nested_tensor([x, x[:1]], layout=torch.jagged)
+    else:
+        x = torch.masked.masked_tensor(x, x > 0)
+    with pytest.raises((NotImplementedError, TypeError), match=f"product cannot take a {kind}"):
+        product(x, x)

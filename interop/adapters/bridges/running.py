@@ -13,8 +13,8 @@ from interop.adapters.bridges.programs import Halves, Mask, Program
 from interop.adapters.jax.dtypes import enable_x64
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
+from interop.adapters.torch.op import PLAIN
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _in_graphs: dict[str, Program] = {}
 """A compiled graph may run for as long as the process does."""
 
@@ -77,7 +77,7 @@ def _(inputs: list[Any], program: str) -> list[Any]:
 
 def _is_traced(arrays: Sequence[Any]) -> bool:
     return all(isinstance(each, torch.Tensor) for each in arrays) and (
-        private.dispatch_modes() or any(type(each) not in _PLAIN or each.is_meta for each in arrays)
+        private.dispatch_modes() or any(type(each) not in PLAIN or each.is_meta for each in arrays)
     )
 
 

@@ -13,13 +13,13 @@ from interop._registry import lookup
 from interop.adapters.torch import autocast, gradients, operators, private, tangents
 
 _ADAPTER: Any = lookup.record("torch")
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     is_traced = private.dispatch_modes() or private.are_transforms_on() or private.is_tracing()
     for each in inputs:
-        if type(each) in _PLAIN:
+        if type(each) in PLAIN:
             is_traced = is_traced or each.is_meta or each.is_conj() or each.is_neg()
             is_traced = is_traced or private.is_in_old_vmap(each)
         elif isinstance(each, torch.Tensor):
@@ -32,7 +32,16 @@ def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     outputs, is_single = operators.outputs_of(op, inputs, keywords)
     described = " ".join(f"{dtype}{list(shape)}" for shape, dtype in outputs)
     described += " in the input's order" * op.keeps_order
-    result = operator(*inputs, **keywords, **{operators.OUTPUTS: described})
+    try:
+        result = operator(*inputs, **keywords, **{operators.OUTPUTS: described})
+    except (NotImplementedError, TypeError) as error:
+        kinds = [type(each).__name__ for each in inputs if type(each) not in PLAIN]
+        if not kinds or str(operator) not in str(error):
+            raise
+        raise type(error)(
+            f"op {op.name} cannot take a {kinds[0]}, which has no rule for it. "
+            "Pass a plain tensor of its values"
+        ) from error
     return (result,) if isinstance(result, torch.Tensor) and not is_single else result
 
 
