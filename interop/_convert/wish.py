@@ -58,7 +58,7 @@ def _with_device(wish: Wish, device: Any) -> Wish:
         raise ValueError(
             f"device: expected 'cpu', 'cuda', 'cuda:1' or a library's own device, not {device!r}"
         )
-    is_one_of_several = library.name == "jax" and place == HOST and hasattr(device, "platform")
+    is_one_of_several = library.rules.splits_host and place == HOST and hasattr(device, "platform")
     return wish._replace(place=place, own_device=device if is_one_of_several else None)
 
 
@@ -67,7 +67,7 @@ def _like(wish: Wish, array: Any) -> Wish:
     if library.namespace is not None and hasattr(array, "to_device"):
         return wish._replace(own_device=array.device)
     place = libraries.place_of(library, array)
-    if library.name == "jax" and place == HOST:
+    if library.rules.splits_host and place == HOST:
         return _with_device(wish, array.device)
     return wish._replace(place=place)
 

@@ -40,6 +40,8 @@ def place_of_buffer(buffer: Buffer) -> int:
 class Conversions(NamedTuple):
     has_host: Callable[[], bool] = lambda: True
     has_gpu: Callable[[], bool] = lambda: True
+    splits_host: bool = False
+    """Whether it can have several devices on the host, which to_device() moves between."""
     has_dtype: Callable[[Any], bool] = lambda _: True
     narrowed: Callable[[Any], Any] = lambda dtype: dtype
     """The dtype that it would hold such values in."""

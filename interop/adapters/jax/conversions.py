@@ -51,6 +51,7 @@ def _cast(array: Any, dtype: Any) -> Any:
 CONVERSIONS = Conversions(
     has_host=lambda: _has_backend("cpu"),
     has_gpu=lambda: _has_backend("gpu"),
+    splits_host=True,
     has_dtype=_has_dtype,
     narrowed=dtypes.narrowed,
     place_of=_place_of,
