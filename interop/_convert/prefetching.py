@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from interop import _native
@@ -11,11 +11,9 @@ from interop._convert.nesting import Nest
 from interop._convert.wish import Wish
 from interop._native import Stream
 from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions, Sparse
+from interop._registry.conversions import HOST, Conversions, Reader, Sparse
 
 _PATIENCE = 1.0  # seconds, for a source that is in the middle of a batch when the loop is left
-
-Reader = Callable[[Any], Any] | None
 
 
 class _Uploaded(NamedTuple):
@@ -49,11 +47,11 @@ def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     return dense.convert(buffer, upload._replace(dtype=dtype if is_early else None))
 
 
-def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader = None) -> _Uploaded:
+def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader | None = None) -> _Uploaded:
     """When it returns, the source may reuse its arrays."""
     nest = Nest(batch, "batch")
     upload = Wish(libraries.named("interop"), wish.place, None, True, stream)
-    given = [*map(read, nest.arrays)] if read else nest.arrays
+    given = [read(array, stream) for array in nest.arrays] if read else nest.arrays
     packed = packing.uploaded(given, upload._replace(dtype=wish.dtype))
     arrays = batches.each_of(
         nest, given, lambda index, each: packed.get(index) or _upload_one(each, wish, upload)

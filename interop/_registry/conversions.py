@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from interop import _native
-from interop._native import Buffer
+from interop._native import Buffer, Stream
 
 HOST = -1
 """As a place. Any other is a GPU's number."""
+
+Reader = Callable[[Any, Stream], Any]
+"""Given an array and the stream that will upload it, what to upload in its place."""
 
 
 class Sparse(NamedTuple):
@@ -60,7 +63,7 @@ class Conversions(NamedTuple):
     convert_own: Callable[[Any, int | None, Any, bool | None, Any], Any] | None = None
     """For (its own array, a place, a dtype, copy, a stream): the result if the library itself must
     make it, and otherwise None."""
-    reader_for: Callable[[Any], Callable[[Any], Any] | None] = lambda _: None
+    reader_for: Callable[[Any], Reader | None] = lambda _: None
     """For a source of batches of one of its types: what prefetch() first does to each array."""
     is_sparse: Callable[[Any], bool] = lambda _: False
     """Of the objects that have the type of its arrays."""

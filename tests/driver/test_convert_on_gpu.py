@@ -281,18 +281,24 @@ def test_prefetch_leaves_a_copy_of_a_subclass_for_torch_to_upload():
     assert not plain.is_host_accessible
 
 
-def test_a_data_loaders_pinned_tensors_are_taken_as_written():
+def test_a_data_loaders_pinned_tensors_are_taken_as_written(monkeypatch):
     torch = pytest.importorskip("torch")
     pinned = torch.from_numpy(cuda.pinned().take(SIZE)).view(torch.bfloat16)[:6].view(2, 3).T
     pinned[:] = torch.arange(6).view(3, 2)
+    if not torch.version.cuda:
+        monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: tensor is pinned)
 
     loader, reader_for = torch.utils.data.DataLoader, libraries.named("torch").rules.reader_for
     own = type("Own", (loader,), {"__iter__": lambda _: iter([])})
     assert not any(map(reader_for, (loader([], collate_fn=list), own([]), pinned)))
     read = reader_for(loader([], collate_fn=list, num_workers=1))
-    assert read(pinned).is_ready and read(plain := torch.ones(2)) is plain
+    stream = interop.Stream(0)
+    while not cuda.are_independent(1, stream):
+        stream = interop.Stream(0)
+    assert read(plain := torch.ones(2), stream) is plain
     wish = Wish(libraries.named("interop"), place=0)
-    (uploaded,) = prefetching._upload([pinned], wish, interop.Stream(0), read).arrays
+    with Latch(1):
+        (uploaded,) = prefetching._upload([pinned], wish, stream, read).arrays
     assert numpy.array(uploaded).tolist() == pinned.tolist()
     assert [numpy.array(each).tolist() for each in prefetch(loader(plain, 2), "interop")] == [
         [1, 1]

@@ -1,14 +1,14 @@
 """What convert() needs of torch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import data
 
 from interop import _native
+from interop._native import Stream
 from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions, Sparse, SparseRules
+from interop._registry.conversions import HOST, Conversions, Reader, Sparse, SparseRules
 from interop.adapters.torch import dtypes, streams
 
 _FORMATS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
@@ -52,18 +52,18 @@ def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, 
     return result
 
 
-def _as_written(array: Any) -> Any:
+def _as_written(array: Any, stream: Stream) -> Any:
     """wrap() would order a pinned tensor after the current stream, and so after the last step."""
     describe: Any = lookup.record("torch").describe
-    if type(array) is not torch.Tensor or not array.is_cpu or not (bare := describe(array, HOST)):
+    bare = type(array) is torch.Tensor and array.is_cpu and describe(array, HOST)
+    if not bare or not array.is_pinned():
         return array
-    buffer = _native.import_pointer(
-        *bare[1:], readonly=True, owner=array, on_host=True, producer=None, stream=None
+    return _native.import_pointer(
+        *bare[1:], readonly=True, owner=array, on_host=True, producer=None, stream=stream
     )
-    return buffer if buffer.is_device_accessible else array
 
 
-def _reader_for(source: Any) -> Callable[[Any], Any] | None:
+def _reader_for(source: Any) -> Reader | None:
     """What another process sent, or the usual collation stacked, was written by the host."""
     if getattr(type(source), "__iter__", None) is not data.DataLoader.__iter__:
         return None
