@@ -25,6 +25,31 @@ def test_what_orders_two_streams(between):
     assert races == (RACE if between.startswith("not") else [])
 
 
+@pytest.mark.parametrize(
+    ("thread", "reuse", "races"),
+    [
+        (b"pt_nccl_watchdg", "", RACE),
+        (b"pt_nccl_watchdg", "_engine.allocated(x, 64, 'torch', 0)", []),
+        (b"any other", "", []),
+    ],
+)
+def test_what_the_nccl_watchdog_sees_finish_may_be_reused_but_not_read(thread, reuse, races):
+    program = f"""
+        import ctypes, threading
+        from interop._check import _engine
+        def poll():
+            ctypes.CDLL(None).prctl(15, {thread})  # PR_SET_NAME
+            cuda.prepare()
+            call("cuEventQuery", end)
+        fill(a, x)  # first
+        end, watchdog = record(a), threading.Thread(target=poll)
+        watchdog.start(), watchdog.join()
+        {reuse}
+        fill(b, x)  # then
+    """
+    assert verdicts(program)[0] == races
+
+
 def test_stream_0_is_the_per_thread_one_in_those_calls():
     _, result = verdicts("""
         from support import cupti

@@ -124,7 +124,7 @@ Memory::Piece& Memory::carve(Block&& block) {
             std::move(piece.uses.begin(), piece.uses.end(), std::back_inserter(made.uses));
     }
     erase(std::next(first), last);
-    erase_if(made.uses, [&](const Use& use) { return order_.has_finished(use.moment); });
+    erase_if(made.uses, [&](const Use& use) { return order_.allows_reuse(use.moment); });
     thin_out(made.uses);
     made.range = range;
     made.block = std::make_shared<Block>(std::move(block));

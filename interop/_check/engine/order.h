@@ -58,6 +58,9 @@ public:
     // Threads tell each other things in ways that we cannot see, so the host has a single clock.
     void learn(const Clock& finished);
     bool has_finished(Moment moment) const { return host_.covers(moment); }
+    // The exception is a thread that tells nobody what it saw, and only frees that work's arrays.
+    void learn_for_reuse(const Clock& finished) { freeing_.join(finished); }
+    bool allows_reuse(Moment at) const { return has_finished(at) || freeing_.covers(at); }
 
     // All work is over, and no stream or event is known.
     void end_everything();
@@ -81,7 +84,7 @@ private:
 
     Moment free_lane();
 
-    Clock host_;
+    Clock host_, freeing_;
     std::unordered_map<Key, Stream> streams_;
     std::unordered_map<Key, Event> events_;
     std::unordered_map<Key, Context> contexts_;

@@ -19,6 +19,23 @@ void wait_for_event(const Call& call, CUevent event) {
     host_wait(call, [&] { return Watched()->order.of_event(key_of(event)); });
 }
 
+// torch's thread that polls every collective, and would hide a missing work.wait().
+bool is_nccl_watchdog() {
+    static thread_local const bool answer = [] {
+        char name[16];
+        return !pthread_getname_np(pthread_self(), name, sizeof name) &&
+               std::string_view(name) == "pt_nccl_watchdg";
+    }();
+    return answer;
+}
+
+void query_event(const Call& call, CUevent event) {
+    if (!is_nccl_watchdog()) return wait_for_event(call, event);
+    if (!call.result) return;
+    const Watched engine;
+    engine->order.learn_for_reuse(engine->order.of_event(key_of(event)));
+}
+
 }  // namespace
 
 CUstream explicit_handle(const Call& call, CUstream stream) {
@@ -94,7 +111,7 @@ void add_order_handlers(Handlers& handlers) {
     ON(cuStreamSynchronize, both, wait_for_stream);
     ON(cuStreamQuery, both, wait_for_stream);
     ON(cuEventSynchronize, both, wait_for_event);
-    ON(cuEventQuery, both, wait_for_event);
+    ON(cuEventQuery, both, query_event);
     for (const char* symbol : {"cuEventElapsedTime", "cuEventElapsedTime_v2"}) {
         ON_SYMBOL(
             symbol, (float*, CUevent, CUevent), both,
