@@ -25,13 +25,11 @@ def test_a_block_sees_arrays_and_kernels_from_before_it():
 def reuse_a_tensor():
     with torch.cuda.stream(side):
         tensors[0].sum()
-    tensors.clear()
-    torch.zeros(1 << 20, device="cuda")
+    assert tensors.pop().data_ptr() == torch.zeros(1 << 20, device="cuda").data_ptr()
 def reuse_an_array():
     with stream:
         arrays[0] * 2
-    arrays.clear()
-    cupy.zeros(1 << 20, "float32")
+    assert arrays.pop().data.ptr == cupy.zeros(1 << 20, "float32").data.ptr
 def update_under_a_reader():
     with stream:
         kept * 2
@@ -39,13 +37,14 @@ def update_under_a_reader():
 def read_a_download():
     host.copy_(source, non_blocking=True)
     host[1 << 19].item()
+kept, source = cupy.ones(1 << 20, "float32"), torch.ones(1 << 20, device="cuda")
+host = torch.zeros(1 << 20).pin_memory()
 for _ in range(2):
-    tensors, arrays = [torch.ones(1 << 20, device="cuda")], [cupy.ones(1 << 20, "float32") * 2]
-    kept, source = cupy.ones(1 << 20, "float32"), torch.ones(1 << 20, device="cuda")
-    host = torch.zeros(1 << 20).pin_memory()
+    tensors, arrays = [source * 2], [kept * 2]
     assert kinds(update_under_a_reader) == ["unordered access"]
     assert kinds(read_a_download) == ["host access"]
-    assert kinds(reuse_a_tensor) == kinds(reuse_an_array) == ["early reuse"]
+    assert kinds(reuse_a_tensor) == ["early reuse"]
+    assert kinds(reuse_an_array) == ["early reuse"]
 """
     process.run(START + program, quiet=False)
 

@@ -181,7 +181,7 @@ def a_gradient_hook_waits_for_the_wrong_stream(fixed):
 @program
 def a_layout_is_read_before_its_mask(fixed):
     """pytorch/torchtitan#3413"""
-    chosen, mask = zeros(), settled(data() > 0)
+    chosen, mask = zeros(), settled(zeros() == 0)
     hold(main)
     chosen = chosen.masked_fill(mask, racing.value)  # first
     if fixed:
