@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 #include <utility>
 
@@ -11,13 +12,24 @@ namespace interop {
 namespace {
 
 struct Crew {
-    std::mutex mutex;
-    // The rest are under that.
-    std::condition_variable has_work;
+    SpinLock mutex;
+    // The rest change only under that.
+    std::condition_variable_any has_work;
     std::list<Pieces*> jobs;
-    size_t threads = 0, busy = 0;
+    size_t threads = 0, busy = 0, lingering = 0;
+    std::atomic<size_t> offers{0};
 };
 Crew& crew = *new Crew;
+
+// Waking a thread for each piece can cost more than the link takes for it, above all in a virtual
+// machine. So a thread stays awake for about as long as it would take to copy one. False if
+// `count` is still `seen` by then.
+bool linger(const std::atomic<size_t>& count, size_t seen) {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point end = Clock::now() + std::chrono::microseconds(300);
+    while (count == seen && Clock::now() < end) std::this_thread::yield();
+    return count != seen;
+}
 
 // It leaves the program's signals to the program's threads, but for those that it causes itself.
 bool start_thread(void* (*serve)(void*)) {
@@ -59,15 +71,12 @@ Pieces::~Pieces() {
 
 void Pieces::hand_out_until(size_t end) {
     Held lock(crew.mutex);
-    const size_t added = end - std::exchange(handed_out_, end);
-    const size_t to_wake = std::min(added, helpers_ - std::min(helpers_, crew.busy));
+    if (std::exchange(handed_out_, end) == end) return;
+    ++crew.offers;
+    const size_t wanted = std::min(end - begun_, helpers_ - std::min(helpers_, crew.busy));
+    size_t awake = crew.lingering;
     lock.unlock();
-    for (size_t woken = 0; woken < to_wake; ++woken) crew.has_work.notify_one();
-}
-
-size_t Pieces::done() {
-    const Held lock(crew.mutex);
-    return done_;
+    for (; awake < wanted; ++awake) crew.has_work.notify_one();
 }
 
 bool Pieces::help() {
@@ -80,6 +89,7 @@ bool Pieces::help() {
 }
 
 void Pieces::wait_beyond(size_t seen) {
+    if (linger(done_, seen)) return;
     Held lock(crew.mutex);
     one_is_done_.wait(lock, [&] { return done_ > seen; });
 }
@@ -104,7 +114,13 @@ void* Pieces::serve(void*) {
     for (Held lock(crew.mutex);;) {
         const auto found = std::find_if(crew.jobs.begin(), crew.jobs.end(), has_room);
         if (found == crew.jobs.end()) {
-            crew.has_work.wait(lock);
+            const size_t seen = crew.offers;
+            ++crew.lingering;
+            lock.unlock();
+            linger(crew.offers, seen);
+            lock.lock();
+            --crew.lingering;
+            if (crew.offers == seen) crew.has_work.wait(lock);
             continue;
         }
         Pieces& job = **found;

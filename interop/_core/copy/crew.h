@@ -10,6 +10,8 @@
 #include <functional>
 #include <vector>
 
+#include "_core/base/spin_lock.h"
+
 namespace interop {
 
 constexpr size_t usual_copy_threads = 8;
@@ -36,23 +38,24 @@ public:
 
     void hand_out_until(size_t end);
     // How many are done, counting from the first and up to the first that is not.
-    size_t done();
+    size_t done() const { return done_; }
     // Does one on this thread, if the others have enough to go on with.
     bool help();
     // Until done() is more than `seen`.
     void wait_beyond(size_t seen);
 
 private:
-    using Held = std::unique_lock<std::mutex>;
+    using Held = std::unique_lock<SpinLock>;
     static void* serve(void*);
     void do_next(Held& lock);
 
     const Cores cores_;
     const std::function<void(size_t)> work_;
-    // The rest are under the crew's lock.
-    size_t helpers_, handed_out_ = 0, begun_ = 0, done_ = 0, running_ = 0;
+    // The rest change only under the crew's lock.
+    size_t helpers_, handed_out_ = 0, begun_ = 0, running_ = 0;
+    std::atomic<size_t> done_{0};
     std::vector<bool> is_done_;
-    std::condition_variable one_is_done_;
+    std::condition_variable_any one_is_done_;
 };
 
 }  // namespace interop
