@@ -55,12 +55,11 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
 
 def _download(buffer: Buffer, order: str, stream: Any) -> np.ndarray[Any, Any]:
     """Into NumPy's own memory, whose large pages are much quicker to touch than malloc's."""
-    axes = list(range(buffer.ndim))
     if order == "K" and not buffer.is_c_contiguous:
-        axes.sort(key=lambda axis: -abs(buffer.strides[axis]))
-    array = np.empty([buffer.shape[axis] for axis in axes], buffer.dtype)
-    if axes != sorted(axes):
-        array = array.transpose(np.argsort(axes))
+        axes = sorted(range(buffer.ndim), key=lambda axis: -abs(buffer.strides[axis]))
+        array = empty_in_order(None, buffer.shape, buffer.dtype, axes)
+    else:
+        array = np.empty(buffer.shape, buffer.dtype)
     buffer.copy_to(array, stream=stream)
     return array
 
@@ -74,8 +73,6 @@ def tobytes(buffer: Buffer) -> bytes:
 def array_interface(buffer: Buffer) -> dict[str, Any]:
     """`data` is an array with a share of its own, so that what is made of it outlives close().
     `strides` is always there: without it, Pillow would want the buffer protocol."""
-    if buffer.is_closed or not buffer.is_host_accessible:
-        raise AttributeError("only an open Buffer that the host can read has __array_interface__")
     dtype = buffer.dtype
     if dtype.kind == "V" or dtypes.is_extension(dtype) or not buffer.size:
         raise AttributeError(f"__array_interface__ does not describe {buffer!r}. Use to_numpy()")

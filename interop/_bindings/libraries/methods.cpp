@@ -26,6 +26,15 @@ Any ask(nb::pointer_and_handle<Buffer> self) {
 constexpr char as_array[] = "as_array", array_interface[] = "array_interface",
                tobytes[] = "tobytes", data_ptr[] = "data_ptr";
 
+// NumPy asks before every download, and a C++ exception would take half as long as a small one.
+Any interface_for_numpy(nb::pointer_and_handle<Buffer> self) {
+    if (!self.p->is_closed() && self.p->view.kind() != Kind::device)
+        return ask<numpy, array_interface>(self);
+    PyErr_SetString(PyExc_AttributeError,
+                    "only an open Buffer that the host can read has __array_interface__");
+    return nb::object();
+}
+
 // The library gets a Stream of its own, which closing this one leaves open.
 template <const char* library>
 Any convert(const PyStream& self) {
@@ -72,7 +81,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
              "The address, ready on torch's current stream. Triton takes an argument by this.")
         .def("__jax_array__", ask<jax, as_array>)
         .def("tobytes", ask<numpy, tobytes>, "A copy of the elements, in C order.")
-        .def_prop_ro("__array_interface__", ask<numpy, array_interface>)
+        .def_prop_ro("__array_interface__", interface_for_numpy)
         .def(
             "__array__",
             [](nb::pointer_and_handle<Buffer> self, nb::handle dtype, nb::handle copy) -> Any {
