@@ -34,7 +34,9 @@ def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     """A cast that is best made on the GPU is left to the consumer."""
     if source := libraries.of_sparse(array):
         sparse.rules_of(wish.library)
-        return sparse.with_parts_converted(sparse.rules_of(source).split(array), upload)
+        parts = sparse.with_parts_converted(sparse.rules_of(source).split(array), upload)
+        upload.stream.sync()
+        return parts
     array, source = dense.with_library(array, wish)
     is_own = source is not None and source.name == wish.library.name
     if is_own and (kept := _copy_of_its_kind(array, wish.library.rules)) is not None:
@@ -44,7 +46,10 @@ def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
     dtype = dense.dtype_for(wish, buffer.dtype)
     dtypes, gpu = (buffer.dtype, dtype), upload.destination(HOST)
     is_early = buffer.is_host_accessible and casts.comes_first([wish.library], dtypes, HOST, gpu)
-    return dense.convert(buffer, upload._replace(dtype=dtype if is_early else None))
+    uploaded = dense.convert(buffer, upload._replace(dtype=dtype if is_early else None))
+    if buffer.is_device_accessible:  # any other has been read already
+        upload.stream.sync()
+    return uploaded.mark_ready()  # or the consumer would wait for the next batch too
 
 
 def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader | None = None) -> _Uploaded:
@@ -56,7 +61,6 @@ def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader | None = None) 
     arrays = batches.each_of(
         nest, given, lambda index, each: packed.get(index) or _upload_one(each, wish, upload)
     )
-    stream.sync()
     return _Uploaded(nest, arrays)
 
 

@@ -202,6 +202,18 @@ def test_prefetch_uploads_while_the_consumers_stream_is_busy():
     assert len(kept) == 4 and seen[0] == 0
 
 
+@pytest.mark.parametrize("count", [1, 2], ids=["alone", "packed"])
+def test_a_consumer_waits_for_its_batch_and_not_for_the_next(count):
+    stream, consumer = cuda.independent_streams()
+    wish, batch = Wish(libraries.named("interop"), place=0), numpy.ones((count, SIZE), "uint8")
+    uploaded = prefetching._upload([*batch], wish, stream)
+    with Latch(stream):
+        with uploaded.arrays[-1].use(consumer) as pointer:
+            seen = cuda.read(consumer, pointer)
+        cuda.sync(consumer)
+    assert seen[0] == 1
+
+
 def test_a_dropped_batch_is_not_reused_under_its_consumer():
     stream, seen = interop.Stream(), []
     Latch(stream, patience=0.2)
