@@ -41,21 +41,21 @@ class Nest:
 
     def _visit(self, value: Any, path: Path) -> int | None:
         """None for what passes through."""
-        if id(value) in self._around:
-            raise ValueError(f"cannot convert {self._name_at(path)}: it holds itself")
-        if id(value) not in self._numbers:
-            self._seen.append(value)
-            self._numbers[id(value)] = self._add(value, path)
-        return self._numbers[id(value)]
+        if (identity := id(value)) in self._numbers:
+            return self._numbers[identity]
+        self._seen.append(value)
+        add = self._add_array if libraries.is_array(value) else self._add_other
+        number = self._numbers[identity] = add(value, path)
+        return number
 
     def _add_array(self, array: Any, path: Path) -> int:
         self.arrays.append(array)
         self._paths.append(path)
         return len(self.arrays) - 1
 
-    def _add(self, value: Any, path: Path) -> int | None:
-        if libraries.is_array(value):
-            return self._add_array(value, path)
+    def _add_other(self, value: Any, path: Path) -> int | None:
+        if id(value) in self._around:
+            raise ValueError(f"cannot convert {self._name_at(path)}: it holds itself")
         if not (opened := containers.opened(value)):  # a container may have __array__ too
             return self._add_array(value, path) if libraries.is_array_like(value) else None
         if len(self._around) == MAX_DEPTH:

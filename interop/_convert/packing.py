@@ -15,6 +15,7 @@ from interop.resources.default import default_resource
 
 _LARGEST, _LARGEST_PACK = 64 << 10, 1 << 20
 _ALIGNMENT = 256  # as the GPU's allocators give
+_PADDING = bytes(_ALIGNMENT)
 
 Array = np.ndarray[Any, Any]
 
@@ -39,17 +40,18 @@ def _small_views(arrays: Sequence[Any], wish: Wish) -> dict[int, Array]:
     return small
 
 
-def _packs(small: dict[int, Array]) -> Iterator[tuple[dict[int, int], int]]:
-    """The offset of each array in the pack, and its size."""
-    offsets: dict[int, int] = {}
-    size = 0
+def _packs(small: dict[int, Array]) -> Iterator[tuple[bytearray, dict[int, int]]]:
+    """The bytes of each pack, and the offset of each array in it."""
+    staged, offsets = bytearray(), {}
     for index, array in small.items():
-        if size + array.nbytes > _LARGEST_PACK:
-            yield offsets, size
-            offsets, size = {}, 0
-        offsets[index] = size
-        size += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
-    yield offsets, size
+        offsets[index] = len(staged)
+        staged += array.tobytes()
+        staged += _PADDING[: -len(staged) % _ALIGNMENT]
+        if len(staged) > _LARGEST_PACK - _LARGEST:
+            yield staged, offsets
+            staged, offsets = bytearray(), {}
+    if offsets:
+        yield staged, offsets
 
 
 def uploaded(arrays: Sequence[Any], wish: Wish) -> dict[int, Buffer]:
@@ -63,11 +65,9 @@ def uploaded(arrays: Sequence[Any], wish: Wish) -> dict[int, Buffer]:
         return {}
     gpu = wish.destination(HOST)
     buffers = {}
-    for offsets, size in _packs(small):
-        staged = bytearray(size)
-        for index, offset in offsets.items():
-            staged[offset : offset + small[index].nbytes] = small[index].data
+    for staged, offsets in _packs(small):
         pack = _native.wrap(staged).copy(stream=wish.stream_on(gpu), mr=default_resource(gpu))
         for index, offset in offsets.items():
-            buffers[index] = pack.view(small[index].dtype, small[index].shape, offset=offset)
+            array = small[index]
+            buffers[index] = pack.view(array.dtype, array.shape, offset=offset)
     return buffers
