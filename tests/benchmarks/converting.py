@@ -1,5 +1,8 @@
 """convert() and prefetch()."""
 
+import functools
+import time
+
 import cupy
 import numpy as np
 import torch
@@ -33,19 +36,23 @@ def training(rounds, name, batches, layers):
     weight = torch.randn(4096, 4096, device="cuda")
     ready = interop.convert(next(iter(batches)), "torch", device="cuda")
 
-    def train(source):
+    def step_time(source, layers):
+        """From the first batch on, since a DataLoader is slow to begin."""
+        start = None
         for x in source:
+            start = start or time.perf_counter()
             for _ in range(layers):
                 x = x @ weight
+        cuda.sync()
+        return (time.perf_counter() - start) * 1e3 / STEPS
 
+    upload = functools.partial(interop.convert, to="torch", device="cuda")
     calls = {
-        "prefetch": lambda: train(interop.prefetch(batches, "torch")),
-        "compute alone": lambda: train([ready] * STEPS),
-        "transfer alone": lambda: [
-            interop.convert(batch, "torch", device="cuda").shape for batch in batches
-        ],
+        "prefetch": lambda: step_time(interop.prefetch(batches, "torch"), layers),
+        "compute alone": lambda: step_time([ready] * STEPS, layers),
+        "transfer alone": lambda: step_time(map(upload, batches), 0),
     }
-    times = interleave({k: timed(call, unit=1e3 / STEPS) for k, call in calls.items()}, rounds)
+    times = interleave(calls, rounds)
     longer = max(list(calls)[1:], key=lambda each: times[each]["median"])
     return row(f"A step of {layers} layers, fed by {name}", "prefetch", longer, times, 1.05, "ms")
 

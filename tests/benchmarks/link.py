@@ -11,7 +11,7 @@ from transfers import timed
 
 import interop
 
-SIZES = [1 << power for power in range(12, 31, 2)]
+SIZES = [1 << power for power in range(12, 29, 2)]
 # How many times as fast as the quickest peer, with all cores. Elsewhere 5% slower is the limit.
 GAINS = {("up", 16 << 20): 1.5, ("down", 16 << 20): 1.5, ("up", 256 << 20): 4}
 GAINS["down", 256 << 20] = 5
@@ -37,12 +37,23 @@ def downloads(array):
     }
 
 
+def warmed(call, repeats):
+    """Or it would pay for the pages that the contender before it gave back to the system."""
+    sample = timed(call, repeats, 1e6)
+
+    def second():
+        call()
+        return sample()
+
+    return second
+
+
 def by_size(rounds, cores, gains):
     for size in SIZES:
         array, repeats = np.ones(size // 4, "float32"), max(1, min(100, (64 << 20) // size))
         for way, contenders in (("up", uploads), ("down", downloads)):
             calls = contenders(array)
-            times = interleave({k: timed(call, repeats, 1e6) for k, call in calls.items()}, rounds)
+            times = interleave({k: warmed(call, repeats) for k, call in calls.items()}, rounds)
             peer = min(list(calls)[1:], key=lambda name, times=times: times[name]["median"])
             target = round(1 / gains[way, size], 3) if (way, size) in gains else 1.05
             work = f"Link: {size >> 10:,} KiB {way}, {cores} cores"

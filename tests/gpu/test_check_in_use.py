@@ -1,6 +1,7 @@
 """The checker in a running process, and `--provoke`, with the real libraries."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import process
@@ -73,12 +74,14 @@ def provoked(folder, *program, twin):
     report = folder / "races.json"
     process.python("-m", "interop", "check", "--json", report, *program)
     words = ["-m", "interop", "run", "--provoke", report, program[0]]
-    runs = [
-        process.python(*words, *arguments, CUDA_DEVICE_MAX_CONNECTIONS="32")
-        for arguments in (program[1:], twin)
-    ]
-    print(*(run.stderr for run in runs))
-    return json.loads(report.read_text())["findings"], *(json.loads(run.stdout) for run in runs)
+
+    def run(arguments):
+        return process.python(*words, *arguments, CUDA_DEVICE_MAX_CONNECTIONS="32")
+
+    with ThreadPoolExecutor() as both:  # each takes long to load every kernel
+        runs = list(both.map(run, (program[1:], twin)))
+    print(*(each.stderr for each in runs))
+    return json.loads(report.read_text())["findings"], *(json.loads(it.stdout) for it in runs)
 
 
 def test_four_in_five_reported_races_bite_when_provoked_and_no_twin_does(tmp_path):

@@ -630,12 +630,15 @@ def a_loaders_buffer_is_refilled_under_jaxs_copy(fixed):
     import jax
     import jax.numpy as jnp
 
-    batch, _ = cupy_pair()
+    batch, gate = cupy_pair()
     shared = jnp.from_dlpack(batch).block_until_ready()
     busy = jnp.ones((4096, 4096))
-    for _ in range(40):  # JAX's stream is not ours to hold, so a training step does that
+    for _ in range(40):  # a training step
         busy = busy @ busy * 0
-    copied = jnp.copy(shared)  # first
+    with other:  # JAX's stream is not ours to hold, but it waits for what it imports
+        hold(other)
+        zero = jnp.from_dlpack(gate)
+    copied = shared + zero  # first
     if fixed:
         jax.block_until_ready(copied)
     with stream:
