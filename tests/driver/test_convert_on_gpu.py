@@ -297,7 +297,9 @@ def test_a_data_loaders_pinned_tensors_are_taken_as_written(monkeypatch):
     torch = pytest.importorskip("torch")
     pinned = torch.from_numpy(cuda.pinned().take(SIZE)).view(torch.bfloat16)[:6].view(2, 3).T
     pinned[:] = torch.arange(6).view(3, 2)
-    if not torch.version.cuda:
+    if torch.cuda.is_available():
+        torch.cuda.init()  # as a DataLoader's pinning does. Until then is_pinned() is always false
+    else:
         monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: tensor is pinned)
 
     loader, reader_for = torch.utils.data.DataLoader, libraries.named("torch").rules.reader_for
