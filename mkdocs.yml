@@ -16,6 +16,7 @@ nav:
       - Ownership and streams: ownership.md
       - Finding and ending races: checking.md
       - The checker in a project: checker-in-a-project.md
+      - Races in released packages: found-races.md
       - Libraries: libraries.md
       - Views and copies: copies.md
       - Memory resources: resources.md
