@@ -1,0 +1,33 @@
+"""Races that are hard to see, and correct programs that are hard to tell from races."""
+
+import json
+
+import pytest
+from support.checking import PROGRAMS, check
+from support.marks import Marked
+
+pytestmark = pytest.mark.children
+HIDDEN, LOOKALIKES = Marked(PROGRAMS / "hidden_races.py"), PROGRAMS / "lookalikes.py"
+QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # these programs look for independent streams
+
+
+def test_each_hidden_race_is_certain_at_its_lines():
+    result = check(HIDDEN.path, "racy", **QUEUES)
+    assert not result.status and HIDDEN.missed(result.certain) == [], result.stderr
+
+
+def test_each_twin_is_right_and_silent():
+    result = check(HIDDEN.path, "fixed", **QUEUES)
+    assert not result.returncode and not result.findings, result.stderr
+    assert json.loads(result.stdout) == dict.fromkeys(HIDDEN.programs, True)
+
+
+def test_a_kernel_for_each_chunk_is_no_certain_race():
+    result = check(LOOKALIKES, "a_kernel_for_each_chunk", **QUEUES)
+    assert not result.returncode and result.launches >= 8, result.stderr
+
+
+@pytest.mark.parametrize("name", ["readers_on_many_streams", "the_drivers_other_waits"])
+def test_a_lookalike_passes_a_strict_check(name):
+    result = check("--strict", LOOKALIKES, name, **QUEUES)
+    assert not result.returncode and result.launches and not result.findings, result.stderr
