@@ -6,12 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 from support import notebooks, process, sim
-from support.checking import PROGRAMS, check
+from support.checking import LATCHES, PROGRAMS, check
 from support.marks import Marked
 
 pytestmark = pytest.mark.children
 RACES, ORDINARY = PROGRAMS / "races.py", PROGRAMS / "ordinary.py"
-LATCHES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 MARKED = Marked(RACES)
 HAND_OVERS = [name for name, (_, marks) in MARKED.programs.items() if "handed over" in marks]
 findings_in = MARKED.findings_in

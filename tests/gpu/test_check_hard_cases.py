@@ -3,31 +3,30 @@
 import json
 
 import pytest
-from support.checking import PROGRAMS, check
+from support.checking import LATCHES, PROGRAMS, check
 from support.marks import Marked
 
 pytestmark = pytest.mark.children
 HIDDEN, LOOKALIKES = Marked(PROGRAMS / "hidden_races.py"), PROGRAMS / "lookalikes.py"
-QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # these programs look for independent streams
 
 
 def test_each_hidden_race_is_certain_at_its_lines():
-    result = check(HIDDEN.path, "racy", **QUEUES)
+    result = check(HIDDEN.path, "racy", **LATCHES)
     assert not result.status and HIDDEN.missed(result.certain) == [], result.stderr
 
 
 def test_each_twin_is_right_and_silent():
-    result = check(HIDDEN.path, "fixed", **QUEUES)
+    result = check(HIDDEN.path, "fixed", **LATCHES)
     assert not result.returncode and not result.findings, result.stderr
     assert json.loads(result.stdout) == dict.fromkeys(HIDDEN.programs, True)
 
 
 def test_a_kernel_for_each_chunk_is_no_certain_race():
-    result = check(LOOKALIKES, "a_kernel_for_each_chunk", **QUEUES)
+    result = check(LOOKALIKES, "a_kernel_for_each_chunk", **LATCHES)
     assert not result.returncode and result.launches >= 8, result.stderr
 
 
 @pytest.mark.parametrize("name", ["readers_on_many_streams", "the_drivers_other_waits"])
 def test_a_lookalike_passes_a_strict_check(name):
-    result = check("--strict", LOOKALIKES, name, **QUEUES)
+    result = check("--strict", LOOKALIKES, name, **LATCHES)
     assert not result.returncode and result.launches and not result.findings, result.stderr

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import process
-from support.checking import PROGRAMS
+from support.checking import LATCHES, PROGRAMS
 from support.marks import Marked
 
 pytestmark = pytest.mark.children
@@ -76,7 +76,7 @@ def provoked(folder, *program, twin):
     words = ["-m", "interop", "run", "--provoke", report, program[0]]
 
     def run(arguments):
-        return process.python(*words, *arguments, CUDA_DEVICE_MAX_CONNECTIONS="32")
+        return process.python(*words, *arguments, **LATCHES)
 
     with ThreadPoolExecutor() as both:  # each takes long to load every kernel
         runs = list(both.map(run, (program[1:], twin)))

@@ -4,12 +4,11 @@ import json
 
 import pytest
 from support import process
-from support.checking import PROGRAMS, check
+from support.checking import LATCHES, PROGRAMS, check
 from support.marks import Marked
 
 pytestmark = pytest.mark.children
 REPORTED = Marked(PROGRAMS / "reported.py")
-LATCHES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 WORKLOADS = {
     "torchvision_models": 12,
     "timm_models": 8,

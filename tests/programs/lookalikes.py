@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from numba import cuda as numba
+from races import numba_copy, triton_copy
 from support import cuda
 from support.cuda import call
 from support.racing import GRID, N, independent
@@ -22,17 +23,6 @@ raw_fill = cupy.RawKernel(
 @triton.jit
 def triton_fill(a, offset):
     tl.store(a + offset + tl.program_id(0) * 256 + tl.arange(0, 256), 1.0)
-
-
-@triton.jit
-def triton_copy(target, source):
-    index = tl.program_id(0) * 256 + tl.arange(0, 256)
-    tl.store(target + index, tl.load(source + index))
-
-
-@numba.jit
-def numba_copy(target, source):
-    target[numba.grid(1)] = source[numba.grid(1)]
 
 
 def a_kernel_for_each_chunk():

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from support import cupti, process, sim
 
 PROGRAMS = sim.ROOT / "tests" / "programs"
+LATCHES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # for a program that needs independent streams
 
 
 def check(*arguments, **options):
