@@ -37,14 +37,16 @@ def training(rounds, name, batches, layers):
     ready = interop.convert(next(iter(batches)), "torch", device="cuda")
 
     def step_time(source, layers):
-        """From the first batch on, since a DataLoader is slow to begin."""
+        """From the end of the first step, whose upload nothing can hide, to that of the last."""
         start = None
         for x in source:
-            start = start or time.perf_counter()
             for _ in range(layers):
                 x = x @ weight
+            if start is None:
+                torch.cuda.current_stream().synchronize()
+                start = time.perf_counter()
         cuda.sync()
-        return (time.perf_counter() - start) * 1e3 / STEPS
+        return (time.perf_counter() - start) * 1e3 / (STEPS - 1)
 
     upload = functools.partial(interop.convert, to="torch", device="cuda")
     calls = {

@@ -128,8 +128,7 @@ def test_it_is_ready_on_the_stream(api, flags):
 @pytest.mark.parametrize("protected", [True, pytest.param(False, marks=pytest.mark.control)])
 def test_a_release_without_the_gil_follows_the_reader(api, kind, protected):
     theirs = interop.Stream()
-    while not cuda.are_independent(ours := kind(), theirs):
-        pass
+    ours = cuda.independent(kind, theirs)
     buffer = interop.empty(SIZE, "uint8", stream=theirs)
     buffer.fill(1)
     cuda.sync()

@@ -306,9 +306,7 @@ def test_a_data_loaders_pinned_tensors_are_taken_as_written(monkeypatch):
     own = type("Own", (loader,), {"__iter__": lambda _: iter([])})
     assert not any(map(reader_for, (loader([], collate_fn=list), own([]), pinned)))
     read = reader_for(loader([], collate_fn=list, num_workers=1))
-    stream = interop.Stream(0)
-    while not cuda.are_independent(1, stream):
-        stream = interop.Stream(0)
+    stream = cuda.independent(interop.Stream, 1)
     assert read(plain := torch.ones(2), stream) is plain
     wish = Wish(libraries.named("interop"), place=0)
     with Latch(1):

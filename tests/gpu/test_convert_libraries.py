@@ -33,8 +33,7 @@ def test_sparse_matrices(source, target, kind, dtype):
 
 @pytest.mark.parametrize("is_ours", [True, pytest.param(False, marks=pytest.mark.control)])
 def test_a_converted_batch_is_not_reused_under_its_consumer(is_ours):
-    while not cuda.are_independent(side := torch.cuda.Stream(), 1):
-        pass
+    side = cuda.independent(torch.cuda.Stream, 1)
     torch.ones(4096, device="cuda").sum(), cupy.full(4096, 7, "float32")
     batch = {"x": cupy.ones(4096, "float32")}
     with Latch(side), torch.cuda.stream(side):

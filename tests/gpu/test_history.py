@@ -17,9 +17,7 @@ MAKERS = {
 
 
 def side_stream():
-    while not cuda.are_independent(side := torch.cuda.Stream(), 1):
-        pass
-    return side
+    return cuda.independent(torch.cuda.Stream, 1)
 
 
 @pytest.mark.parametrize("owner", MAKERS)

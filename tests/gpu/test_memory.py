@@ -97,10 +97,8 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
 def test_a_stuck_consumer_holds_up_neither_the_next_batch_nor_the_program(way):
     program = """
         import warnings
-        while True:
-            upload, compute = cupy.cuda.Stream(non_blocking=True), torch.cuda.Stream()
-            if cuda.are_independent(compute, upload):
-                break
+        upload = cupy.cuda.Stream(non_blocking=True)
+        compute = cuda.independent(torch.cuda.Stream, upload)
 
         def batch():
             with upload, torch.cuda.stream(compute):
@@ -257,8 +255,7 @@ def test_a_tensor_whose_storage_was_given_new_memory_at_the_same_address(ours):
     hand_over = (lambda t: interop.wrap(t).to_cupy()) if ours else cupy.from_dlpack
     size = 48 << 20
     torch.cuda.empty_cache()
-    while not cuda.are_independent(1, home := torch.cuda.Stream()):
-        pass
+    home = cuda.independent(torch.cuda.Stream, 1)
     with torch.cuda.stream(home):
         tensor = torch.ones(size, dtype=torch.uint8, device="cuda")
     address = tensor.data_ptr()

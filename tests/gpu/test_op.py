@@ -117,8 +117,7 @@ def test_every_body_serves_every_caller(twice):
 @contextlib.contextmanager
 def side_stream(library):
     make = torch.cuda.Stream if library == "torch" else lambda: cupy.cuda.Stream(non_blocking=True)
-    while not cuda.are_independent(stream := make(), 1):
-        pass
+    stream = cuda.independent(make, 1)
     with torch.cuda.stream(stream) if library == "torch" else stream:
         yield stream
 

@@ -81,9 +81,7 @@ def test_the_libraries_keep_their_features():
         del t, graph, doubled
 
         cuda.prepare()
-        side = torch.cuda.Stream()
-        while not cuda.are_independent(side, 1):
-            side = torch.cuda.Stream()
+        side = cuda.independent(torch.cuda.Stream, 1)
         t = interop.zeros(cuda.SIZE, "uint8").to_torch()
         cuda.sync()
         with cuda.Latch(side):
@@ -117,8 +115,7 @@ def test_hand_overs_with_every_private_name_gone_that_has_a_slower_way(install):
         makers = [lambda: torch.ones(cuda.SIZE, dtype=torch.uint8, device="cuda"),
                   lambda: cupy.ones(cuda.SIZE, "u1"),
                   lambda: numba.to_device(cupy.ones(cuda.SIZE, "u1").get())]
-        while not cuda.are_independent(side := cupy.cuda.Stream(non_blocking=True), 1):
-            pass
+        side = cuda.independent(lambda: cupy.cuda.Stream(non_blocking=True), 1)
         for make in makers[:2] + makers[2:] * {install}:  # Numba's own free waits for the GPU
             # Loading a kernel, or growing a pool, would wait for the latch.
             [interop.wrap(each()).fill(7) for each in makers * 2], cuda.sync(), interop.drain()

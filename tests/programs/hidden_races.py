@@ -10,13 +10,7 @@ import numpy
 import torch
 from numba import cuda as numba
 from support import cuda, racing
-from support.racing import N, program, side, stream
-
-
-def ones(*shape):
-    tensor = torch.ones(*shape, device="cuda")
-    torch.cuda.synchronize()
-    return tensor
+from support.racing import N, ones, program, side, stream
 
 
 @program

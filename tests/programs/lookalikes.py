@@ -9,8 +9,8 @@ import triton.language as tl
 from numba import cuda as numba
 from races import numba_copy, triton_copy
 from support import cuda
-from support.cuda import call
-from support.racing import GRID, N, independent
+from support.cuda import call, independent
+from support.racing import GRID, N
 
 raw_fill = cupy.RawKernel(
     """extern "C" __global__ void fill(float* a, int offset) {

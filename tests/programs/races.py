@@ -10,15 +10,9 @@ import triton
 import triton.language as tl
 from numba import cuda as numba
 from support import cuda, racing
-from support.racing import GRID, N, hold, other, program, side, stream
+from support.racing import GRID, N, hold, ones, other, program, side, stream
 
 import interop
-
-
-def ones():
-    tensor = torch.ones(N, device="cuda")
-    torch.cuda.synchronize()
-    return tensor
 
 
 def cupy_ones():
@@ -512,7 +506,7 @@ def a_graphs_input_is_freed(fixed):
 
 
 if __name__ == "__main__":
-    raw = racing.independent(cuda.RawStream, 1, side, stream)
+    raw = cuda.independent(cuda.RawStream, 1, side, stream)
     lane = numba.external_stream(raw.handle)
     racing.main()
     raw.destroy()

@@ -9,11 +9,11 @@ import torch
 import triton
 import triton.language as tl
 from numba import cuda as numba
-from support import racing
-from support.racing import GRID, N, hold, independent, other, program, side, stream
+from support import cuda, racing
+from support.racing import GRID, N, hold, other, program, side, stream
 
 main, on = torch.cuda.default_stream(), torch.cuda.stream
-comm = independent(torch.cuda.Stream, 1, side)
+comm = cuda.independent(torch.cuda.Stream, 1, side)
 scale_kernel = cupy.RawKernel(
     """extern "C" __global__ void scale(float* out, const float* in, float by, int n) {
         const int i = blockIdx.x * blockDim.x + threadIdx.x;

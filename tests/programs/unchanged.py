@@ -38,14 +38,8 @@ def tensor(size=BLOCK):
     return torch.ones(size, dtype=torch.uint8, device="cuda")
 
 
-def apart_from_the_default(make):
-    while not cuda.are_independent(stream := make(), 1):
-        pass
-    return stream
-
-
 def cupy_stream():
-    return apart_from_the_default(lambda: cupy.cuda.Stream(non_blocking=True))
+    return cuda.independent(lambda: cupy.cuda.Stream(non_blocking=True), 1)
 
 
 def empty_torch():
@@ -145,7 +139,7 @@ def a_stream_that_cupy_made_keeps_a_tensor_from_reuse():
 
 @program
 def hand_overs_beside_a_kernel_that_waits_for_the_host():
-    side = apart_from_the_default(torch.cuda.Stream)
+    side = cuda.independent(torch.cuda.Stream, 1)
     rows = numba.device_array((6, BLOCK), "uint8", stream=numba.legacy_default_stream())
     cases = [(tensor, take) for take in TO_CUPY + TO_NUMBA]
     cases += [(lambda: cupy.ones(BLOCK, "uint8"), take) for take in TO_TORCH]

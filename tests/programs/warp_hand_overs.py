@@ -20,8 +20,7 @@ if sys.argv[1] == "safe":
 warp.init()
 home = warp.get_stream("cuda:0")
 cuda.prepare()
-while not cuda.are_independent(home.cuda_stream, (side := torch.cuda.Stream()).cuda_stream):
-    pass
+side = cuda.independent(torch.cuda.Stream, home.cuda_stream)
 
 
 def filled(value):

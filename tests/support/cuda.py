@@ -144,11 +144,17 @@ def are_independent(held, other):
     return independent
 
 
+def independent(make, *others):
+    """A stream from `make` that neither waits for any of the others, nor holds one up."""
+    while True:
+        made = make()
+        if all(are_independent(made, each) and are_independent(each, made) for each in others):
+            return made
+
+
 def independent_streams():
-    """The second goes on while the first is held."""
-    while not are_independent(*(pair := (_native.Stream(), _native.Stream()))):
-        pass
-    return pair
+    first = _native.Stream()
+    return first, independent(_native.Stream, first)
 
 
 class Latch:

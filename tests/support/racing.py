@@ -31,20 +31,17 @@ def hold(stream):
         cuda.Latch(stream, patience=0.1)
 
 
-def independent(make, *others):
-    while True:
-        made = make()
-        if all(
-            cuda.are_independent(made, each) and cuda.are_independent(each, made) for each in others
-        ):
-            return made
+def ones(*shape):
+    tensor = torch.ones(shape or N, device="cuda")
+    torch.cuda.synchronize()
+    return tensor
 
 
 warnings.simplefilter("error", RuntimeWarning)
 cuda.prepare()
-side = independent(torch.cuda.Stream, 1)
+side = cuda.independent(torch.cuda.Stream, 1)
 other = cupy.cuda.Stream(non_blocking=True)
-stream = independent(lambda: cupy.cuda.Stream(non_blocking=True), 1, side, other)
+stream = cuda.independent(lambda: cupy.cuda.Stream(non_blocking=True), 1, side, other)
 
 
 def _is_right(function):
