@@ -268,7 +268,7 @@ round_trip()
 assert not crew()
 interop.configure(max_copy_threads="auto")
 round_trip()
-assert len(crew()) == min(len(cores), 8) - 1
+assert len(crew()) == min(len(cores), 12) - 1
 deadline = time.monotonic() + 10
 while any((task / "stat").read_text().split()[2] != "S" for task in crew()):
     assert time.monotonic() < deadline

@@ -70,7 +70,7 @@ void bind_control(nb::module_& module) {
         "`max_held_arrays` bounds, for each stream, the wrapped arrays that have been dropped\n"
         "and still wait, once they come to 32 MiB. It starts at 'auto', which allows two batches.\n"
         "`max_copy_threads` bounds the threads that move a large host array to or from a GPU. It\n"
-        "starts at 'auto', which is one for each core that the caller may use, up to 8.");
+        "starts at 'auto', which is one for each core that the caller may use, up to 12.");
     nb::class_<Deferral>(module, "Deferral", "Defers cleanup until it is ended or dropped.")
         .def(nb::init<>())
         .def("end", [](Deferral& self) {

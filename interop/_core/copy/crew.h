@@ -14,7 +14,7 @@
 
 namespace interop {
 
-constexpr size_t usual_copy_threads = 8;
+constexpr size_t usual_copy_threads = 12;
 // Set by configure().
 inline std::atomic<size_t> most_copy_threads{usual_copy_threads};
 
