@@ -22,7 +22,7 @@ struct Chunk {
 // never waits for another's work.
 class Chunks {
 public:
-    // One for each thread, and some for the link.
+    // Shared between the threads and the link.
     static constexpr size_t most = 16;
 
     // Gets fewer, or none, if the rest are in use and no more can be pinned.

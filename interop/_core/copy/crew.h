@@ -22,9 +22,10 @@ inline std::atomic<size_t> most_copy_threads{usual_copy_threads};
 struct Cores {
     Cores();
     // How many may copy at once. The caller is one of them.
-    size_t threads() const { return std::min<size_t>(CPU_COUNT(&set), most_copy_threads); }
+    size_t threads() const { return std::min<size_t>(CPU_COUNT(&set), most); }
 
     cpu_set_t set;
+    size_t most = most_copy_threads;
 };
 
 // Numbered pieces of work, which their owner hands out in order as they become possible.

@@ -43,7 +43,9 @@ std::unique_ptr<Staging> Staging::prepare(const View& to, const View& from, Stre
     const View &gpu = is_upload ? to : from, &host = is_upload ? from : to;
     if (gpu.kind() != Kind::device || !suits(host, stream)) return nullptr;
     Plan plan(gpu.layout, host.layout);
-    const Cores cores;
+    Cores cores;
+    // More would leave the link too few chunks. A download gains by them, for its page faults.
+    if (is_upload) cores.most = std::min(cores.most, Chunks::most / 2);
     if (!layouts_allow(plan, gpu.layout, host.layout) ||
         cores.threads() < fewest_threads(host.layout, is_upload))
         return nullptr;
