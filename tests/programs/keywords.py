@@ -28,6 +28,11 @@ def tensor(dtype="float32"):
     return torch.from_numpy(base(dtype)).cuda()
 
 
+def aligned():
+    """JAX shares an array that starts at a multiple of 64 bytes, which NumPy leaves to chance."""
+    return torch.tensor(base()).numpy()
+
+
 def managed():
     with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
         return cupy.asarray(base())
@@ -62,7 +67,8 @@ SOURCES = {
     "numba on a stream": lambda: numba.to_device(base(), numba.stream()),
     "jax": lambda: jnp.asarray(base()),
     "host jax": lambda: jax.device_put(base(), jax.devices("cpu")[0]),
-    "numpy": base,
+    "numpy": aligned,
+    "unaligned numpy": lambda: aligned()[1:],
 }
 
 
