@@ -240,5 +240,5 @@ def test_a_strict_check_that_could_not_see_fails_in_its_own_way(
 
 
 def test_a_limit_of_the_checker_does_not_fail_a_strict_check(check):
-    result = check("fill(a, int(call('cuMemAllocManaged', 64, 1)))", "--strict", "script.py")
+    result = check("opaque('k', 1)(a, pinned().ctypes.data)", "--strict", "script.py")
     assert (result.returncode, result.faults) == (0, []) and result.unseen

@@ -1,7 +1,8 @@
-"""The checker sees the host's accesses to pinned memory, and a correct program does not notice."""
+"""The checker sees the host's accesses to shared memory, and a correct program does not notice."""
 
 import platform
 import signal
+from pathlib import Path
 
 import pytest
 from support import checking
@@ -17,7 +18,11 @@ import mmap
 h = np.frombuffer(mmap.mmap(-1, SIZE), "u1")
 call("cuMemHostRegister", h.ctypes.data, SIZE, 0)
 """
-MEMORY = {"pinned": "h = pinned()\n", "registered": REGISTERED}
+MEMORY = {"pinned": "h = pinned()\n", "registered": REGISTERED, "managed": "h = managed()\n"}
+has_keys = pytest.mark.skipif(
+    "ospke" not in Path("/proc/cpuinfo").read_text(), reason="it needs protection keys"
+)
+MANAGED = pytest.param("managed", marks=has_keys)
 DOWNLOAD, UPLOAD = "copy(a, h, x)  # first\n", "copy(a, x, h)  # first\n"
 READS = {
     "NumPy": "h[-1]",
@@ -37,7 +42,7 @@ def imports(who):
     return f"import {pytest.importorskip('torch').__name__}\n" if who == "torch" else ""
 
 
-@pytest.mark.parametrize("memory", MEMORY)
+@pytest.mark.parametrize("memory", ["pinned", "registered", MANAGED])
 @pytest.mark.parametrize("who", READS)
 @pytest.mark.parametrize(("copy", "accesses"), [(DOWNLOAD, READS), (UPLOAD, WRITES)], ids="rw")
 def test_an_access_under_a_copy_is_named_and_its_twin_is_not(memory, who, copy, accesses):
@@ -62,8 +67,40 @@ def test_control_a_refill_reaches_the_upload_that_was_queued_before_it():
         assert text in result.stderr
 
 
-def test_the_host_may_read_what_is_being_uploaded():
-    assert verdicts(f"h = pinned()\n{UPLOAD}h.sum(), h.tobytes()\nh[0] = 1  # then")[0] == RACE
+@pytest.mark.parametrize("memory", ["pinned", MANAGED])
+def test_any_thread_may_read_what_is_being_uploaded(memory):
+    races, result = verdicts(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        older = ThreadPoolExecutor(1)
+        older.submit(int).result()
+        h = {memory}()
+        copy(a, x, h)  # first
+        h.sum(), h.tobytes(), older.submit(h.sum).result()
+        older.submit(lambda: h.fill(1)).result()  # then
+    """)
+    assert (races, result.unseen) == (RACE, [])
+
+
+@has_keys
+def test_a_call_with_no_stream_is_done_with_managed_memory_when_it_returns():
+    races, result = verdicts("""
+        h = managed()
+        call("cuMemsetD8", h.ctypes.data, 1, SIZE), h[0]
+        call("cuMemcpyHtoD", h.ctypes.data, bytes(SIZE), SIZE), h[0]
+        call("cuMemcpyHtoD", x, h.ctypes.data, SIZE), h.fill(1)
+    """)
+    assert (races, result.unseen) == ([], [])
+
+
+@has_keys
+def test_managed_memory_is_cut_into_only_so_many_mappings():
+    races, result = verdicts("""
+        h = managed(9000 * 4096)
+        for page in range(0, 9000, 2):
+            fill(a, h.ctypes.data + page * 4096), cuda.sync(a)
+        h[:] = 2
+    """)
+    assert races == [] and "after 4,096 different ranges" in result.unseen[0]
 
 
 def test_a_wait_for_one_copy_does_not_cover_the_next():
@@ -113,9 +150,11 @@ assert not os.wait()[1]""",
 }
 
 
+@pytest.mark.parametrize("memory", ["pinned", MANAGED])
 @pytest.mark.parametrize("what", NEIGHBOURS)
-def test_the_rest_of_a_page_works_as_ever_and_the_copy_is_still_watched(what):
-    races, _ = verdicts(f"{BUSY}{NEIGHBOURS[what]}\ncuda.is_idle(b)\nh[0]  # then")
+def test_the_rest_of_a_page_works_as_ever_and_the_copy_is_still_watched(what, memory):
+    start = BUSY.replace("pinned", memory)
+    races, _ = verdicts(f"{start}{NEIGHBOURS[what]}\ncuda.is_idle(b)\nh[0]  # then")
     assert races == RACE
 
 
@@ -189,7 +228,10 @@ def test_a_crash_is_still_a_crash(tmp_path, crash, number, handler):
 @pytest.mark.parametrize(
     ("program", "note"),
     [
-        ("fill(a, int(call('cuMemAllocManaged', 64, 1)))", "managed memory"),
+        (
+            "while ctypes.CDLL(None).pkey_alloc(0, 0) >= 0: pass\ncopy(a, managed(), x)",
+            "for lack of the processor's protection keys",
+        ),
         ("opaque('k', 1)(a, pinned().ctypes.data)", "beside a kernel"),
         (
             "h = np.zeros(SIZE + 1, 'u1')[1:]\ncall('cuMemHostRegister', h.ctypes.data, SIZE, 0)\n"

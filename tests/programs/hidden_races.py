@@ -1,4 +1,4 @@
-"""Races in graphs, in registered memory, and behind calls that seem to wait, with their twins.
+"""Races in graphs, in the host's reach, and behind calls that seem to wait, with their twins.
 
 support/racing.py runs them.
 """
@@ -10,7 +10,7 @@ import numpy
 import torch
 from numba import cuda as numba
 from support import cuda, racing
-from support.racing import N, ones, program, side, stream
+from support.racing import N, hold, ones, program, side, stream
 
 
 @program
@@ -48,6 +48,37 @@ def c_reads_registered_memory_under_its_download(fixed):
             side.synchronize()
         ctypes.memmove(total.ctypes.data, host.ctypes.data, host.nbytes)  # then: host access
         cuda.sync()
+    return total
+
+
+@program
+def numpy_reads_managed_memory_under_its_kernel(fixed):
+    source, result = cupy.asarray(ones()), numba.managed_array(N, "f4")
+    result[:] = 0
+    on_gpu = cupy.asarray(result)
+    with stream:
+        hold(stream)
+        cupy.multiply(source, 1, out=on_gpu)  # first
+    if fixed:
+        stream.synchronize()
+    total = numpy.array(result)  # then: host access
+    cuda.sync()
+    return total
+
+
+@program
+def managed_memory_is_refilled_under_its_reader(fixed):
+    source = numba.managed_array(N, "f4")
+    source[:] = 1
+    on_gpu = cupy.asarray(source)
+    with stream:
+        hold(stream)
+        total = on_gpu * 1  # first
+    assert source[0] == 1
+    if fixed:
+        stream.synchronize()
+    source[:] = 7  # then: host access
+    cuda.sync()
     return total
 
 

@@ -16,9 +16,16 @@ def device(size=SIZE):
     return int(call("cuMemAlloc", size))
 
 
+def _array_at(address, size):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
+
+
 def pinned(size=SIZE):
-    address = call("cuMemHostAlloc", size, 0)
-    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+    return _array_at(call("cuMemHostAlloc", size, 0), size)
+
+
+def managed(size=SIZE):
+    return _array_at(call("cuMemAllocManaged", size, 1), size)
 
 
 def fill(stream, address, size=64, value=1):

@@ -18,7 +18,8 @@ int HostPages::Counts::protection() const {
 }
 
 bool HostPages::Counts::operator==(const Counts& other) const {
-    return readers == other.readers && writers == other.writers && openings == other.openings;
+    return readers == other.readers && writers == other.writers && openings == other.openings &&
+           managed == other.managed;
 }
 
 void HostPages::change(Range pages, int64_t Counts::* count, int by) {
@@ -32,10 +33,13 @@ void HostPages::change(Range pages, int64_t Counts::* count, int by) {
         counts.*count += by;
         if (counts.protection() == before) continue;
         ++version_;
-        const size_t bytes = std::next(span)->first - span->first;
+        const uintptr_t start = span->first, stop = std::next(span)->first;
+        const int after = counts.protection();
+        const bool has_failed = counts.managed
+                                    ? managed_.protect({start, stop}, after)
+                                    : mprotect(reinterpret_cast<void*>(start), stop - start, after);
         // A forked child lacks the driver's pages, so it may fail to lift a protection.
-        if (mprotect(reinterpret_cast<void*>(span->first), bytes, counts.protection()) &&
-            counts.protection() < before)
+        if (has_failed && after < before)
             journal_.unseen(intern("the host's use of memory whose pages could not be protected"));
     }
     for (const auto edge : {last, first}) {
@@ -43,13 +47,35 @@ void HostPages::change(Range pages, int64_t Counts::* count, int by) {
     }
 }
 
+void HostPages::begin(const Guard& guard) {
+    if (guard.is_managed) change(guard.pages, &Counts::managed, 1);
+    change(guard.pages, guard.count, 1);
+}
+
+void HostPages::end(const Guard& guard) {
+    change(guard.pages, guard.count, -1);
+    if (guard.is_managed) change(guard.pages, &Counts::managed, -1);
+}
+
+bool HostPages::has_room_for(const Use& use) {
+    const bool is_managed = use.block->host == Host::managed;
+    const char* lost = nullptr;
+    if (spans_.size() >= max_spans) {
+        lost = "the host's use of memory past 4,096 copies under way";
+    } else if (is_managed && !ManagedPages::have_keys()) {
+        lost = "the host's use of managed memory, for lack of the processor's protection keys";
+    } else if (is_managed && managed_.cuts() >= max_spans) {
+        lost = "the host's use of managed memory, after 4,096 different ranges of it";
+    }
+    if (lost) journal_.unseen(intern(lost));
+    return !lost;
+}
+
 void HostPages::guard(const Use& use) {
     if (!use.sure || use.effect == Effect::allocates) return;
-    static const Name managed = intern("the host's use of managed memory");
     static const Name vague = intern(
-        "some of the host's use of pinned memory beside a kernel or a strided copy, whose bytes "
-        "are unknown");
-    if (use.block->host == Host::managed) return journal_.unseen(managed);
+        "some of the host's use of pinned or managed memory beside a kernel or a strided copy, "
+        "whose bytes are unknown");
     if (!use.dense || use.effect == Effect::unknown) journal_.unseen(vague);
     const Range bytes = use.known();
     if (use.effect == Effect::unknown || bytes.begin == bytes.end) return;
@@ -60,9 +86,7 @@ void HostPages::guard(const Use& use) {
             "page of a registered array");
         journal_.unseen(rest);
     }
-    if (pages.begin >= pages.end) return;
-    if (spans_.size() >= max_spans)
-        return journal_.unseen(intern("the host's use of memory past 4,096 copies under way"));
+    if (pages.begin >= pages.end || !has_room_for(use)) return;
     const auto count = use.effect == Effect::reads ? &Counts::readers : &Counts::writers;
     std::deque<Guard>& queued = guards_[use.moment.lane];
     if (!queued.empty()) {
@@ -70,15 +94,15 @@ void HostPages::guard(const Use& use) {
         if (latest.count == count && bytes.covers(latest.bytes) && latest.bytes.covers(bytes))
             return void(latest.tick = use.moment.tick);
     }
-    queued.push_back({bytes, pages, use.moment.tick, count});
-    change(pages, count, 1);
+    queued.push_back({bytes, pages, use.moment.tick, count, use.block->host == Host::managed});
+    begin(queued.back());
 }
 
 void HostPages::drop_finished() {
     for (auto each = guards_.begin(); each != guards_.end();) {
         auto& [lane, queued] = *each;
         while (!queued.empty() && order_.has_finished({lane, queued.front().tick})) {
-            change(queued.front().pages, queued.front().count, -1);
+            end(queued.front());
             queued.pop_front();
         }
         each = queued.empty() ? guards_.erase(each) : std::next(each);
@@ -90,7 +114,7 @@ void HostPages::drop(Range bytes, bool writers_only) {
         erase_if(queued, [&](const Guard& guard) {
             if (!guard.bytes.overlaps(bytes) || (writers_only && guard.count != &Counts::writers))
                 return false;
-            change(guard.pages, guard.count, -1);
+            end(guard);
             return true;
         });
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "_check/engine/journal.h"
+#include "_check/engine/managed_pages.h"
 
 namespace check {
 
@@ -42,19 +43,25 @@ private:
         int protection() const;
         bool operator==(const Counts& other) const;
         int64_t readers = 0, writers = 0, openings = 0;
+        int64_t managed = 0;  // how many of the readers and writers are on managed memory
     };
     struct Guard {
         Range bytes, pages;
         uint64_t tick;
         int64_t Counts::* count;
+        bool is_managed;
     };
     // Each entry holds from its address to the next one's.
     using Spans = std::map<uintptr_t, Counts>;
 
     void change(Range pages, int64_t Counts::* count, int by);
+    void begin(const Guard& guard);
+    void end(const Guard& guard);
+    bool has_room_for(const Use& use);
 
     const Order& order_;
     Journal& journal_;
+    ManagedPages managed_;
     Spans spans_{{0, {}}};
     std::map<uint32_t, std::deque<Guard>> guards_;  // by lane, the oldest first
     uint64_t version_ = 0;

@@ -1,5 +1,5 @@
 // Sees the host's accesses to pinned memory, through the protection that HostPages gives its pages.
-// A program that has no race must not notice.
+// Managed memory counts as pinned here. A program that has no race must not notice.
 #pragma once
 
 #include "_check/watch/watch.h"

@@ -6,6 +6,10 @@
 
 #include <utility>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "_check/host/host.h"
 
 namespace check {
@@ -37,6 +41,10 @@ struct Thread {
 thread_local Thread thread;
 
 Action& programs(int number) { return number == SIGSEGV ? programs_fault : programs_trap; }
+
+bool is_write(const ucontext_t& context) {
+    return context.uc_mcontext.gregs[REG_ERR] & fault_is_write;
+}
 
 void pass_on(int number, siginfo_t* info, void* context) {
     // A handler that was set behind our back takes ours for the one before it.
@@ -72,10 +80,20 @@ void let_through(Engine& engine, Range page, ucontext_t& context) {
         intern("some of the host's use of a pinned page that had a busy array beside a copy"));
 }
 
+// A thread's rights are a register with two bits for each key, which it gets back from the saved
+// state.
+void grant_reading(int key, ucontext_t& context) {
+    constexpr unsigned saved_state = 13, rights_register = 9, no_access = 1, no_writing = 2;
+    unsigned size, offset, unused;
+    __cpuid_count(saved_state, rights_register, size, offset, unused, unused);
+    auto* const state = reinterpret_cast<char*>(context.uc_mcontext.fpregs);
+    uint32_t& rights = *reinterpret_cast<uint32_t*>(state + offset);
+    rights = (rights & ~(no_access << 2 * key)) | no_writing << 2 * key;
+}
+
 // False if the fault is not of our making.
 bool handle(uintptr_t address, ucontext_t& context) {
-    const bool is_write = context.uc_mcontext.gregs[REG_ERR] & fault_is_write;
-    const Effect effect = is_write ? Effect::writes : Effect::reads;
+    const Effect effect = is_write(context) ? Effect::writes : Effect::reads;
     const Range byte{address, address + 1};
     if (Watched::is_held_here || !may_be_pinned(byte)) return false;
     const Site site = current_site();
@@ -95,9 +113,14 @@ bool handle(uintptr_t address, ucontext_t& context) {
 
 void on_fault(int number, siginfo_t* info, void* context) {
     const int saved = errno;
-    if (info->si_code != SEGV_ACCERR ||
-        !handle(key_of(info->si_addr), *static_cast<ucontext_t*>(context)))
+    auto& state = *static_cast<ucontext_t*>(context);
+    const bool is_keyed = info->si_code == SEGV_PKUERR;
+    if (is_keyed && int(info->si_pkey) == ManagedPages::reading_key && !is_write(state)) {
+        grant_reading(info->si_pkey, state);
+    } else if ((!is_keyed && info->si_code != SEGV_ACCERR) ||
+               !handle(key_of(info->si_addr), state)) {
         pass_on(number, info, context);
+    }
     errno = saved;
 }
 

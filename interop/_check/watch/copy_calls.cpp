@@ -53,7 +53,9 @@ std::tuple<End, End, Shape> describe(const Copy& copy) {
     return {target, source, shape};
 }
 
-enum class Place { device, pinned, pageable };
+enum class Place { device, managed, pinned, pageable };
+
+bool is_shared(Place place) { return place == Place::pinned || place == Place::managed; }
 
 // A CUDA array has no address.
 Place place_of(uintptr_t start) {
@@ -61,8 +63,8 @@ Place place_of(uintptr_t start) {
     {
         const Watched engine;
         if (const Block* block = engine->memory.block_at(start)) {
-            const bool on_host = block->host == Host::pinned || block->host == Host::registered;
-            return on_host ? Place::pinned : Place::device;
+            if (block->host == Host::managed) return Place::managed;
+            return block->host == Host::none ? Place::device : Place::pinned;
         }
     }
     unsigned type = 0;
@@ -73,15 +75,16 @@ Place place_of(uintptr_t start) {
 }
 
 // With or without a stream, a copy is over when it returns if it goes to pageable memory or stays
-// on the host. With none, so is any other to or from pinned memory. One from pageable memory waits
-// for the work before it, but its own bytes may still be on their way.
+// on the host. With none, so is any other to or from pinned or managed memory. One from pageable
+// memory waits for the work before it, but its own bytes may still be on their way.
 void copied(const Call& call, End target, End source, Shape shape,
             std::optional<CUstream> stream = {}) {
     const Place to = place_of(target.start);
     const Place from = stream && to == Place::device ? to : place_of(source.start);
+    const bool is_from_host = from == Place::pinned || from == Place::pageable;
     Work work = copy_between(call.name, target, source, shape);
-    work.is_awaited = to == Place::pageable || (to == Place::pinned && from != Place::device) ||
-                      (!stream && (to == Place::pinned || from == Place::pinned));
+    work.is_awaited = to == Place::pageable || (to == Place::pinned && is_from_host) ||
+                      (!stream && (is_shared(to) || is_shared(from)));
     work.is_awaited &= !work.touches.empty();
     if (!stream && from == Place::pageable && !work.touches.empty()) {
         if (!call.result) return before_work(call, nullptr, true);
@@ -107,10 +110,10 @@ void copied_batch(const Call& call, CUdeviceptr* targets, CUdeviceptr* sources, 
     submit(call, stream, std::move(work));
 }
 
-// With no stream, a fill of pinned memory is over when it returns.
+// With no stream, a fill of pinned or managed memory is over when it returns.
 void filled(const Call& call, Work work, std::optional<CUstream> stream = {}) {
     work.is_awaited =
-        !stream && !work.touches.empty() && place_of(work.touches[0].range.begin) == Place::pinned;
+        !stream && !work.touches.empty() && is_shared(place_of(work.touches[0].range.begin));
     submit(call, stream.value_or(nullptr), std::move(work));
 }
 

@@ -36,8 +36,6 @@ void allocated(uintptr_t start, size_t bytes, bool is_pooled = false) {
     add(std::move(block), is_pooled);
 }
 
-// A managed page cannot be protected: the driver holds the GPU to the same protection, and a kernel
-// that then needs the page loses its context.
 void shared(uintptr_t start, size_t bytes, Host host, Range pages) {
     Block block = driver_block(start, bytes, current_site());
     block.host = host;
@@ -124,7 +122,7 @@ void discover(uintptr_t address) {
     block.uses = 2;  // its first use is not still to come
     if (is_managed || type == CU_MEMORYTYPE_HOST) {
         block.host = is_managed ? Host::managed : Host::registered;
-        if (!is_managed) block.host_pages = pages_within(block.range);
+        block.host_pages = (is_managed ? pages_around : pages_within)(block.range);
         note_pinned(block.range);
     }
     const Watched engine;
@@ -145,7 +143,7 @@ void add_memory_handlers(Handlers& handlers) {
            allocated(*start, *pitch * rows);
        });
     ON(cuMemAllocManaged, after_success, [](const Call&, CUdeviceptr* start, size_t bytes, auto) {
-        shared(*start, bytes, Host::managed, {});
+        shared(*start, bytes, Host::managed, pages_around({*start, *start + bytes}));
     });
     const auto pinned = [](const Call&, void** pointer, size_t bytes, auto...) {
         const uintptr_t start = key_of(*pointer);
