@@ -82,12 +82,14 @@ def test_any_thread_may_read_what_is_being_uploaded(memory):
 
 
 @has_keys
-def test_a_call_with_no_stream_is_done_with_managed_memory_when_it_returns():
+def test_some_calls_are_done_with_managed_memory_when_they_return():
     races, result = verdicts("""
         h = managed()
         call("cuMemsetD8", h.ctypes.data, 1, SIZE), h[0]
         call("cuMemcpyHtoD", h.ctypes.data, bytes(SIZE), SIZE), h[0]
         call("cuMemcpyHtoD", x, h.ctypes.data, SIZE), h.fill(1)
+        call("cuMemcpyDtoHAsync", h.ctypes.data, x, SIZE, a), h[0]
+        call("cuMemcpyHtoDAsync", x, h.ctypes.data, SIZE, a), h.fill(1)
     """)
     assert (races, result.unseen) == ([], [])
 

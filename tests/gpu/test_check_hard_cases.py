@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import process
+from support import cuda, process
 from support.checking import LATCHES, PROGRAMS, check
 from support.marks import Marked
 
@@ -48,3 +48,31 @@ cupy.cuda.set_allocator(cupy.cuda.MemoryPool(cupy.cuda.malloc_managed).malloc)
 runpy.run_path("{PROGRAMS / "stock.py"}", run_name="__main__")"""
     result = check("--", "-c", program, "cupy_libraries")
     assert not result.returncode and result.stdout.count("ran ") == 6, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "ends", "waits"),
+    [
+        ("cuMemsetD8", "managed one", True),
+        ("cuMemsetD8", "device one", False),
+        ("cuMemsetD8Async", "managed one", False),
+        ("cuMemcpy", "managed device", True),
+        ("cuMemcpy", "device managed", True),
+        ("cuMemcpyAsync", "managed device", False),
+        ("cuMemcpyDtoHAsync", "managed device", True),
+        ("cuMemcpyHtoDAsync", "device managed", True),
+    ],
+)
+def test_the_driver_waits_over_managed_memory_where_the_checker_takes_it_to(name, ends, waits):
+    cuda.prepare()
+    managed = int(cuda.call("cuMemAllocManaged", cuda.SIZE, 1))
+    device = int(cuda.call("cuMemAlloc", cuda.SIZE))
+    known = {"managed": managed, "device": device, "one": 1}
+    arguments = [*map(known.get, ends.split()), cuda.SIZE] + [1] * name.endswith("Async")
+    cuda.call(name, *arguments), cuda.sync()
+    latch = cuda.Latch(1, patience=0.2 if waits else cuda.PATIENCE)
+    cuda.call(name, *arguments)
+    has_finished = cuda.is_idle(1)
+    latch.open(), cuda.sync()
+    cuda.call("cuMemFree", managed), cuda.call("cuMemFree", device)
+    assert has_finished == waits

@@ -12,7 +12,11 @@ struct Shape {
 struct End {
     uintptr_t start;
     size_t pitch = 0, slice_pitch = 0;
+    bool is_called_host = false;  // by the call's name, or its parameters
 };
+
+End end_at(CUdeviceptr start) { return {start}; }
+End end_at(const void* start) { return {key_of(start), 0, 0, true}; }
 
 void add_touch(Work& work, End end, Shape shape, Effect effect) {
     const size_t bytes = shape.row_bytes * shape.rows * shape.slices;
@@ -50,6 +54,8 @@ std::tuple<End, End, Shape> describe(const Copy& copy) {
     }
     target.start = address(copy.dstMemoryType, copy.dstHost, copy.dstDevice, into);
     source.start = address(copy.srcMemoryType, copy.srcHost, copy.srcDevice, from);
+    target.is_called_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;
+    source.is_called_host = copy.srcMemoryType == CU_MEMORYTYPE_HOST;
     return {target, source, shape};
 }
 
@@ -74,6 +80,14 @@ Place place_of(uintptr_t start) {
     return !type ? Place::pageable : type == CU_MEMORYTYPE_HOST ? Place::pinned : Place::device;
 }
 
+// The driver finishes such a copy before it returns, even on a stream.
+bool is_managed_as_host(End end) {
+    if (!end.is_called_host) return false;
+    const Watched engine;
+    const Block* block = engine->memory.block_at(end.start);
+    return block && block->host == Host::managed;
+}
+
 // With or without a stream, a copy is over when it returns if it goes to pageable memory or stays
 // on the host. With none, so is any other to or from pinned or managed memory. One from pageable
 // memory waits for the work before it, but its own bytes may still be on their way.
@@ -85,6 +99,7 @@ void copied(const Call& call, End target, End source, Shape shape,
     Work work = copy_between(call.name, target, source, shape);
     work.is_awaited = to == Place::pageable || (to == Place::pinned && is_from_host) ||
                       (!stream && (is_shared(to) || is_shared(from)));
+    work.is_awaited |= is_managed_as_host(target) || is_managed_as_host(source);
     work.is_awaited &= !work.touches.empty();
     if (!stream && from == Place::pageable && !work.touches.empty()) {
         if (!call.result) return before_work(call, nullptr, true);
@@ -133,7 +148,7 @@ Work fill_work(Name name, CUdeviceptr start, size_t row_bytes, size_t rows, size
 void add_copy_handlers(Handlers& handlers) {
     const auto linear = [](const Call& call, auto target, auto source, size_t bytes,
                            auto... stream) {
-        copied(call, {uintptr_t(target)}, {uintptr_t(source)}, {bytes}, stream...);
+        copied(call, end_at(target), end_at(source), {bytes}, stream...);
     };
     ON(cuMemcpy, for_work, linear);
     ON(cuMemcpyAsync, for_work, linear);
