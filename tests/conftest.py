@@ -132,8 +132,7 @@ def pytest_runtest_call(item):
             pytest.xfail("its latch was open")
         raise
     finally:
-        interop.configure(ordering="auto", max_held_bytes=1 << 30, max_held_arrays="auto")
-        interop.configure(max_copy_threads="auto")
+        interop.configure(ordering="auto", max_held_bytes=1 << 30, max_copy_threads="auto")
         violations = sim.take_violations()
     if not item.get_closest_marker("leaks"):
         assert _settle(before) <= before, "the test left memory alive"

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ORDERING, WAITS = "_core/block/ordering.cpp", "_core/cuda/waits.cpp"
 STEPS, PROGRESS = "_core/release/steps.cpp", "_core/release/progress.cpp"
 ARRAYS, BLOCK = "_core/release/arrays.cpp", "_core/block/allocation.cpp"
-POLICY, DORMANCY = "_core/release/policy.cpp", "_core/release/dormancy.cpp"
+POLICY, REJOIN = "_core/release/policy.cpp", "_core/release/rejoin.cpp"
 VIEWS, READINESS = "_core/block/view_ordering.cpp", "_core/block/readiness.cpp"
 COPIES = "_bindings/buffer/copies.cpp"
 CALLBACKS = "_bindings/resources/callback_resource.cpp"
@@ -37,7 +37,7 @@ MUTANTS = {
     "CAI's join": ("_bindings/protocols/cai.cpp", "view.block->order(*join, view.awaited_access(), true);", ""),
     "CAI's readers": ("_bindings/protocols/cai.cpp", "view.add_user(*block.context->cai_readers, view.lent_access());", ""),
     "a release's events": (STEPS, "marks.push_back(Mark::behind(stream));", "(void)0;"),
-    "a release's look at the stream": (STEPS, "known_busy || !stream.is_idle()", "known_busy"),
+    "a release's look at the stream": (STEPS, "if (!stream.is_idle()) marks", "if (false) marks"),
     "the check for users before caching": (STEPS, "!block.users_.empty() ||", ""),
     "ordering='context' before caching": (STEPS, "|| ordering == Ordering::context)", ")"),
     "a release's fence": (STEPS, "marks.push_back(fence);", "(void)0;"),
@@ -78,15 +78,17 @@ MUTANTS = {
     "the end of a wait on Ctrl-C": (WAITS, "if (embedder->is_interrupted())", "if (false)"),
     "a batch dropped at once": ("_core/block/batches.cpp", "std::max(run_, replaced)", "std::max(bytes, replaced)"),
     "a batch replaced one by one": ("_core/block/batches.cpp", "std::max(run_, replaced)", "run_"),
-    "a large array's fence": (STEPS, "fences.take();", ""),
+    "a large array's fence": (STEPS, "fences.take(); return true;", "return true;"),
     "a pinning tensor's wait for a fence": ("_core/release/unpin.cpp", "streams[i]->wait(marks[i]->event);", "(void)0;"),
     "a stream's wait for a pinning tensor's end": ("_core/release/unpin.cpp", "finished.wait_for(std::chrono::milliseconds(20));", "if (!finished.valid()) return;"),
     "the host's wait for a large free": ("_core/release/large_frees.cpp", "mark->event.wait_on_host();", "(void)0;"),
     "the fence for a scarce block in a deleter": (STEPS, "&& !may_be_scarce", ""),
     "the wait for a scarce block's users": (STEPS, "(is_scarce && are_recorded(marks)", "(false && are_recorded(marks)"),
-    "a dormant block's look at its stream": (DORMANCY, "if (!block->owner.pool()->frees_at_its_end())", "if (false)"),
-    "a dormant block's memory": (DORMANCY, "handed_back ? owner.take_memory() : Foreign()", "owner.take_memory()"),
-    "the look at a consumer before falling dormant": (ARRAYS, "if (!consumer.is_idle())", "if (false)"),
+    "the default stream's wait for a consumer": (REJOIN, "follow(home, consumer);", "(void)0;"),
+    "the default stream's fence for a consumer": (REJOIN, "follow(home, fence_now(consumer.context, granted));", "(void)0;"),
+    "the check that the program has the source": (REJOIN, "|| !is_in_use(block.owner)", ""),
+    "the look at a CuPy block's stream": ("_core/release/hand_back.cpp", "&& block_.owner.pool()->reuses_only_on(block_.owner, stream)", ""),
+    "the driver's word of a capture": ("_core/cuda/driver.cpp", "hook_captures(library);", ""),
     "a consumer's hand-back": (ARRAYS, "all &= hand_back.add(*user.stream);", "(void)user;"),
     "our block's new user": (BLOCK, "note_user(stream, Access::keep);", ""),
     "a name's wait for its user": (CALLBACKS, "home.name->wait(*stream);", "(void)0;"),

@@ -23,5 +23,5 @@ _native.Buffer.to_numpy:
 
 _native.configure:
     \from typing import Literal
-    def configure(*, ordering: Literal["auto", "context", "declared"] | None = None, max_held_bytes: int | str | None = None, max_held_arrays: int | Literal["auto"] | None = None, max_copy_threads: int | Literal["auto"] | None = None) -> None:
+    def configure(*, ordering: Literal["auto", "context", "declared"] | None = None, max_held_bytes: int | str | None = None, max_copy_threads: int | Literal["auto"] | None = None) -> None:
         \doc

@@ -11,7 +11,8 @@ _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 
 def environment(**variables: str) -> dict[str, str]:
     env = os.environ | variables
-    paths = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path]
+    # An empty entry is the current folder, but an empty variable has no entries.
+    paths = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
     env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_STARTUP, *paths]))
     return env
 

@@ -25,6 +25,8 @@ Listener = Callable[[Export], Any]
 listeners: list[Listener] = []
 rules: dict[str, HandOvers] = {}
 """Of the libraries that are being listened to."""
+forwarders: set[types.CodeType] = set()
+"""Our replacements of a consumer's functions, which ask on that consumer's behalf."""
 
 
 class _Request(threading.local):
@@ -41,7 +43,11 @@ _request = _Request()
 
 
 def _consumer(frame: FrameType | None) -> str | None:
-    while frame and (frame.f_code.co_name in _PROTOCOLS or frame.f_globals is globals()):
+    while frame and (
+        frame.f_code.co_name in _PROTOCOLS
+        or frame.f_globals is globals()
+        or frame.f_code in forwarders
+    ):
         frame = frame.f_back
     name = lookup.name_for_package(str(frame and frame.f_globals.get("__name__")).partition(".")[0])
     return name if name in rules or name == _OURS else None

@@ -1,6 +1,5 @@
 """The waits and the release that protect() adds to one hand-over."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -52,15 +51,19 @@ def _likely_readers(export: Export) -> list[Adapter]:
     return [asker] if asker and asker.name != export.producer else others
 
 
+def _is_in_capture(export: Export, buffer: Buffer, device: int) -> bool:
+    """The producer's work is then a graph's, which the host cannot wait for."""
+    streams = buffer.deallocation_stream, _writer(export, device)
+    return any(each is not None and _native.is_capturing(each, device) for each in streams)
+
+
 def _reader_streams(export: Export, buffer: Buffer, device: int) -> list[Any]:
     streams = []
     for reader in _likely_readers(export):
         if reader.current_stream and (stream := reader.current_stream(device)) is not None:
             streams.append(stream)
-        elif export.consumer == reader.name and not _native.wait_briefly(
-            buffer, False, "streams that do not follow the default one are not ordered after it"
-        ):
-            streams.append(1)
+        elif export.consumer == reader.name and not _is_in_capture(export, buffer, device):
+            _native.wait_for_users(buffer, False)  # it may launch on any stream
     return streams
 
 
@@ -102,6 +105,8 @@ def _guard_copy(export: Export, stream: int) -> Any:
 def _guard(export: Export) -> Any:
     if not exports.rules[export.producer].is_on_gpu(export):
         return export.result
+    if refusal := lookup.record(export.producer).refusal:
+        raise ImportError(refusal)
     consumer = exports.rules.get(export.consumer or "")
     if export.protocol == exports.CAI:
         return ((consumer and consumer.guard_interface) or guard_interface)(export)
@@ -113,19 +118,32 @@ def _guard(export: Export) -> Any:
     return ((consumer and consumer.guard_capsule) or guard_capsule)(export, stream)
 
 
-def or_warn(guard: Callable[[], Any], unguarded: Any) -> Any:
-    """What works without interop has to go on working."""
+def or_refuse(guard: Callable[[], Any]) -> Any:
+    """A consumer takes other errors to mean that it should try another keyword or protocol."""
     try:
         return guard()
     except (_native.CUDAError, Warning):
         raise
-    except Exception as error:  # an AttributeError would even say that there is no such protocol
-        message = f"interop could not protect this hand-over: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return unguarded
+    except Exception as error:
+        raise BufferError(f"interop could not protect this hand-over: {error}") from error
 
 
 def guard(export: Export) -> Any:
-    if lookup.record(export.producer).refusal:
-        return export.result
-    return or_warn(lambda: _guard(export), export.result)
+    return or_refuse(lambda: _guard(export))
+
+
+class Holder:
+    """Stands in for an array as the owner of a consumer's view, and keeps the memory that was
+    viewed even if the array is given other memory."""
+
+    def __init__(self, owner: Any, memory: object) -> None:
+        self._owner, self._memory = owner, memory
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_owner"), name)
+
+
+def memory_of(array: Any) -> object:
+    """For a Holder. None if the array itself is enough."""
+    rules = exports.rules.get(lookup.library_of(type(array)) or "")
+    return rules.hold(array) if rules and rules.hold else None

@@ -7,13 +7,19 @@ from interop._registry import lookup
 from interop._registry.record import Adapter
 
 _patches = ExitStack()
+failures: dict[str, Exception] = {}
+"""Why a library's exports could not be patched."""
 
 
 def _hear(adapter: Adapter) -> None:
     rules = registered.hand_overs(adapter) if adapter.arrays else adapter.hand_overs
     if rules:
         exports.rules[adapter.name] = rules
-        rules.hear(_patches)
+        try:
+            rules.hear(_patches)
+        except Exception as error:
+            failures[adapter.name] = error
+            raise
 
 
 def listen(listener: exports.Listener) -> None:

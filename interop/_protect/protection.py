@@ -1,25 +1,37 @@
 """interop.protect(): the libraries' own hand-overs, with our waits and our release."""
 
 import functools
+import sys
+from operator import attrgetter
 
-from interop import _native
-from interop._protect import guards, listening
+from interop._protect import exports, guards, listening
 from interop._registry import lookup
 from interop._registry.record import Adapter
+from interop._runtime.imports import insisting, when_imported
 
 
 def _prepare(adapter: Adapter) -> None:
-    if adapter.refusal:
-        raise RuntimeError(adapter.refusal)
-    if adapter.hand_overs and adapter.hand_overs.protect:
-        adapter.hand_overs.protect()
+    with insisting(f"protect the hand-overs of {adapter.name}"):
+        if failure := listening.failures.get(adapter.name):
+            raise failure
+        if adapter.hand_overs and adapter.hand_overs.protect:
+            adapter.hand_overs.protect()
+
+
+def _require_adapter(library: lookup.Library, _module: object) -> None:
+    if library.home not in sys.modules:  # or it may be what is importing the library
+        with insisting(f"protect the hand-overs of {library.name}"):
+            lookup.record(library.name)
 
 
 @functools.cache
 def _protect() -> None:
-    _native.list_live_tensors()
-    listening.listen(guards.guard)
+    if guards.guard not in exports.listeners:
+        listening.listen(guards.guard)
     lookup.for_each("protect the hand-overs", _prepare)
+    for library in filter(attrgetter("is_on_gpu"), lookup.libraries.values()):
+        for package in library.packages:
+            when_imported(package, functools.partial(_require_adapter, library))
 
 
 def protect() -> None:
@@ -27,7 +39,8 @@ def protect() -> None:
 
     It covers `from_dlpack`, `torch.as_tensor`, `cupy.asarray`, `jnp.asarray`, `as_cuda_array`, and
     arrays passed straight to another library's kernel or function, whenever those libraries are
-    imported. So it does for a library from `register_adapter`. `Tensor.record_stream` then protects
-    imported memory too. No allocator changes.
+    imported. So it does for a library from `register_adapter`. No allocator changes. A hand-over
+    that cannot be protected raises `BufferError`, and a library that cannot be raises
+    `RuntimeError`, here or at its import.
     """
     _protect()

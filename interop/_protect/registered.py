@@ -12,17 +12,15 @@ from interop._protect import exports
 from interop._protect.kept import Kept
 from interop._protect.spans import span_of
 from interop._registry.record import Adapter, Export, HandOvers, Span
-from interop._runtime.imports import tolerating
 
 _ON_GPU = (2, 13)  # DLPack's CUDA and managed memory
 
 
 def _hear(adapter: Adapter, undo: ExitStack) -> None:
     for cls in adapter.arrays:
-        with tolerating(f"see the hand-overs of {cls.__qualname__}"):
-            exports.hear_capsules(undo, adapter.name, cls, "__dlpack__", None)
-            if hasattr(cls, "__cuda_array_interface__"):
-                exports.hear_interface(undo, adapter.name, cls)
+        exports.hear_capsules(undo, adapter.name, cls, "__dlpack__", None)
+        if hasattr(cls, "__cuda_array_interface__"):
+            exports.hear_interface(undo, adapter.name, cls)
 
 
 def _span(export: Export) -> Span:
@@ -61,7 +59,7 @@ def _put_off_ends(cls: Any) -> None:
         if (entry := take(id(array), None)) and not is_exiting():
             if not weakref.getweakrefcount(array):  # which could bring it back
                 return _native.set_owner(entry[1], _Ending(array, finalize))
-            _native.wait_briefly(entry[1], True, "an array's memory is freed under that work")
+            _native.wait_for_users(entry[1], True)
         if finalize:
             finalize(array)
 

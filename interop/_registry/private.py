@@ -47,7 +47,7 @@ class Need:
             try:
                 values.append(self._find(path))
             except (AttributeError, ImportError):
-                name = path.replace(":", ".").rstrip(".")
+                name = path if "::" in path else path.replace(":", ".").rstrip(".")
                 return None, f"{self._library} has no {name}, so {self._loss}"
         return values[0] if len(values) == 1 else values, None
 
@@ -58,6 +58,13 @@ class Need:
     def get(self) -> Any:
         """What the paths lead to: the one object, or a list."""
         return self._found[0]
+
+    def require(self) -> Any:
+        """The same, for a caller that cannot do without them."""
+        found, complaint = self._found
+        if complaint:
+            raise RuntimeError(complaint)
+        return found
 
 
 class _Optional(Need):
@@ -72,10 +79,7 @@ class _Optional(Need):
 
 class _Required(Need):
     def get(self) -> Any:
-        found, complaint = self._found
-        if complaint:
-            raise RuntimeError(complaint)
-        return found
+        return self.require()
 
 
 class PrivateNames:

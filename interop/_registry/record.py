@@ -69,6 +69,8 @@ class HandOvers(NamedTuple):
     """For (an array, its GPU): the stream that has its latest work, if that can change."""
     hides_stream: bool = False
     """Its arrays can be ordered only through their capsules."""
+    hold: Callable[[Any], object] | None = None
+    """If an array can be given other memory: what keeps the memory that it has now, or None."""
 
     # As the consumer. Each gives what to pass on, in place of the usual guard.
     guard_interface: Callable[[Export], Any] | None = None

@@ -40,9 +40,7 @@ _HOMES = {
         "torch_bytes_waiting",
         "torch_current_gpu",
         "torch_graph_keeps",
-        "torch_tensor_on",
     ),
-    "interop.adapters.torch.streams": ("torch_stream",),
     "interop._ops.public": ("empty_like",),
 }
 
@@ -55,5 +53,5 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(name)
 
 
-# Before anything imports a function from it, since this also installs its shortcuts.
+# Before anything imports a function from it, since this also replaces two of them.
 _native.connect(sys.modules[__name__])

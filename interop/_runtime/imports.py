@@ -13,11 +13,28 @@ from typing import Any
 Callback = Callable[[ModuleType], None]
 
 
+class UnsafeError(RuntimeError):
+    """What the program asked for cannot be done, and going on without it could corrupt results."""
+
+
+@contextlib.contextmanager
+def insisting(what: str) -> Iterator[None]:
+    """A failure to do `what` is an error, even inside someone else's import."""
+    try:
+        yield
+    except UnsafeError:
+        raise
+    except Exception as error:
+        raise UnsafeError(f"interop cannot {what}: {error}") from error
+
+
 @contextlib.contextmanager
 def tolerating(what: str) -> Iterator[None]:
     """Inside someone else's import, a failure to do `what` is a warning, whatever the filters."""
     try:
         yield
+    except UnsafeError:
+        raise
     except Exception as error:
         message = str(error) if isinstance(error, Warning) else f"interop cannot {what}: {error}"
         try:
@@ -89,10 +106,16 @@ def _at_the_end_of(spec: Any, action: Callable[[], None]) -> None:
     spec.__class__ = type(cls.__name__, (cls,), {"__setattr__": notice})
 
 
+def _spec_of(name: str) -> ModuleSpec | None:
+    """None also for a stub that a program has put in the module's place."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return spec if isinstance(spec, ModuleSpec) else None
+
+
 def is_imported(name: str) -> bool:
     """To its end."""
-    module = sys.modules.get(name)
-    return module is not None and not getattr(module.__spec__, "_initializing", False)
+    spec = _spec_of(name)
+    return spec is not None and not getattr(spec, "_initializing", False)
 
 
 def _cancel(callbacks: list[Callback], callback: Callback) -> None:
@@ -112,8 +135,8 @@ def when_imported(name: str, callback: Callback, until: contextlib.ExitStack | N
     importlib._bootstrap._lock_unlock_module(name)  # type: ignore[attr-defined]
     if is_imported(name):
         _call_each_once(callbacks, name, sys.modules[name])
-    elif module := sys.modules.get(name):  # its own import has led here
-        _at_the_end_of(module.__spec__, lambda: _call_each_once(callbacks, name, module))
+    elif spec := _spec_of(name):  # its own import has led here
+        _at_the_end_of(spec, lambda: _call_each_once(callbacks, name, sys.modules[name]))
 
 
 class Waiting:

@@ -3,7 +3,8 @@
 import sys
 from typing import Any
 
+from interop._runtime.imports import is_imported
+
 
 def running_shell() -> Any:
-    find = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    return find() if find else None
+    return sys.modules["IPython"].get_ipython() if is_imported("IPython") else None

@@ -28,7 +28,7 @@ def meet_libraries() -> None:
     """What cannot wait until the program first calls us."""
     lookup.load_with_their_libraries(["cupy", "torch", "jax"])  # which capture graphs
     # A Dask worker may first hear of interop in a message, which it must be able to read.
-    if hasattr(sys.modules.get("distributed"), "Worker"):
+    if isinstance(getattr(sys.modules.get("distributed"), "Worker", None), type):
         import_module(f"{__name__}.dask")
 
 

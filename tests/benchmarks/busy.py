@@ -1,7 +1,6 @@
 """A hand-over and its release while the GPU is busy, as it is in a program that runs ahead."""
 
 import time
-import weakref
 
 import cupy
 import torch
@@ -50,7 +49,7 @@ def contender(call, make, is_new, streams):
 
 def rows(streams, rounds):
     for direction, (make, calls) in DIRECTIONS.items():
-        for manner, is_new, target in (("a new array", True, 0.8), ("the same array", False, 0.6)):
+        for manner, is_new, target in (("a new array", True, 0.85), ("the same array", False, 0.9)):
             contenders = {
                 name: contender(call, make, is_new, streams) for name, call in calls.items()
             }
@@ -60,20 +59,7 @@ def rows(streams, rounds):
             yield row(work, "interop", peer, interleave(contenders, 4 * rounds), target)
 
 
-def dormancy(rounds):
-    """A block does not fall dormant if something else watches its array."""
-    make, calls = DIRECTIONS["CuPy to torch"]
-    plain, watched = make(), make()
-    watch = weakref.ref(watched)
-    contenders = {
-        "dormant": contender(calls["interop"], lambda: plain, False, [1]),
-        "held": contender(calls["interop"], watch, False, [1]),
-    }
-    return row("Dormancy", *contenders, interleave(contenders, 4 * rounds), 0.67)
-
-
 def measure(rounds):
     yield from rows([1], rounds)
     with cupy.cuda.Stream(non_blocking=True) as own, torch.cuda.stream(torch.cuda.Stream()):
         yield from rows([own, torch.cuda.current_stream()], rounds)
-    yield dormancy(rounds)

@@ -24,7 +24,7 @@ def table(results):
     yield "|---|--:|--:|--:|--:|"
     for result in results:
         if result["work"].startswith(
-            ("Growth", "Driver", "Shortcut", "Copy:", "The worst")
+            ("Growth", "Driver", "Copy:", "The worst")
         ):  # the page gives these apart
             continue
         cells = [result["work"]]

@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
 
 SUITES = ("pipelines", "busy", "calls", "lone", "copies", "transfers", "memory", "scaling")
-SUITES += ("programs", "growth", "jax_pool", "authors", "checking", "converting", "shortcuts")
+SUITES += ("programs", "growth", "jax_pool", "authors", "checking", "converting")
 SUITES += ("link", "training", "bridges", "driver")
 
 

@@ -1,5 +1,6 @@
 """Promise 6 inside graph captures."""
 
+import contextlib
 import threading
 
 import numpy as np
@@ -105,10 +106,41 @@ def test_defer_cleanup_protects_an_unseen_capture(run):
     graph.destroy()
 
 
+@pytest.mark.parametrize("how", ["helper", "call", "drain"])
+@pytest.mark.parametrize("stream", [RawStream, lambda: 2], ids=["unknown", "per-thread"])
+def test_a_capture_that_nobody_announces_survives_a_fence(stream, how):
+    mr, unseen = device(), stream()
+    buffer = mr.allocate(SIZE, stream=RawStream())
+    with Graph(unseen) as graph:
+        buffer.close()
+        step = {"helper": lambda: None, "call": lambda: interop.wrap(b"x"), "drain": interop.drain}
+        assert not eventually(lambda: not mr.live_bytes, step[how], seconds=0.1)
+    assert eventually(lambda: not mr.live_bytes)
+    graph.destroy()
+
+
+@pytest.mark.parametrize("end", ["invalidated", "destroyed", "refused"])
+def test_fences_go_on_after_a_capture_that_ends_badly(end):
+    stream, mr = RawStream(), device()
+    with sim.expecting("invalidated") if end != "refused" else contextlib.nullcontext():
+        if end == "refused":
+            assert driver.cuStreamEndCapture(stream.handle)[0]
+        else:
+            cuda.call("cuStreamBeginCapture", stream.handle, cuda.driver_capture_mode())
+            assert driver.cuStreamQuery(stream.handle)[0]
+            if sim.library or end == "invalidated":  # the simulation keeps a dead stream's capture
+                assert driver.cuStreamEndCapture(stream.handle)[0]
+            stream.destroy()
+    mr.allocate(SIZE, stream=RawStream()).close()
+    assert eventually(lambda: not mr.live_bytes)
+
+
+@pytest.mark.sim
 @pytest.mark.control
 def test_control_an_unseen_capture_is_lost_with_a_warning():
     buffer, unseen = interop.empty(SIZE, "uint8", stream=RawStream()), RawStream()
     with (
+        sim.hidden_captures(),
         sim.expecting("invalidated"),
         pytest.warns(interop.CleanupWarning, match="defer_cleanup"),
         pytest.raises(AssertionError, match="survive"),
@@ -174,8 +206,7 @@ def test_a_write_outside_a_capture_is_not_published_into_it():
     buffer = interop.empty(SIZE, "uint8", stream=capturing)
     cuda.sync()
     with Graph(capturing) as graph:
-        with pytest.warns(RuntimeWarning, match="cannot wait here"):
-            buffer.fill(4, stream=outside)
+        buffer.fill(4, stream=outside)
     assert (np.array(buffer) == 4).all()
     graph.destroy()
 
@@ -203,8 +234,7 @@ def test_an_export_does_not_pull_its_stream_into_a_capture():
     capturing, outside = interop.Stream(), interop.Stream()
     buffer = interop.empty(SIZE, "uint8", stream=capturing)
     with Graph(capturing) as graph:
-        with pytest.warns(RuntimeWarning, match="Synchronise before that capture"):
-            buffer.__dlpack__(stream=outside.handle)
+        buffer.__dlpack__(stream=outside.handle)
         with pytest.raises(BufferError, match="capture"):
             buffer.release()
     graph.destroy()

@@ -69,23 +69,68 @@ def test_a_consumer_on_another_stream_keeps_the_memory_from_reuse(install):
     """)
 
 
-def test_a_live_array_costs_no_look_at_its_stream_and_no_memory():
-    run("""
-        array = cupy.empty(SIZE)
-        hand_over(array)
-        before = sim.count("cuStreamQuery"), sim.count("cuEventRecord")
-        for _ in range(100):
-            hand_over(array)
-        assert before == (sim.count("cuStreamQuery"), sim.count("cuEventRecord"))
-        assert not interop.report().shares and not interop._native.unreturned()
-        del array
-        assert pool.used == 0
+@pytest.mark.parametrize("stream", ["cupy.cuda.Stream.null", "cupy.cuda.Stream()"])
+def test_a_loop_on_one_stream_takes_no_more_memory_however_slow_its_step(stream):
+    run(f"""
+        with {stream} as stream, Latch(stream.ptr or 1):
+            for _ in range(8):
+                hand_over(cupy.empty(BLOCK))
+            assert pool.total == BLOCK and pool.used == 0
     """)
+
+
+REJOIN = """
+    def read_and_refill(make, kept, consumer, share=lambda array, on: interop.wrap(array).__dlpack__(stream=on)):
+        \"\"\"Whether the default stream waited for the reader.\"\"\"
+        arrays = [make()]
+        address, kept = arrays[0].data.ptr, kept(arrays[0])
+        cuda.write(1, address, 1), cuda.sync()
+        with Latch(consumer):
+            taken = share(arrays.pop(), cuda.handle_of(consumer))
+            seen = cuda.read(consumer, address)
+            del taken
+            if kept is not None:
+                cuda.write(1, address, 9)
+            has_waited = not cuda.becomes_idle(1, 0.05)
+        cuda.sync()
+        assert seen[0] == (1 if has_waited or kept is None else 9)
+        return has_waited
+    new, itself = lambda: cupy.empty(SIZE), lambda array: array
+"""
+
+
+@pytest.mark.parametrize("install", ["", "installed()"])
+@pytest.mark.parametrize("consumer", ["interop.Stream()", "cuda.RawStream()"])
+def test_the_default_stream_waits_for_a_consumer_while_the_program_has_the_source(
+    install, consumer
+):
+    run(f"""{REJOIN}
+    {install}
+    assert read_and_refill(new, itself, {consumer})
+    assert read_and_refill(new, cupy.ndarray.view, {consumer})
+    assert not read_and_refill(new, lambda _: None, {consumer})
+    """)
+
+
+@pytest.mark.control
+@pytest.mark.parametrize(
+    "share",
+    [
+        "interop.wrap(array).to_cupy(stream=on)",
+        "interop.wrap(array, stream=on).__dlpack__(stream=on)",
+    ],
+)
+def test_a_program_that_names_a_stream_keeps_its_overlap(share):
+    program = f"""{REJOIN}
+    assert not read_and_refill(new, itself, interop.Stream(), lambda array, on: {share})
+    assert "race" in sim.take_violations()
+    """
+    run(program, quiet=False)
 
 
 @pytest.mark.parametrize("install", ["", "installed()"])
 @pytest.mark.parametrize("again", ["array", "array.view()"])
-def test_a_dormant_arrays_work_counts_once_and_not_for_good(install, again):
+def test_a_released_arrays_work_counts_once_and_not_for_good(install, again):
     run(f"""
         {install}
         array, old, new = cupy.empty(SIZE), cupy.cuda.Stream(), interop.Stream()

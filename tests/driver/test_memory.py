@@ -28,9 +28,9 @@ def owned(stream, size=SIZE):
 
 @streams
 @pytest.mark.parametrize("run", [lambda work: work(), on_new_thread], ids=["main", "worker"])
-@pytest.mark.parametrize("jax_runs", [False, True], ids=["", "beside JAX"])
-def test_a_held_owner_is_let_go_unasked(kind, run, jax_runs, monkeypatch):
-    monkeypatch.setattr(interop._hooks, "library_hides_captures", lambda: jax_runs)
+@pytest.mark.parametrize("is_hidden", [False, pytest.param(True, marks=pytest.mark.sim)])
+def test_a_held_owner_is_let_go_unasked_beside_jax(kind, run, is_hidden, monkeypatch):
+    monkeypatch.setattr(interop._hooks, "library_hides_captures", lambda: True)
 
     def release_and_watch():
         cuda.prepare()
@@ -39,13 +39,14 @@ def test_a_held_owner_is_let_go_unasked(kind, run, jax_runs, monkeypatch):
         with Latch(consumer):
             del buffer
             assert not eventually(lambda: alive() is None, seconds=0.1)
-        if jax_runs and kind is RawStream and run is on_new_thread:
+        if is_hidden and kind is RawStream and run is on_new_thread:
             # This thread could be in one of JAX's captures, so the fence waits for its next call.
             assert not eventually(lambda: alive() is None, seconds=0.1)
             interop.empty(8, "uint8")
         return eventually(lambda: alive() is None)
 
-    assert run(release_and_watch)
+    with sim.hidden_captures() if is_hidden else contextlib.nullcontext():
+        assert run(release_and_watch)
 
 
 @streams
@@ -127,9 +128,8 @@ def test_a_deleter_on_a_worker_has_let_go_when_it_returns():
 
 
 @streams
-@pytest.mark.parametrize("allowed", [1, 2, 4])
-def test_wrap_waits_until_few_dropped_arrays_are_held(kind, allowed):
-    interop.configure(max_held_arrays=allowed)
+def test_wrap_waits_until_few_dropped_arrays_are_held(kind):
+    allowed = 2
     producer, consumer = interop.Stream(), kind()
     blocks = [interop.empty(BLOCK, "uint8", stream=producer) for _ in range(allowed + 1)]
     owners = [Cai(block, stream=producer.handle) for block in blocks]
@@ -174,11 +174,6 @@ def test_a_stuck_stream_does_not_hold_up_another_streams_arrays():
     with Latch(stuck):
         buffers.clear()
         assert interop.wrap(Cai(other, stream=moving.handle))
-
-
-def test_max_held_arrays_is_checked():
-    with pytest.raises(ValueError, match="max_held_arrays must be at least 1"):
-        interop.configure(max_held_arrays=0)
 
 
 @pytest.mark.parametrize("plain", [True, False], ids=["cuMemAlloc", "stream-ordered"])

@@ -109,9 +109,7 @@ def test_a_large_batch_is_forgotten():
     assert source.steps_until_it_waits(lambda: source.take(source.array())) == 2
 
 
-@pytest.mark.parametrize("limit", ["auto", 2])
-def test_a_wait_gives_up_with_one_warning_and_later_waits_again(limit):
-    interop.configure(max_held_arrays=limit)
+def test_a_wait_gives_up_with_one_warning_and_later_waits_again():
     source = Source()
     for _ in range(2):
         with warnings.catch_warnings(record=True) as warned, Latch(source.consumer):

@@ -59,10 +59,11 @@ def test_an_export_to_the_legacy_stream_while_a_blocking_one_captures(run):
 
 
 @threads
-def test_an_export_from_a_capturing_stream_waits_for_its_earlier_work(run):
+@pytest.mark.parametrize("announced", [False, True])
+def test_an_export_from_a_capturing_stream_waits_for_its_earlier_work(run, announced):
     capturing, consumer = interop.Stream(), interop.Stream()
     buffer, latch = written_late(capturing)
-    with Graph(capturing, announced=True) as graph:
+    with Graph(capturing, announced) as graph:
         run(lambda: buffer.__dlpack__(stream=consumer.handle))
     assert (read_early(consumer, buffer, latch) == 7).all()
     graph.destroy()
@@ -72,7 +73,7 @@ def test_an_export_from_a_capturing_stream_waits_for_its_earlier_work(run):
 def test_a_graph_waits_for_work_that_was_pending_when_it_took_the_memory(kind):
     producer, capturing = kind(), interop.Stream()
     buffer, latch = written_late(producer)
-    with Graph(capturing, announced=kind is RawStream) as graph, buffer.use(capturing) as pointer:
+    with Graph(capturing) as graph, buffer.use(capturing) as pointer:
         seen = cuda.read(capturing, pointer)
     graph.replay()
     cuda.becomes_idle(capturing, 0.05), latch.open(), cuda.sync()
@@ -80,8 +81,10 @@ def test_a_graph_waits_for_work_that_was_pending_when_it_took_the_memory(kind):
     graph.destroy()
 
 
-def test_a_wait_that_cannot_be_had_is_a_warning():
-    capturing, buffer = interop.Stream(), interop.empty(SIZE, "uint8", stream=RawStream())
-    with Graph(capturing) as graph, pytest.warns(RuntimeWarning, match="cannot wait here"):
-        buffer.__dlpack__(stream=capturing.handle)
-    graph.destroy()
+def test_a_wait_that_cannot_be_had_is_an_error():
+    first, second = interop.Stream(), interop.Stream()
+    buffer = interop.empty(SIZE, "uint8", stream=RawStream())
+    with Graph(first) as outer, Graph(second) as inner:  # the first keeps the second from a fence
+        with pytest.raises(BufferError, match="queued before a graph capture"):
+            buffer.__dlpack__(stream=second.handle)
+    outer.destroy(), inner.destroy()

@@ -105,7 +105,7 @@ def test_hand_overs_with_every_private_name_gone_that_has_a_slower_way(install):
         import cupy, jax, torch
         gone.spared += ["capture", "DisableTorch", "_dynamo", "jax", "driver:$", "DeviceNDArray",
                         "devicearray", "gpus", "device_array", "from_dtype", "_SizeNotSet",
-                        "_memory_manager", "_PendingDeallocs"]
+                        "_cdata", "_memory_manager", "_PendingDeallocs"]
         import interop
         from numba import cuda as numba
         from support import cuda

@@ -70,3 +70,21 @@ def test_a_driver_that_is_too_old(tmp_path):
         result = process.python("-m", "interop", words, gpu=False, LD_LIBRARY_PATH=str(tmp_path))
         assert result.returncode == 0 and "too old" in result.stdout, result.stderr
         assert "Upgrade to driver 535" in result.stdout
+
+
+class Unprintable:
+    def __repr__(self):
+        return "\ud800"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda buffer: buffer.copy(order="\ud800"),
+        lambda buffer: buffer.__dlpack__(max_version=Unprintable()),
+        lambda _: interop.configure(ordering=Unprintable()),
+    ],
+)
+def test_text_that_is_not_utf8_is_shown_escaped(call):
+    with pytest.raises(ValueError, match=r"\\ud800"):
+        call(interop.wrap(bytearray(4)))

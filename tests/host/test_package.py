@@ -1,7 +1,10 @@
 """The package and its command on a machine with no GPU."""
 
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 
@@ -106,3 +109,14 @@ def test_configure_checks_its_arguments():
 @pytest.mark.parametrize("function", [interop.wrap, interop.empty])
 def test_a_function_can_be_sent_to_a_worker_or_cached_weakly(function):
     assert pickle.loads(pickle.dumps(function)) is function is weakref.ref(function)()
+
+
+@pytest.mark.parametrize("path", [":src", "src:", "a::b"])
+def test_run_keeps_an_empty_entry_of_pythonpath(tmp_path, path):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "mine.py").write_text("")
+    (tmp_path / "scripts/train.py").write_text("import mine")
+    command = [sys.executable, "-m", "interop", "run", "--safe", "scripts/train.py"]
+    assert not subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}
+    ).returncode

@@ -13,23 +13,56 @@ def cupy_with(tmp_path, ending):
     return str(tmp_path)
 
 
+PROTOCOLS = "ndarray.__dlpack__ = ndarray.__cuda_array_interface__ = property()"
+BROKEN = [
+    ("del cuda.UnownedMemory", "module 'cupy.cuda' has no attribute"),
+    ("__version__ = '12.3.0'", "needs CuPy 13 or newer, not 12.3.0"),
+]
+
+
 @pytest.mark.parametrize("order", ["interop, cupy", "cupy, interop"])
 @pytest.mark.parametrize("filters", ["default", "error"])
 @pytest.mark.parametrize(
     ("change", "said"),
-    [
-        ("del cuda.Stream.begin_capture", "CuPy 14.2.0 has no cupy.cuda.Stream.begin_capture"),
-        ("del cuda.UnownedMemory", "cannot work with cupy: module 'cupy.cuda' has no attribute"),
-        ("__version__ = '12.3.0'", "needs CuPy 13 or newer, not 12.3.0"),
-    ],
+    [("del cuda.Stream.begin_capture", "has no cupy.cuda.Stream.begin_capture"), *BROKEN],
 )
 def test_a_cupy_that_we_cannot_patch(tmp_path, change, said, filters, order):
-    program = f"import {order}; interop.protect(); interop.report(); print(cupy.ndarray.__name__)"
-    protocols = "ndarray.__dlpack__ = ndarray.__cuda_array_interface__ = property()"
-    path = cupy_with(tmp_path, f"{protocols}\n{change}")
+    program = f"import {order}; interop.report(); print(cupy.ndarray.__name__)"
+    path = cupy_with(tmp_path, f"{PROTOCOLS}\n{change}")
     result = process.python("-W", filters, "-c", program, PYTHONPATH=path)
     assert (result.returncode, result.stdout) == (0, "ndarray\n"), result.stderr
     assert result.stderr.count(said) == 1
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["import interop; interop.protect(); import cupy", "import cupy, interop; interop.protect()"],
+)
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("del _core.array", "has no cupy._core.array"),
+        ("del ndarray.__cuda_array_interface__", "__cuda_array_interface__"),
+        *BROKEN,
+    ],
+)
+def test_protect_does_not_go_on_without_a_library(tmp_path, change, said, program):
+    result = process.python("-c", program, PYTHONPATH=cupy_with(tmp_path, f"{PROTOCOLS}\n{change}"))
+    last = result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and "cannot protect the hand-overs of cupy" in last
+    assert said in last
+
+
+@pytest.mark.parametrize("stub", ["unittest.mock.MagicMock()", "unittest.mock.Mock()", "object()"])
+def test_a_stub_in_a_librarys_place_is_left_alone(stub):
+    process.run(f"""
+        import sys, unittest.mock
+        for name in "torch cupy jax numba rmm distributed IPython torch._dynamo".split():
+            sys.modules[name] = {stub}
+        import interop, numpy
+        interop.protect(), interop.report()
+        assert interop.convert([numpy.ones(1)], "interop")[0].tobytes()
+    """)
 
 
 @pytest.mark.parametrize("first", ["interop", "torch"])
@@ -68,16 +101,19 @@ def test_an_adapter_that_imports_its_library_is_patched_too():
     """)
 
 
-def test_a_torch_that_is_too_old_is_left_unprotected_with_a_warning():
+def test_a_torch_that_is_too_old_is_refused_where_it_would_need_protection():
     pytest.importorskip("torch")
     process.run("""
         import pytest, torch
         if torch.__version__ >= "2.10":
             del torch.Tensor.__dlpack_c_exchange_api__
         import interop
-        with pytest.warns(RuntimeWarning, match="needs torch 2.10 or newer") as told:
-            interop.protect()
-        assert len(told) == 1 and torch.from_dlpack(torch.ones(2)).tolist() == [1, 1]
+        from interop._protect import exports
+        interop.protect()
+        assert torch.from_dlpack(torch.ones(2)).tolist() == [1, 1]
+        exports.rules["torch"] = exports.rules["torch"]._replace(is_on_gpu=lambda _: True)
+        with pytest.raises(BufferError, match="could not protect.*needs torch 2.10 or newer"):
+            torch.from_dlpack(torch.ones(2))
         with pytest.raises(ImportError, match="needs torch 2.10 or newer"):
             interop.wrap(torch.ones(2))
     """)
@@ -90,5 +126,5 @@ def test_a_release_never_has_to_import():
         import sys, torch, interop
         interop.wrap(torch.ones(1))
         homes = [home for home in interop._hooks._HOMES if "torch" in home or "questions" in home]
-        assert len(homes) == 5 and set(homes) <= set(sys.modules)
+        assert len(homes) == 4 and set(homes) <= set(sys.modules)
     """)

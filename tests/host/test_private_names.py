@@ -55,6 +55,7 @@ def test_torch_without_any():
     require("torch")
     program = """
         from support import gone
+        gone.spared += ["UntypedStorage._cdata"]
         import warnings, pytest, torch, interop
         from support.ops import scale
         version = f"torch {torch.__version__}".replace("+", ".")
@@ -74,7 +75,7 @@ def test_torch_without_any():
         assert tensor.grad.tolist() == [2] * 3
         with pytest.raises(RuntimeError, match=f"{version} has no .*ORDERED, so an op"):
             interop.op(out=None, writes=[])(lambda stream, x: None).torch_op(tensor)
-        with pytest.warns(RuntimeWarning, match=f"{version} has no .*DisableTorchFunction"):
+        with pytest.raises(RuntimeError, match=f"{version} has no .*DisableTorchFunction"):
             interop.protect()
         assert torch.from_dlpack(tensor.detach()).tolist() == [0, 1, 2]
     """
@@ -87,12 +88,7 @@ def test_jax_without_any():
         from support import gone
         import warnings, numpy, pytest, interop
         from support.ops import scale
-        interop.protect()
-        with warnings.catch_warnings(record=True) as told:
-            import jax
-        losses = [str(each.message) for each in told if "interop" in str(each.message)]
-        assert len(losses) == 2 and all(f"JAX {jax.__version__} has no" in each for each in losses)
-
+        import jax
         array = jax.numpy.arange(3.0)
         assert numpy.from_dlpack(array).tolist() == interop.wrap(array).to_jax().tolist()
         with pytest.raises(RuntimeError, match=f"JAX {jax.__version__} has no .*an op cannot"):
@@ -101,6 +97,9 @@ def test_jax_without_any():
             interop.report()
         warnings.simplefilter("error")
         interop.report()
+        warnings.simplefilter("ignore")
+        with pytest.raises(RuntimeError, match=f"cannot protect .*JAX {jax.__version__} has no"):
+            interop.protect()
     """
     process.run(program, gpu=False, quiet=False)
 
@@ -114,5 +113,5 @@ def test_info_shows_what_is_off_and_what_is_broken(tmp_path):
     shown = process.python("-m", "interop", "info", PYTHONPATH=path, gpu=False).stdout
     lines = shown.partition("Features that are off or slower:\n")[2].splitlines()
     assert "  CuPy 14.2.0 has no cupy.ndarray._c_contiguous, so a slower way is taken" in lines
-    assert any("begin_capture, so its graph captures are not seen" in line for line in lines)
+    assert any("begin_capture, so only the driver tells" in line for line in lines)
     assert lines[-1] == "  rmm cannot be used: exit status -6"

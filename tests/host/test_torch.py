@@ -233,3 +233,37 @@ def test_a_class_that_forwards_negative_strides_does_not_end_the_process(forward
                 torch.from_dlpack(array)
         assert torch.from_dlpack(Forwarder(buffer)).tolist() == [0, 1, 2]
     """)
+
+
+GROWTHS = {
+    "resize_": lambda tensor: tensor.resize_(1 << 16),
+    "out=": lambda tensor: torch.ones(1 << 16, out=tensor.resize_(0)),
+    "a view's": lambda tensor: tensor[:1].resize_(1 << 16),
+    "the storage's": lambda tensor: tensor.untyped_storage().resize_(0),
+}
+
+
+@pytest.mark.parametrize("grow", GROWTHS.values(), ids=GROWTHS)
+def test_a_shared_tensor_cannot_be_resized_until_its_last_share_ends(grow):
+    tensor = torch.ones(4096)
+    arrays = [interop.wrap(each).to_numpy() for each in (tensor, tensor[1:])]
+    while arrays:
+        with pytest.raises(RuntimeError, match="not resizable"):
+            grow(tensor.view(-1))
+        assert (arrays.pop() == 1).all()
+    address = tensor.data_ptr()
+    grow(tensor)
+    assert tensor.untyped_storage().data_ptr() != address
+
+
+@pytest.mark.parametrize("pin", [torch.Tensor.numpy, torch.Tensor.share_memory_])
+def test_what_torch_made_unresizable_meanwhile_stays_so(pin):
+    tensor, twin = torch.ones(8), torch.ones(8)
+    with interop.wrap(tensor):
+        kept = pin(tensor), pin(twin)
+    assert kept and tensor.untyped_storage().resizable() <= twin.untyped_storage().resizable()
+
+
+def test_an_empty_tensor_is_free_to_grow():
+    with interop.wrap(tensor := torch.empty(0)):
+        assert torch.ones(4, out=tensor).tolist() == [1] * 4

@@ -148,17 +148,14 @@ def hand_overs_beside_a_kernel_that_waits_for_the_host():
         with warnings.catch_warnings(record=True) as warned, Latch(side, patience=10):
             warnings.simplefilter("always")
             for _ in range(6):
-                array = make()
                 with torch.cuda.stream(None if make is tensor else side):
-                    take(array)
-                del array
+                    take(make())
                 cuda.sync(1)
         assert len(warned) <= (MODE != "plain"), warned
     cuda.sync(), interop.drain()
     with Latch(side), torch.cuda.stream(side):
         for index in range(6):
             TO_TORCH[-1](rows[index])
-        cuda.sync(1)
 
 
 @program

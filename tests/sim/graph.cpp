@@ -65,13 +65,22 @@ extern "C" {
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) API(std::swap(*mode, thread_mode))
 
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) API(
+INDIRECT(cuStreamBeginCapture_v2, CUstream handle, CUstreamCaptureMode mode) API(
     CUstream stream = resolve(handle);
     const uint64_t id = ++last_id;
     stream->capture = &(captures[id] = {id, stream->context, mode, std::this_thread::get_id(),
                                         new CUgraph_st, stream, {stream}}))
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) API(end_capture(resolve(stream), graph))
+INDIRECT(cuStreamEndCapture, CUstream stream, CUgraph* graph) API(end_capture(resolve(stream), graph))
+
+// Takes the first of those pointers back from whoever has replaced it, or gives it to them again.
+void sim_hide_captures([[maybe_unused]] bool hide) {
+#if defined(__x86_64__) && !defined(SIM_CUDA_12_2)
+    static void* const theirs = cuStreamBeginCapture_v2_pointer;
+    cuStreamBeginCapture_v2_pointer = hide ? (void*)cuStreamBeginCapture_v2_body : theirs;
+#endif
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) API(capture_of(stream, status))
 
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,

@@ -208,6 +208,19 @@ std::shared_ptr<Block> block_at(uintptr_t address);
 
 }  // namespace sim
 
+// An entry point that jumps through a pointer, as the real driver's do, and so can be hooked. The
+// old driver has none, so that the other way is tested too.
+#if defined(__x86_64__) && !defined(SIM_CUDA_12_2)
+#define INDIRECT(name, ...)                                                                   \
+    static CUresult name##_body(__VA_ARGS__);                                                 \
+    [[gnu::used, gnu::visibility("hidden")]] void* name##_pointer = (void*)name##_body;       \
+    asm(".pushsection .text; .globl " #name "; .type " #name ", @function; " #name ":"        \
+        "cmp $0x321cba00, %eax; jmp *" #name "_pointer(%rip); .skip 48; .popsection");        \
+    static CUresult name##_body(__VA_ARGS__)
+#else
+#define INDIRECT(name, ...) CUresult name(__VA_ARGS__)
+#endif
+
 #define API(...)                                         \
     {                                                    \
         return sim::api(__func__, [&] { __VA_ARGS__; }); \

@@ -87,7 +87,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) API(
     *stream = new_stream(current_context(), !(flags & CU_STREAM_NON_BLOCKING));
     ++live_streams)
 
-CUresult cuStreamDestroy(CUstream handle) API(
+INDIRECT(cuStreamDestroy_v2, CUstream handle) API(
     CUstream stream = resolve(handle);
     if (stream->capture) invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     stream->dead = true;

@@ -61,7 +61,7 @@ def cases(draw):
 
 def check(source, target, case):
     whole, view, dtype, copy = case
-    library_of(target)
+    library_of(source), library_of(target)
     name, place = target.split()
     expected = view(whole).astype(dtype or whole.dtype)
     with wide_types(source, target):

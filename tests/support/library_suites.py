@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-UNPROTECTED = "interop could not protect"
 # pytest cannot place Numba's modules from their files, and its wheel lacks their conftest.py.
 MODULE = """
 import pytest
@@ -34,7 +33,7 @@ def outcomes(path, expression, safe):
         report = Path(folder, "report.xml")
         command = [sys.executable, *["-m", "interop", "run", "--safe", "--"] * safe, "-m", "pytest"]
         command += ["-q", "-c", os.devnull, "-p", "no:cacheprovider", "-k", expression]
-        command += ["-W", f"error:{UNPROTECTED}", f"--junitxml={report}"]
+        command += [f"--junitxml={report}"]
         if not path.endswith(".py"):
             Path(folder, "test_all.py").write_text(MODULE.format(path))
         command.append(os.path.abspath(path) if path.endswith(".py") else "test_all.py")

@@ -82,3 +82,13 @@ def expecting(violation):
     yield
     if library:
         assert violation in take_violations()
+
+
+@contextlib.contextmanager
+def hidden_captures():
+    """As with a driver whose calls interop cannot hook."""
+    library.sim_hide_captures(True)
+    try:
+        yield
+    finally:
+        library.sim_hide_captures(False)

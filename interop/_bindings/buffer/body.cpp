@@ -124,7 +124,7 @@ void call_body(nb::handle body, nb::handle stream_object, nb::typed<nb::list, An
     releases.drain();
     for (const Argument& argument : arguments) {
         if (argument.is_dangling())
-            fail<BufferError>("the body of op ", nb::str(name).c_str(),
+            fail<BufferError>("the body of op ", str_of(name),
                               " kept one of its Buffers, or an array made from one. Here that "
                               "memory is only lent for the call, so keep a copy() instead");
     }

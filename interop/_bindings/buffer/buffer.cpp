@@ -33,6 +33,7 @@ void record_stream(const Buffer& self, nb::handle stream) {
     const View view = self.open();
     view.add_user(*named_stream(view, stream), view.lent_access());
     view.block->end_privacy();
+    view.block->rejoins = false;
 }
 
 void set_deallocation_stream(const Buffer& self, nb::handle stream) {

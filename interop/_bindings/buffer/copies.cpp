@@ -93,7 +93,7 @@ View duplicate_as(Layout layout, const View& source, nb::handle resource, nb::ha
 
 BufferObject copy_of(Self self, nb::str order, nb::handle stream, nb::handle mr) {
     const View source = self.p->open();
-    Layout layout = compact(source.layout, order.c_str());
+    Layout layout = compact(source.layout, str_of(order));
     const nb::object resource = mr.is_none() ? hook(NAME("resource_like"), self.h) : nb::borrow(mr);
     return make_buffer(duplicate_as(std::move(layout), source, resource, stream));
 }

@@ -40,7 +40,7 @@ const DType& to_dtype(nb::handle spec) {
     const DType* dtype = look_up(known, numpy);
     if (!dtype) {
         const auto number = [&](const char* name) { return nb::cast<int64_t>(facts.attr(name)); };
-        const std::string name = nb::str(numpy).c_str();
+        const std::string name = str_of(numpy);
         const DLDataType dlpack{uint8_t(number("code")), uint8_t(number("bits")),
                                 uint16_t(number("lanes"))};
         const DType made{name, number("itemsize"), number("alignment"), dlpack,

@@ -1,7 +1,6 @@
 // For interop.protect(): a Buffer that is kept beside an array, for consumers that never say when
 // they have finished. It has an owner only while it needs one, or the array could not end.
 #include "_bindings/buffer/buffer.h"
-#include "_core/release/queue.h"
 
 namespace interop {
 namespace {
@@ -13,12 +12,9 @@ bool drop_owner(const Buffer& buffer) {
     return true;
 }
 
-bool wait_briefly(const Buffer& buffer, bool for_all, const char* consequence) {
+void wait_for_users(const Buffer& buffer, bool for_all) {
     const View view = buffer.open();
-    const std::optional<Marks> marks =
-        mark_now(view.block->users_with(for_all ? Access::keep : view.awaited_access()), false);
-    return marks &&
-           MemoryPolicy::wait_briefly(Ledger::of(*view.block->stream()), *marks, consequence);
+    view.block->wait_on_host(for_all ? Access::keep : view.awaited_access());
 }
 
 }  // namespace
@@ -29,10 +25,8 @@ void bind_keeping(nb::module_& module) {
     module.def("set_owner", [](const Buffer& buffer, nb::handle owner) {
         std::exchange(buffer.peek().block->owner, Owner::object(own(owner))).drop_now();
     });
-    module.def(
-        "wait_briefly", wait_briefly, "buffer"_a, "for_all"_a, "consequence"_a,
-        "Waits on the host for the users that an export would wait for, or for all. False if it "
-        "could not, or gave up with a warning that ends in `consequence`.");
+    module.def("wait_for_users", wait_for_users, "buffer"_a, "for_all"_a,
+               "Waits on the host for the users that an export would wait for, or for all.");
 }
 
 }  // namespace interop

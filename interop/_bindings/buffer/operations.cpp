@@ -37,6 +37,7 @@ void begin_work(const View& view, Stream* stream, bool write) {
     if (stream) {
         view.begin_use(*stream, write);
         if (write) view.add_user(*stream, Access::write);
+        view.block->rejoins = false;
     }
     view.block->end_privacy();
     if (write) note_write(view);

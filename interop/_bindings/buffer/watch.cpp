@@ -6,7 +6,7 @@ namespace {
 
 PyObject* tell_watcher(PyObject* address, PyObject* reference) {
     const nb::object kept = nb::borrow(reference);  // the watcher drops it
-    static_cast<Watcher*>(PyLong_AsVoidPtr(address))->object_ended(reference);
+    static_cast<Watcher*>(PyLong_AsVoidPtr(address))->object_ended();
     Py_RETURN_NONE;
 }
 

@@ -75,6 +75,8 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
         follow(*recorded, *source);
         view.block->set_stream(*recorded);
     }
+    if (stream.is_none() && !array.readonly && (!source || source->is_default()))
+        view.block->rejoins.store(true, std::memory_order_relaxed);
     view.block->birth = birth;
     if (!stream.is_none()) view.block->order_after_others(*recorded);
     return view;
@@ -125,6 +127,7 @@ void bind_wrap(nb::module_& module) {
         [](nb::handle capsule, nb::handle producer, nb::handle stream, bool readonly) {
             View view = import_capsule(capsule, producer, stream);
             view.readonly |= readonly;
+            if (readonly) view.block->rejoins = false;
             return make_buffer(std::move(view));
         },
         "capsule"_a.none(), "producer"_a.none(), "stream"_a.none(), "readonly"_a = false);

@@ -8,15 +8,17 @@ namespace {
 // What the adapter has shown us, with the dtypes that it has let through.
 struct {
     nb::handle current_stream, unowned_memory, memory_pointer, ndarray;
-    // From adapters/cupy/private.py: two classes and two attributes' names. Each may be None.
-    nb::handle pooled_memory, allocated_memory, is_contiguous, owner;
+    // From adapters/cupy/private.py: two classes and three attributes' names. Each may be None.
+    nb::handle pooled_memory, allocated_memory, is_contiguous, owner, arena_of;
+    // Where a PooledMemory has its chunk, or 0.
+    size_t chunk_offset = 0;
     std::unordered_set<const DType*>& dtypes = *new std::unordered_set<const DType*>;
 } cupy;
 
 bool is_exactly(nb::handle object, nb::handle type) { return object.type().is(type); }
 
-// CuPy's own pool does not show which stream a block goes back to, and takes no word of others. But
-// an array may be on a block of ours, through install() or to_cupy().
+// CuPy's own pool gives a block back to the stream that it was allocated on, and takes no word of
+// others. But an array may be on a block of ours, through install() or to_cupy().
 class CupyPool final : public ArrayPool {
 public:
     Ref<Allocation> block_under(const Owner& owner) const override {
@@ -28,11 +30,30 @@ public:
                                                                         : nullptr;
     }
 
-    const void* identity(const Owner& owner) const override { return owner.object(); }
-    bool frees_at_its_end() const override { return false; }
+    bool reuses_only_on(const Owner& owner, const Stream& stream) const override {
+        if (!cupy.chunk_offset || !stream.tied() ||
+            !is_exactly(memory_of(owner), cupy.pooled_memory) || !is_plain(owner))
+            return false;
+        const nb::object home = call(attribute(memory_of(owner), NAME("pool")));
+        if (home.is_none()) return false;
+        const nb::object name =
+            from_pointer(stream.handle == CU_STREAM_LEGACY ? nullptr : stream.handle);
+        const nb::handle chunk =
+            *reinterpret_cast<PyObject**>(static_cast<char*>(owner.memory()) + cupy.chunk_offset);
+        return attribute(chunk, NAME("arena"))
+            .is(call_method(cupy.arena_of.ptr(), {home.ptr(), name.ptr()}));
+    }
 
-    Foreign watch(const Owner& owner, Watcher& watcher) const override {
-        return watch_object(held_by(owner), watcher);
+    // Each count allows for the references that we and the array itself have.
+    bool is_in_use(const Owner& owner) const override {
+        if (Py_REFCNT(held_by(owner).ptr()) > 1 || Py_REFCNT(memory_of(owner).ptr()) > 2)
+            return true;
+        const nb::object base = attribute(held_by(owner), NAME("base"));
+        const nb::object pointer = attribute(held_by(owner), NAME("data"));
+        if (!base.is_none() && Py_REFCNT(base.ptr()) > 2) return true;
+        // Memory that CuPy does not own is some other array's.
+        return Py_REFCNT(pointer.ptr()) > (base.is_none() ? 2 : 3) ||
+               is_exactly(memory_of(owner), cupy.unowned_memory);
     }
 
     size_t extent(const Owner& owner) const override {
@@ -153,6 +174,9 @@ void bind_cupy_arrays(nb::module_& module) {
             cupy.allocated_memory = keep(private_names.attr("allocated_memory"));
             cupy.is_contiguous = keep(private_names.attr("is_contiguous"));
             cupy.owner = keep(private_names.attr("owner"));
+            cupy.arena_of = keep(private_names.attr("arena_of"));
+            if (!cupy.arena_of.is_none())
+                cupy.chunk_offset = to_size(private_names.attr("chunk_offset"), "the offset");
             static PyMethodDef callback{
                 "interop_answer_cupy",
                 reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(answer_collection)),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "_bindings/buffer/buffer.h"
+#include "_bindings/libraries/torch_internals.h"
 #include "_bindings/resources/defaults.h"
 #include "_core/resources/raw_allocator.h"
 
@@ -25,7 +26,7 @@ nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
 nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 
 // torch_pool.cpp
-void meet_torch_pool(nb::handle package, nb::handle record_stream);
+void meet_torch_pool(nb::handle package);
 const ArrayPool& torch_pool();
 nb::object storage_of(nb::handle tensor);
 

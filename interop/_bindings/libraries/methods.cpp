@@ -1,17 +1,26 @@
 // What Buffer and Stream have for each array library. Most of the work is in interop/adapters.
 #include "_bindings/libraries/libraries.h"
-#include "_bindings/runtime/shortcut.h"
 
 namespace interop {
 namespace {
 
-template <const char* library>
+// A program that names the consumer's stream has asked for overlap.
+void note_stream(const Buffer& buffer, nb::handle stream) {
+    Allocation& block = *buffer.peek().block;
+    if (!stream.is_none()) block.rejoins = false;
+}
+
+// `native` makes the export where it can do without the adapter.
+template <const char* library, nb::object (*native)(const Buffer&, nb::handle) = nullptr>
 Any export_to(nb::pointer_and_handle<Buffer> self, nb::handle stream, nb::handle copy) {
     static PyObject* const name = PyUnicode_InternFromString(library);
     static PyObject* exporter = nullptr;
-    self.p->peek();
+    note_stream(*self.p, stream);
     if (copy.is_none() || truth(copy))
         return hook(NAME("export_named"), name, self.h, stream, copy);
+    if constexpr (native != nullptr) {
+        if (nb::object array = native(*self.p, stream)) return array;
+    }
     if (!exporter)
         exporter = attribute(hook(NAME("adapter_module"), name), NAME("export")).release().ptr();
     return call(exporter, self.h, stream);
@@ -46,11 +55,11 @@ Any convert(const PyStream& self) {
 void bind_buffer_methods(nb::class_<Buffer> type) {
     const auto stream = "stream"_a = nb::none();
     const auto copy = "copy"_a.none() = false;
-    type.def("to_cupy", export_to<cupy>, nb::kw_only(), stream, copy,
+    type.def("to_cupy", export_to<cupy, try_to_cupy>, nb::kw_only(), stream, copy,
              "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).\n\n"
              "In every to_*() method, copy=False never copies, None copies only what the library "
              "cannot take in place, and True always copies.")
-        .def("to_torch", export_to<torch>, nb::kw_only(), stream, copy,
+        .def("to_torch", export_to<torch, try_to_torch>, nb::kw_only(), stream, copy,
              "A tensor on this memory, ready on `stream` (default: torch's current one).")
         .def(
             "to_numba", export_to<numba>, nb::kw_only(), stream, copy,
@@ -63,7 +72,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
             "to_like",
             [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream,
                nb::handle copy) -> Any {
-                self.p->peek();
+                note_stream(*self.p, stream);
                 return hook(NAME("export_like"), self.h, array, stream, copy);
             },
             "array"_a.none(), nb::kw_only(), stream, copy,
@@ -72,7 +81,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
             "export",
             [](nb::pointer_and_handle<Buffer> self, nb::str library, nb::handle stream,
                nb::handle copy) -> Any {
-                self.p->peek();
+                note_stream(*self.p, stream);
                 return hook(NAME("export_named"), library, self.h, stream, copy);
             },
             "library"_a, nb::kw_only(), stream, copy,
@@ -108,15 +117,6 @@ void bind_stream_methods(nb::class_<PyStream> type) {
         .def("to_numba", convert<numba>, "The same stream as a Numba stream.");
 }
 
-template <nb::object (*attempt)(const Buffer&, nb::handle)>
-struct Export {
-    static constexpr const char* names[] = {"stream"};
-    static nb::object run(PyObject* self, const Arguments<1>& a) {
-        const Buffer* buffer = as_buffer(self);
-        return buffer ? attempt(*buffer, a[0]) : nb::object();
-    }
-};
-
 }  // namespace
 
 void bind_libraries(nb::module_& module) {
@@ -135,11 +135,7 @@ void bind_libraries(nb::module_& module) {
     bind_numpy_arrays(module);
     bind_torch_arrays(module);
     bind_torch_allocator(module);
-}
-
-void install_library_shortcuts(nb::handle module) {
-    Shortcut<Export<try_to_torch>>::cover(module.attr("Buffer"), "to_torch");
-    Shortcut<Export<try_to_cupy>>::cover(module.attr("Buffer"), "to_cupy");
+    bind_torch_streams(module);
 }
 
 }  // namespace interop

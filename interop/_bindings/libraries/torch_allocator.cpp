@@ -34,7 +34,7 @@ void in_python(Work work) {
             work();
         } catch (const nb::python_error& error) {
             interrupts::keep(error);
-            throw std::runtime_error(nb::repr(error.value()).c_str());
+            throw std::runtime_error(repr_of(error.value()));
         }
     });
 }
@@ -113,7 +113,7 @@ void deallocate_installed(void* pointer, size_t size, int device, CUstream strea
     deallocate(pointer, size, device, stream);
 }
 
-void record_stream(void* pointer, CUstream stream) {
+void record_installed(void* pointer, CUstream stream) {
     const InForeignHook hook;
     torch_blocks.record_stream(pointer, *resolve(stream, -1));
 }
@@ -148,7 +148,7 @@ void bind_torch_allocator(nb::module_& module) {
         addresses["allocate_scoped"] = address_of(allocate_scoped);
         addresses["deallocate_installed"] = address_of(deallocate_installed);
         addresses["deallocate"] = address_of(deallocate);
-        addresses["record_stream"] = address_of(record_stream);
+        addresses["record_stream"] = address_of(record_installed);
         addresses["empty_cache"] = address_of(empty_cache);
         return addresses;
     });

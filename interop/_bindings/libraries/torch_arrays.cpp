@@ -38,7 +38,9 @@ View import_tensor(nb::handle tensor, nb::handle stream) {
     if (!seen.ready)
         seen.producer =
             stream_from_handle(current_stream(borrowed.device.device_id), &seen.context());
-    return adopt(std::move(seen), stream, Owner::array(torch_pool(), own(tensor), own(storage)));
+    SizeLock lock = lock_size(impl_of(storage), borrowed.device.device_type == kDLCPU);
+    return adopt(std::move(seen), stream,
+                 Owner::array(torch_pool(), own(tensor), own(storage), std::move(lock)));
 }
 
 // Takes the usual case, and leaves the rest, errors included, to the adapter.
@@ -75,7 +77,8 @@ nb::object try_to_torch(const Buffer& buffer, nb::handle stream) {
 void bind_torch_arrays(nb::module_& module) {
     module.def(
         "meet_torch",
-        [](nb::handle package, nb::handle record_stream) -> Any {
+        [](nb::handle package, nb::handle sample_storage, nb::handle address_name) -> Any {
+            study_storage(sample_storage, address_name);
             const DLPackExchangeAPI& api =
                 exchange_api(package.attr("Tensor").attr("__dlpack_c_exchange_api__"));
             if (!api.dltensor_from_py_object_no_sync)
@@ -83,7 +86,7 @@ void bind_torch_arrays(nb::module_& module) {
                     "this torch cannot describe a tensor through DLPack's exchange API");
             torch.api = &api;
             torch.is_grad_enabled = nb::object(package.attr("is_grad_enabled")).release();
-            meet_torch_pool(package, record_stream);
+            meet_torch_pool(package);
             return importer_capsule(import_plain_tensor);
         },
         "Returns the importer of plain tensors. It must precede the two calls below.");
@@ -100,6 +103,17 @@ void bind_torch_arrays(nb::module_& module) {
             std::exchange(buffer.peek().block->owner, std::move(owner)).drop_now();
         },
         "As set_owner(), for a tensor's storage.");
+    module.def(
+        "keep_storage",
+        [](nb::handle storage) -> Any {
+            auto* owner = new Owner(
+                Owner::array(torch_pool(), {}, own(storage), lock_size(impl_of(storage), false)));
+            return nb::capsule(owner, [](void* kept) noexcept {
+                const std::unique_ptr<Owner> ended(static_cast<Owner*>(kept));
+                ended->drop_now();
+            });
+        },
+        "An object that keeps a GPU storage alive, and its memory where it is.");
     module.def("export_tensor", [](const Buffer& lent, bool on_host) -> Any {
         const View view = lent.open();
         if (view.layout.has_negative_stride()) refuse_negative_strides_for_torch(view.layout);

@@ -30,7 +30,7 @@ nb::dict describe_elements(const View& view) {
         raise(no_interface_error, error.what());
     } catch (const nb::python_error& error) {
         if (!error.matches(PyExc_BufferError)) throw;
-        raise(no_interface_error, nb::str(error.value()).c_str());
+        raise(no_interface_error, str_of(error.value()));
     }
 }
 

@@ -29,6 +29,7 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
     require_expressible(view, is_versioned<Managed>);
     view.block->expose();
     view.block->end_privacy();
+    if (device.device_type != kDLCPU) allow_for_new_streams(*view.block);
     const Layout& layout = view.layout;
     const size_t ndim = layout.shape.size();
     auto* managed =
@@ -52,7 +53,7 @@ Managed* make_tensor(const View& view, DLDevice device, bool copied) {
                           0};
     managed->manager_ctx = Ref<Allocation>(view.block).detach();
     managed->deleter = delete_tensor<Managed, false>;
-    if (live_tensors::is_kept.load(std::memory_order_relaxed) && device.device_type != kDLCPU) {
+    if (device.device_type != kDLCPU) {
         live_tensors::add(managed->dl_tensor.data, *view.block);
         managed->deleter = delete_tensor<Managed, true>;
     }
@@ -78,7 +79,7 @@ nb::object encapsulate(Managed* managed) {
 
 std::pair<int64_t, int64_t> to_pair(nb::handle value, const char* what) {
     if (!PyTuple_Check(value.ptr()) || PyTuple_GET_SIZE(value.ptr()) != 2) {
-        fail(what, " must be a tuple of two integers, not ", nb::repr(value).c_str());
+        fail(what, " must be a tuple of two integers, not ", repr_of(value));
     }
     return {to_integer(PyTuple_GET_ITEM(value.ptr(), 0), what),
             to_integer(PyTuple_GET_ITEM(value.ptr(), 1), what)};

@@ -1,10 +1,11 @@
-// For interop.protect(): other libraries' capsules that carry a share, and the table in
-// live_tensors.h.
+// The table in live_tensors.h, and for interop.protect(), other libraries' capsules that carry a
+// share.
 #include "_bindings/protocols/live_tensors.h"
 
 #include <set>
 
 #include "_bindings/buffer/buffer.h"
+#include "_bindings/libraries/consumer.h"
 #include "_core/release/queue.h"
 
 namespace interop {
@@ -38,6 +39,7 @@ void guard(nb::handle capsule, const char* name, const View& view) {
 
 void attach_share(nb::handle capsule, const Buffer& share) {
     const View view = share.open();
+    allow_for_new_streams(*view.block);
     if (PyCapsule_IsValid(capsule.ptr(), "dltensor"))
         return guard<DLManagedTensor>(capsule, "dltensor", view);
     if (!PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned"))
@@ -69,19 +71,6 @@ Any describe_capsule(nb::handle capsule) {
                           strides, itemsize);
 }
 
-void record_stream_on_tensors(uintptr_t data, nb::handle stream) {
-    SmallVector<Ref<Allocation>, 2> blocks;
-    {
-        Spin lock(mutex);
-        const void* const address = reinterpret_cast<void*>(data);
-        for (auto each = tensors.lower_bound({address, nullptr});
-             each != tensors.end() && each->first == address; ++each)
-            blocks.push_back(each->second);
-    }
-    for (const Ref<Allocation>& block : blocks)
-        block->add_user(*stream_in(*block, stream), Access::write);
-}
-
 }  // namespace
 
 void live_tensors::add(const void* data, Allocation& block) {
@@ -95,15 +84,22 @@ void live_tensors::remove(const void* data, Allocation& block) noexcept {
     tensors.erase(tensors.find({data, &block}));
 }
 
+SmallVector<Ref<Allocation>, 2> live_tensors::blocks_at(const void* data) {
+    SmallVector<Ref<Allocation>, 2> blocks;
+    Spin lock(mutex);
+    for (auto each = tensors.lower_bound({data, nullptr});
+         each != tensors.end() && each->first == data; ++each) {
+        if (blocks.empty() || blocks.back().get() != each->second) blocks.push_back(each->second);
+    }
+    return blocks;
+}
+
 void bind_live_tensors(nb::module_& module) {
-    module.def("list_live_tensors", [] { live_tensors::is_kept = true; });
     module.def("attach_share", attach_share, "capsule"_a, "share"_a,
                "Has the capsule's tensor keep a share until its deleter runs.");
     module.def("describe_capsule", describe_capsule, "capsule"_a,
                "An unused one's device type, first element, shape, strides in bytes (empty if it "
                "has none) and itemsize.");
-    module.def("record_stream_on_tensors", record_stream_on_tensors, "data"_a, "stream"_a,
-               "Makes `stream` a user of the blocks under the DLPack tensors at that address.");
 }
 
 }  // namespace interop

@@ -81,8 +81,7 @@ private:
         try {
             pointer = to_pointer(call(held_by(take_), nb::int_(size), from_pointer(handle)), "ptr");
         } catch (const nb::python_error& error) {
-            if (error.matches(held_by(exhausted_)))
-                throw OutOfMemory(nb::str(error.value()).c_str());
+            if (error.matches(held_by(exhausted_))) throw OutOfMemory(str_of(error.value()));
             rethrow_exhaustion(error);
         }
         Home& home = homes_[pointer];
@@ -210,7 +209,7 @@ private:
             call(held_by(give_back_), from_pointer(pointer));
         } catch (const nb::python_error& error) {
             if (interrupts::keep(error)) return;
-            fail<std::runtime_error>("the pool's free raised ", nb::repr(error.value()).c_str());
+            fail<std::runtime_error>("the pool's free raised ", repr_of(error.value()));
         }
     }
 

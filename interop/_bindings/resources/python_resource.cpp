@@ -33,7 +33,7 @@ View call_allocate(nb::handle object, size_t size, nb::handle stream) {
     View view = buffer->open();
     if (size_t(view.layout.nbytes()) < size || !view.layout.is_c_contiguous() || view.readonly) {
         fail(class_of(object), ".allocate() must return ", size,
-             " contiguous, writable bytes, not ", nb::repr(result).c_str());
+             " contiguous, writable bytes, not ", repr_of(result));
     }
     // A profiler or debugger that has seen the method's frame keeps its variables a while longer.
     if (owns_its_block(view)) buffer->close();
@@ -71,7 +71,7 @@ private:
         } catch (const nb::python_error& error) {
             if (interrupts::keep(error)) return;
             fail<std::runtime_error>(class_of(object_), ".deallocate() raised ",
-                                     nb::repr(error.value()).c_str());
+                                     repr_of(error.value()));
         }
     }
 
@@ -86,8 +86,7 @@ private:
 
 void rethrow_exhaustion(const nb::python_error& error) {
     if (error.matches(PyExc_MemoryError))
-        throw OutOfMemory(nb::str(error.value()).c_str(),
-                          nb::hasattr(error.value(), "_has_summary"));
+        throw OutOfMemory(str_of(error.value()), nb::hasattr(error.value(), "_has_summary"));
     throw;
 }
 

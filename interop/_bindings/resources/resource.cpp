@@ -149,7 +149,7 @@ BufferObject empty(nb::handle shape, nb::handle dtype, nb::handle stream, nb::ha
         nb::object own_device = attribute(resource, NAME("device_id"));
         if (to_device(own_device) != to_device(device_id)) {
             fail("device_id is ", to_device(device_id), ", but the resource's is ",
-                 nb::repr(own_device).c_str());
+                 repr_of(own_device));
         }
     }
     Ref<Allocation> block =

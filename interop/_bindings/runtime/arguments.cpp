@@ -12,7 +12,7 @@ int64_t to_integer(nb::handle value, const char* what) {
     }
     int overflow;
     const long long result = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-    if (overflow) fail(what, ": ", nb::str(value).c_str(), " overflows 64 bits");
+    if (overflow) fail(what, ": ", str_of(value), " overflows 64 bits");
     if (result == -1 && PyErr_Occurred()) throw nb::python_error();
     return result;
 }
@@ -30,6 +30,12 @@ size_t to_bytes(nb::handle value, const char* what) {
 
 void* to_pointer(nb::handle value, const char* what) {
     return reinterpret_cast<void*>(to_size(value, what));
+}
+
+std::string str_of(nb::handle value) {
+    const nb::object bytes =
+        checked(PyUnicode_AsEncodedString(nb::str(value).ptr(), "utf-8", "backslashreplace"));
+    return {PyBytes_AS_STRING(bytes.ptr()), size_t(PyBytes_GET_SIZE(bytes.ptr()))};
 }
 
 int to_device(nb::handle value) {

@@ -1,6 +1,7 @@
 // Process-wide settings and calls.
 #include "_core/base/observer.h"
 #include "_core/copy/crew.h"
+#include "_core/cuda/capture_hooks.h"
 #include "_core/cuda/capture_notice.h"
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
@@ -17,19 +18,11 @@ Ordering to_ordering(nb::handle name) {
     if (name.equal(nb::str("auto"))) return Ordering::automatic;
     if (name.equal(nb::str("context"))) return Ordering::context;
     if (name.equal(nb::str("declared"))) return Ordering::declared;
-    fail("ordering must be 'auto', 'context' or 'declared', not ", nb::repr(name).c_str());
+    fail("ordering must be 'auto', 'context' or 'declared', not ", repr_of(name));
 }
 
 bool is_auto(nb::handle value) {
     return PyUnicode_Check(value.ptr()) && value.equal(nb::str("auto"));
-}
-
-size_t to_count(nb::handle arrays) {
-    if (is_auto(arrays)) return MemoryPolicy::unset;
-    const size_t count = to_size(arrays, "max_held_arrays");
-    if (!count)
-        fail("max_held_arrays must be at least 1: the array in use is held for its consumer");
-    return count;
 }
 
 size_t to_threads(nb::handle threads) {
@@ -39,13 +32,10 @@ size_t to_threads(nb::handle threads) {
     return count;
 }
 
-void configure(nb::handle order, nb::handle bytes, nb::handle arrays, nb::handle threads) {
+void configure(nb::handle order, nb::handle bytes, nb::handle threads) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
-    const size_t count =
-        arrays.is_none() ? releases.policy.max_held_arrays.load() : to_count(arrays);
     const size_t copiers = threads.is_none() ? most_copy_threads.load() : to_threads(threads);
     if (!bytes.is_none()) releases.policy.max_held_bytes = to_bytes(bytes, "max_held_bytes");
-    releases.policy.max_held_arrays = count;
     most_copy_threads = copiers;
     if (chosen != ordering) releases.poll_all();  // what has been released goes by the old rule
     ordering = chosen;
@@ -61,14 +51,11 @@ void bind_control(nb::module_& module) {
         "What an open graph capture or defer_cleanup() keeps back stays held.");
     module.def(
         "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
-        "max_held_bytes"_a = nb::none(), "max_held_arrays"_a = nb::none(),
-        "max_copy_threads"_a = nb::none(),
+        "max_held_bytes"_a = nb::none(), "max_copy_threads"_a = nb::none(),
         "Change the settings that are not None.\n\n"
         "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
         "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.\n"
-        "`max_held_arrays` bounds, for each stream, the wrapped arrays that have been dropped\n"
-        "and still wait, once they come to 32 MiB. It starts at 'auto', which allows two batches.\n"
         "`max_copy_threads` bounds the threads that move a large host array to or from a GPU. It\n"
         "starts at 'auto', which is one for each core that the caller may use, up to 12.");
     nb::class_<Deferral>(module, "Deferral", "Defers cleanup until it is ended or dropped.")
@@ -97,6 +84,7 @@ void bind_control(nb::module_& module) {
             event.wait_on_host();
         },
         "Waits for all its queued work, unless a graph capture or defer_cleanup() forbids that.");
+    module.def("hears_every_capture", hears_every_capture);
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);

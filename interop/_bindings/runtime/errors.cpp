@@ -4,7 +4,8 @@
 namespace interop {
 namespace {
 
-PyObject *cuda_error, *out_of_memory;
+PyObject *cuda_error, *out_of_memory, *rethrow;
+thread_local std::exception_ptr current;
 
 PyObject* define(nb::module_& module, const char* name, PyObject* base, const char* doc) {
     nb::object type =
@@ -32,6 +33,12 @@ void translate(const std::exception_ptr& thrown, void*) {
 
 }  // namespace
 
+// It is raised from inside nanobind, which translates it.
+PyObject* raise_current_exception() noexcept {
+    current = std::current_exception();
+    return PyObject_CallNoArgs(rethrow);
+}
+
 void bind_errors(nb::module_& module) {
     cuda_error = define(module, "CUDAError", PyExc_RuntimeError,
                         "A driver call failed, or there is no usable GPU. `code` is the CUresult.");
@@ -45,6 +52,9 @@ void bind_errors(nb::module_& module) {
         nb::make_tuple(nb::handle(PyExc_BufferError), nb::handle(PyExc_AttributeError)).ptr(),
         "The CUDA Array Interface cannot describe this Buffer.");
     nb::register_exception_translator(translate);
+    rethrow = nb::cpp_function([] { std::rethrow_exception(std::exchange(current, nullptr)); })
+                  .release()
+                  .ptr();
 }
 
 }  // namespace interop

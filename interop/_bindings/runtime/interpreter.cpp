@@ -1,5 +1,6 @@
 // CPython as the core's embedder: the GIL, queued tasks, and shutdown.
 #include "_bindings/runtime/python.h"
+#include "_core/cuda/capture_hooks.h"
 #include "_core/cuda/exclusion.h"
 
 #include <pthread.h>
@@ -146,7 +147,7 @@ struct Python final : Embedder {
     // Between two bytecodes, the main thread is inside no library's call. A fence there is as safe
     // as those that its own calls take.
     void fence_unasked(void (*fence)(), std::thread::id caller) override {
-        if (!truth(hook(NAME("library_hides_captures")))) return fence();
+        if (hears_every_capture() || !truth(hook(NAME("library_hides_captures")))) return fence();
         if (caller == main_thread) pending_fence.request(fence);
     }
 } python;
@@ -167,7 +168,7 @@ void bind_interpreter(nb::module_& module) {
 
     module.def("connect", [scope = nb::handle(module)](nb::handle callbacks) {
         hooks = callbacks.inc_ref().ptr();
-        install_shortcuts(scope);
+        show_builtins(scope);
     });
     module.def("shut_down", [] {
         run_tasks();

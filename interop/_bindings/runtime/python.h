@@ -110,6 +110,9 @@ size_t to_size(nb::handle value, const char* what);
 // Also takes a string such as "20 GB".
 size_t to_bytes(nb::handle value, const char* what);
 void* to_pointer(nb::handle value, const char* what);
+// For a message. What UTF-8 cannot hold, as a lone surrogate, is escaped.
+std::string str_of(nb::handle value);
+inline std::string repr_of(nb::handle value) { return str_of(nb::repr(value)); }
 // -1 for None.
 int to_device(nb::handle value);
 Dims to_dims(nb::handle value, const char* what);
@@ -127,7 +130,7 @@ nb::object numpy_dtype(const DType& dtype);
 // stacks.cpp. It needs no GIL.
 uint32_t find_call_site();
 
-// shortcuts.cpp. Inside a handler: sets Python's error, and returns null.
+// errors.cpp. Inside a handler: sets Python's error, and returns null.
 PyObject* raise_current_exception() noexcept;
 
 void bind_errors(nb::module_& module);
@@ -142,10 +145,9 @@ void bind_live_tensors(nb::module_& module);
 void bind_c_api(nb::module_& module);
 void bind_sharing(nb::module_& module);
 void bind_control(nb::module_& module);
-void install_shortcuts(nb::handle module);
+void show_builtins(nb::handle module);
 void bind_defaults(nb::module_& module);
 void bind_libraries(nb::module_& module);
-void install_library_shortcuts(nb::handle module);
 
 inline PyObject *cleanup_warning = nullptr, *no_interface_error = nullptr;
 

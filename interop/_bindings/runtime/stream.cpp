@@ -21,8 +21,7 @@ CUstream ask_for_handle(nb::handle value) {
     nb::object answer = call_method(NAME("__cuda_stream__"), {value.ptr()});
     if (!PyTuple_Check(answer.ptr()) || PyTuple_GET_SIZE(answer.ptr()) != 2 ||
         to_integer(PyTuple_GET_ITEM(answer.ptr(), 0), "the __cuda_stream__ version") != 0) {
-        raise(PyExc_TypeError, "__cuda_stream__() must return (0, handle), not ",
-              nb::repr(answer).c_str());
+        raise(PyExc_TypeError, "__cuda_stream__() must return (0, handle), not ", repr_of(answer));
     }
     return to_handle(checked(PyNumber_Long(PyTuple_GET_ITEM(answer.ptr(), 1))));
 }

@@ -159,12 +159,8 @@ bool Allocation::has_one_stream() const {
                        [&](const User& user) { return user.stream.get() == stream_.get(); });
 }
 
-void Allocation::forget_last_user() {
-    if (is_listed_) history_->remove(users_.back());
-    users_.pop_back();
-}
-
 void Allocation::set_stream(Stream& stream) {
+    rejoins = false;
     outlive_capture(stream);
     readiness::end(all_bytes());
     Ref<Stream> other = stream.tied() ? &stream : stream.context.legacy;

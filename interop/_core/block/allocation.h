@@ -72,15 +72,14 @@ public:
     // add_user() and set_stream() do this: if the stream is capturing, its graph takes a share.
     void outlive_capture(Stream& stream);
 
-    // These three are for a block that has been released, and so has no other thread at work on it.
+    // These two are for a block that has been released, and so has no other thread at work on it.
     const Users& released_users() const { return users_; }
     bool has_one_stream() const;
-    void forget_last_user();
 
     // ordering.cpp. "Every user" includes those of other blocks on the same bytes.
 
     // Those of at least this access, after the recorded stream.
-    Users users_with(Access at_least, const Stream* consumer = nullptr);
+    Users users_with(Access at_least);
     // Makes `consumer` wait for the recorded stream and for every user of at least this access.
     void order(Stream& consumer, Access at_least, bool for_cai = false);
     // Makes the recorded stream wait for every user. Throws if a capture is in the way.
@@ -140,6 +139,9 @@ public:
     Owner owner;
     // Its memory is an array library's, whose pool would have it back by now without us.
     std::atomic<bool> is_from_library{false};
+    // That array was on its library's default stream, and the program has named no stream for it.
+    // So the default stream is to wait for the consumers when the last share goes.
+    std::atomic<bool> rejoins{false};
     // Of that array. Unknown, it stands for the time of the release.
     std::optional<Birth> birth;
     // Where it was wrapped, from Embedder::call_site(), if anything was tracking then.
@@ -150,7 +152,6 @@ public:
     std::shared_ptr<std::atomic<bool>> abandoned;
 
 private:
-    friend class Dormancy;
     friend class ReleaseQueue;
 
     Allocation(void* pointer, size_t size, Place place, Context* context, Library library,

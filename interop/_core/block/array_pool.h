@@ -12,8 +12,7 @@ class Owner;
 
 // Hears of the end of one of the interpreter's objects.
 struct Watcher {
-    // `watch` is what ArrayPool::watch() gave. Another watcher of the object may have dropped it.
-    virtual void object_ended(const void* watch) noexcept = 0;
+    virtual void object_ended() noexcept = 0;
 
 protected:
     ~Watcher() = default;
@@ -33,12 +32,14 @@ public:
     // How much freed memory the pool is keeping from reuse in that way.
     virtual size_t bytes_waiting(int /*device*/) const { return 0; }
 
-    // The object whose end is the first moment at which the memory could be reused.
-    virtual const void* identity(const Owner&) const = 0;
-    // Whether that object's end is the memory's too. Otherwise views may still have the memory.
-    virtual bool frees_at_its_end() const = 0;
-    // Until the result is dropped, that object's end is told to `watcher`.
-    virtual Foreign watch(const Owner&, Watcher& watcher) const = 0;
+    // Until the result is dropped, the end of the owner's memory() is told to `watcher`. Only a
+    // pool that records streams is asked.
+    virtual Foreign watch(const Owner&, Watcher&) const { return {}; }
+    // Whether the pool gives the freed memory to this stream alone, and so needs no word of it.
+    virtual bool reuses_only_on(const Owner&, const Stream&) const { return false; }
+
+    // Whether the program may have the array, or another on its memory.
+    virtual bool is_in_use(const Owner&) const = 0;
     // If the owner's memory() alone keeps the bytes safe, how many that is. Otherwise 0.
     virtual size_t extent(const Owner&) const = 0;
     // Whether the memory was allocated in this capture, by a pool that keeps it for the graph and

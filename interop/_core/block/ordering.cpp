@@ -1,7 +1,6 @@
 // The waits that a block's users take for each other.
 #include "_core/block/allocation.h"
 #include "_core/cuda/waits.h"
-#include "_core/block/releasing.h"
 
 namespace interop {
 
@@ -27,20 +26,12 @@ Users Allocation::own_users(Access at_least) const {
     return chosen;
 }
 
-Users Allocation::users_with(Access at_least, const Stream* consumer) {
+Users Allocation::users_with(Access at_least) {
     expose();
-    for (bool may_wake = true;; may_wake = false) {
-        std::unique_lock lock(mutex_);
-        Users users = own_users(at_least);
-        const size_t own = users.size();
-        if (is_listed_) history_->gather(at_least, users);
-        lock.unlock();
-        // A dormant block's work may be long over, and must not cost this one a wait every time.
-        const bool has_news = std::any_of(users.begin() + own, users.end(), [&](const User& user) {
-            return user.stream.get() != consumer;
-        });
-        if (!has_news || !may_wake || !releasing::wake_overlapping(*this, consumer)) return users;
-    }
+    Spin lock(mutex_);
+    Users users = own_users(at_least);
+    if (is_listed_) history_->gather(at_least, users);
+    return users;
 }
 
 bool Allocation::has_other_users(Access at_least) { return users_with(at_least).size() > 1; }
@@ -69,7 +60,7 @@ void wait_for(const Users& users, Stream& consumer) {
 
 void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
     require_whole();
-    Users users = users_with(at_least, &consumer);
+    Users users = users_with(at_least);
     for (User& user : users) {
         // One import reads the interface several times, and must not trip over itself.
         Context& where = user.stream->context;
@@ -80,7 +71,7 @@ void Allocation::order(Stream& consumer, Access at_least, bool for_cai) {
 }
 
 void Allocation::order_after_others(Stream& consumer) {
-    const Users all = users_with(Access::write, &consumer);
+    const Users all = users_with(Access::write);
     std::unique_lock lock(mutex_);
     const size_t own = std::min(own_users(Access::write).size(), all.size());
     lock.unlock();

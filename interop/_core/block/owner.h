@@ -1,11 +1,16 @@
 // Who gets a block's memory back.
 #pragma once
 
+#include <memory>
+
 #include "_core/block/array_pool.h"
 
 namespace interop {
 
 class Resource;
+
+// Keeps a library from resizing an array, and so moving its memory. It ends on any thread.
+using SizeLock = std::unique_ptr<void, void (*)(void*)>;
 
 class Owner {
 public:
@@ -19,10 +24,12 @@ public:
     // Something that only has a deleter, as a DLPack tensor does.
     static Owner opaque(Foreign handle) { return Owner(Kind::opaque, std::move(handle)); }
     // An array of a library that we know, and the library's object for the memory under it.
-    static Owner array(const ArrayPool& pool, Foreign array, Foreign memory) {
+    static Owner array(const ArrayPool& pool, Foreign array, Foreign memory,
+                       SizeLock lock = {nullptr, nullptr}) {
         Owner owner(Kind::array, std::move(array));
         owner.pool_ = &pool;
         owner.memory_ = std::move(memory);
+        owner.size_lock_ = std::move(lock);
         return owner;
     }
 
@@ -54,13 +61,20 @@ public:
     void set_stream_ordered() noexcept { stream_ordered_ = true; }
     // For an array: these take references out, for the caller to drop when that is safe.
     Foreign take_array() noexcept { return std::move(handle_); }
-    Foreign take_memory() noexcept { return std::move(memory_); }
+    Foreign take_memory() noexcept {
+        unlock_size();
+        return std::move(memory_);
+    }
+    bool locks_size() const noexcept { return bool(size_lock_); }
+    void unlock_size() noexcept { size_lock_.reset(); }
     // As Foreign's.
     void drop_if_shared() noexcept {
+        unlock_size();
         if (kind_ != Kind::opaque && !resource_) handle_.drop_if_shared();
         if (!handle_) memory_.drop_if_shared();
     }
     void drop_now() {
+        unlock_size();
         handle_.drop_now();
         memory_.drop_now();
     }
@@ -75,9 +89,10 @@ private:
     Ref<Counted> resource_;
     const ArrayPool* pool_ = nullptr;
     Foreign handle_, memory_;
+    SizeLock size_lock_{nullptr, nullptr};  // last, so that it ends before the memory does
 };
 
-// References that are dropped last, since the end of an array can wake, and so delete, its block.
+// References that are dropped last, since the end of an array runs its library's code.
 struct Leftovers {
     ~Leftovers() {
         // Both are counted down first, so that a task is made only for the last reference of all.

@@ -4,7 +4,6 @@
 namespace interop {
 
 class Allocation;
-class Stream;
 
 namespace releasing {
 
@@ -16,8 +15,6 @@ void begin_later(Allocation& block) noexcept;
 void resume(Allocation& block) noexcept;
 // Its release need not wait for anything.
 void skip_users(Allocation& block);
-// As Dormancy::wake_overlapping().
-bool wake_overlapping(const Allocation& block, const Stream* consumer);
 
 }  // namespace releasing
 }  // namespace interop

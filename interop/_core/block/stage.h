@@ -12,7 +12,6 @@ enum class Stage : uint8_t {
     released,   // a thread is looking at them
     postponed,  // it may not look yet: a graph capture or defer_cleanup() is open
     queued,     // its array's library is to be asked first, which needs the interpreter
-    dormant,    // the program still has the array, so the look is put off until that ends
     held,       // it waits for their marks
 
     // Its users have finished, or the free is ordered after them.
@@ -29,9 +28,8 @@ constexpr bool may_follow(Stage from, Stage to) {
         case Stage::live:
             return to == Stage::released || to == Stage::postponed || to == Stage::idle;
         case Stage::released:
-            return to == Stage::postponed || to == Stage::queued || to == Stage::dormant ||
-                   to == Stage::held || to == Stage::idle || to == Stage::leaked;
-        case Stage::dormant:
+            return to == Stage::postponed || to == Stage::queued || to == Stage::held ||
+                   to == Stage::idle || to == Stage::leaked;
         case Stage::postponed:
         case Stage::queued:
         case Stage::held:

@@ -18,14 +18,15 @@ Ref<Mark> try_to_fence() {
         Context& context = Context::of(current);
         const NoCapture granted(context);
         return granted ? fence_now(context, granted) : Ref<Mark>();
-    } catch (const CudaError&) {  // the library's own call reports what is wrong with the context
+    } catch (const std::exception&) {  // the library's own call reports what is wrong
+        embedder->keep_interrupt();
         return {};
     }
 }
 
 }  // namespace
 
-CaptureNotice::CaptureNotice() : fence_(try_to_fence()) {
+CaptureNotice::CaptureNotice(bool may_fence) : fence_(may_fence ? try_to_fence() : Ref<Mark>()) {
     capture_.emplace(Exclusion::capture);
     opening_.emplace(Exclusion::opening);
 }

@@ -1,4 +1,4 @@
-// An array library's word that it is about to capture a graph.
+// Word that a graph capture is about to begin, from an array library or from the driver.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace interop {
 class CaptureNotice {
 public:
     // Just before the capture begins.
-    CaptureNotice();
+    explicit CaptureNotice(bool may_fence = true);
     ~CaptureNotice() { end(); }
     // Just after it has begun on this stream.
     void begun(CUstream stream);

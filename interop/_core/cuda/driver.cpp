@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "_core/base/tasks.h"
+#include "_core/cuda/capture_hooks.h"
 
 namespace interop {
 namespace {
@@ -90,6 +91,7 @@ Loaded load() {
         forked = true;
         tasks.take_oldest_first();  // the parent's: the owners that they drop would call CUDA
     });
+    hook_captures(library);
     started = true;
     return {devices, CUDA_SUCCESS, ""};
 }

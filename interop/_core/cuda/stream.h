@@ -37,6 +37,9 @@ public:
     static bool any_tied_is_capturing(Context& context);
 
     bool tied() const noexcept { return tie_ != Tie::none; }
+    bool is_default() const noexcept {
+        return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+    }
     bool same_as(const Stream& other) const noexcept {
         return this == &other || (id_ && id_ == other.id_ && &context == &other.context);
     }
@@ -84,8 +87,7 @@ private:
     void last_share_gone() noexcept override;
     // Only the default streams' handles depend on the current context.
     ContextScope scope_for_handle() const {
-        const bool is_default = handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-        return is_default ? ContextScope(context) : ContextScope();
+        return is_default() ? ContextScope(context) : ContextScope();
     }
 
     static inline std::atomic<uint64_t> made_{0};

@@ -16,9 +16,10 @@ bool is_void(const Stream& stream, const Capture& capture) {
 // `mark` is real work, recorded outside any capture.
 void wait(Stream& consumer, const Capture& capture, const Ref<Mark>& mark) {
     if (!mark) {
-        return embedder->caution(
-            "interop cannot wait here for work queued before a graph capture that is still open. "
-            "Synchronise before that capture begins");
+        fail<BufferError>(
+            "cannot wait for work that was queued before a graph capture that is still open, since "
+            "no fence could be taken as it began. Hand the memory over before that capture or "
+            "after it");
     }
     if (!capture) return consumer.wait(mark->event);
     if (is_legacy(consumer)) return consumer.context.bridge().wait(mark->event);

@@ -1,7 +1,6 @@
 // A stream's wait for other work, whatever graph captures are open, and the host's.
 //
-// A plain wait may not cross a capture's boundary. Each of these finds another way, or else throws
-// or warns: none skips a wait in silence.
+// A plain wait may not cross a capture's boundary. Each of these finds another way, or else throws.
 #pragma once
 
 #include "_core/cuda/mark.h"

@@ -3,23 +3,10 @@
 #include "_core/cuda/fence.h"
 #include "_core/release/hand_back.h"
 #include "_core/release/queue.h"
+#include "_core/release/rejoin.h"
 
 namespace interop {
 namespace {
-
-// The usual hand-over between two streams. If the consumer has finished, the block may fall
-// dormant. Returns the consumer if that is busy.
-const Stream* forget_finished_consumer(Allocation& block) {
-    const Users& users = block.released_users();
-    if (users.size() != 1 || block.has_one_stream()) return nullptr;
-    const Stream& consumer = *users[0].stream;
-    if (!consumer.tied() || !consumer.context.alive()) return nullptr;
-    const NoNewCapture pass;
-    if (!pass || consumer.capture()) return nullptr;
-    if (!consumer.is_idle()) return &consumer;
-    block.forget_last_user();
-    return nullptr;
-}
 
 // Whether its consumer is behind a fence, and is not known to work beside the producer.
 bool is_serial(const Allocation& block) {
@@ -37,19 +24,19 @@ bool is_serial(const Allocation& block) {
 
 void ReleaseQueue::release_array(Allocation& block) noexcept {
     try {
-        const Stream* busy = block.kept_for_capture_ ? nullptr : forget_finished_consumer(block);
-        if (block.has_one_stream()) {
-            const cuuint64_t capture = std::exchange(block.kept_for_capture_, 0);
-            if (capture && block.stream_->context.alive() && block.stream_->capture().id == capture)
-                return give_back(block);
-            if (dormancy.take(block)) return;
-        }
-        const std::optional<Marks> marks = mark_users(block, true, busy);
+        const cuuint64_t capture = std::exchange(block.kept_for_capture_, 0);
+        if (capture && block.has_one_stream() && block.stream_->context.alive() &&
+            block.stream_->capture().id == capture)
+            return give_back(block);
+        const std::optional<Marks> marks = mark_users(block, true);
         if (!marks) return postpone(block);
         if (marks->empty()) return give_back(block);
         const size_t extent = block.owner.pool()->extent(block.owner);
         if (std::max(extent, block.bytes()) >= MemoryPolicy::large && fence_at_once(block, *marks))
             return give_back(block);
+        // The program may resize the array next, so its pool has to hear of every user now.
+        if (block.owner.locks_size() && !are_recorded(*marks) && is_in_use(block.owner))
+            take_fence(*marks);
         hold_lightly(block, *marks, extent);
     } catch (const std::exception& error) {
         step_failed(block, error);

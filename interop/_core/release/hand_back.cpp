@@ -8,6 +8,7 @@ namespace interop {
 HandBack::HandBack(Allocation& block, bool awaits_fence) : block_(block) {
     // A pool may forget what it was told during a capture.
     if (Exclusion::any(Exclusion::capture)) return;
+    is_open_ = true;
     const Owner& owner = block.owner;
     ours_ = owner.pool()->block_under(owner);
     records_streams_ = !ours_ && !awaits_fence && owner.pool()->records_streams(owner);
@@ -20,6 +21,7 @@ bool HandBack::add(Stream& stream) {
         ours_->take_over_user(stream, is_same ? block_.birth : std::nullopt);
         return true;
     }
+    if (is_open_ && block_.owner.pool()->reuses_only_on(block_.owner, stream)) return true;
     // The pool uses the bare handle when the array ends, which may be much later.
     if (!records_streams_ || !stream.lasting()) return false;
     block_.owner.pool()->record_stream(block_.owner, stream);
@@ -50,7 +52,7 @@ Pooled HandBack::pooled() const {
     const ArrayPool& pool = *owner.pool();
     return {&Ledger::of(*block_.stream()),
             &pool,
-            pool.identity(owner),
+            owner.memory(),
             pool.extent(owner),
             block_.birth,
             told_};

@@ -26,7 +26,7 @@ public:
 private:
     Allocation& block_;
     Ref<Allocation> ours_;
-    bool records_streams_ = false;
+    bool is_open_ = false, records_streams_ = false;
     Streams told_;
 };
 

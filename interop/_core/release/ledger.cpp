@@ -13,21 +13,19 @@ Ledger& Ledger::of(Stream& stream) {
 
 void Ledger::add_dropped(Dropped entry) {
     dropped_bytes_ += entry.bytes;
-    dropped_arrays_ += entry.arrays;
     dropped_.emplace_hint(dropped_.end(), entry.place, std::move(entry));
 }
 
 void Ledger::remove_dropped(uint64_t place) {
     const auto node = dropped_.extract(place);
     dropped_bytes_ -= node.mapped().bytes;
-    dropped_arrays_ -= node.mapped().arrays;
 }
 
 void Ledger::count_as_dropped(Array& array) {
     array.state = Array::dropped;
     array.place = ++places_;
     batches.note_drop(array.facts.bytes, array.facts.birth);
-    add_dropped({array.place, array.facts.bytes, 1, &array.facts, {}, nullptr});
+    add_dropped({array.place, array.facts.bytes, &array.facts, {}, nullptr});
 }
 
 void Ledger::add(Key key, const HeldArray& facts) {
@@ -92,7 +90,6 @@ bool Ledger::note_pooled(const void* identity, size_t bytes, std::optional<Birth
     if (std::exchange(latest_pooled_, latest) == latest) return false;
     batches.note_drop(bytes, birth);
     unmarked_bytes_ += bytes;
-    ++unmarked_arrays_;
     return unmarked_bytes_ >= size_t(8) << 20;
 }
 
@@ -100,8 +97,7 @@ void Ledger::add_pooled(Marks marks, const ArrayPool& pool) {
     const size_t bytes = std::exchange(unmarked_bytes_, 0);
     bytes_ += bytes;
     pooled_bytes_ += bytes;
-    add_dropped(
-        {++places_, bytes, std::exchange(unmarked_arrays_, 0), nullptr, std::move(marks), &pool});
+    add_dropped({++places_, bytes, nullptr, std::move(marks), &pool});
 }
 
 void Ledger::remove_pooled(uint64_t place) {

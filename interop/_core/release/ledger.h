@@ -54,7 +54,7 @@ public:
     // Either an array that we hold, or some that are pooled.
     struct Dropped {
         uint64_t place;
-        size_t bytes, arrays;
+        size_t bytes;
         const HeldArray* held;
         Marks marks;
         const ArrayPool* pool;
@@ -63,7 +63,6 @@ public:
     const Dropped& oldest() const { return dropped_.begin()->second; }
     Key first_key(const void* identity) const { return *arrays_.at(identity).keys.begin(); }
     size_t dropped_bytes() const { return dropped_bytes_; }
-    size_t dropped_arrays() const { return dropped_arrays_; }
 
     // Dropped or not. It may be read without the lock.
     size_t bytes() const { return bytes_.load(std::memory_order_relaxed); }
@@ -92,11 +91,11 @@ private:
     Shared shared_;
     std::map<uint64_t, Dropped> dropped_;
     uint64_t places_ = 0, next_to_review_ = 0;
-    size_t dropped_bytes_ = 0, dropped_arrays_ = 0, pooled_bytes_ = 0;
+    size_t dropped_bytes_ = 0, pooled_bytes_ = 0;
     std::atomic<size_t> bytes_{0};
 
     // Pooled arrays that have no marks yet, and the latest of them.
-    size_t unmarked_bytes_ = 0, unmarked_arrays_ = 0;
+    size_t unmarked_bytes_ = 0;
     std::pair<const void*, size_t> latest_pooled_;
 };
 

@@ -13,31 +13,29 @@ bool may_wait() {
 
 }  // namespace
 
-bool MemoryPolicy::is_too_much(const Ledger& ledger) const {
+bool MemoryPolicy::is_too_much(const Ledger& ledger) {
     if (ledger.dropped_bytes() < 2 * large) return false;
-    if (const size_t arrays = max_held_arrays; arrays != unset)
-        return ledger.dropped_arrays() >= arrays;
     // The margin is for batches that differ a little, and for small arrays beside large ones.
     const size_t batch = ledger.batches.size();
     return ledger.dropped_bytes() > batch + batch / 4;
 }
 
-bool MemoryPolicy::wait_briefly(const Marks& marks, const char* consequence) {
+bool MemoryPolicy::wait_briefly(const Marks& marks) {
     const Outcome outcome = wait_for_marks(marks, std::chrono::seconds(1));
     if (outcome == Outcome::timed_out)
         embedder->caution(
-            text("interop waited a second for work on the GPU, and goes on without it: ",
-                 consequence)
-                .c_str());
+            "interop waited a second for work on the GPU, and goes on without it: the memory of "
+            "arrays that were dropped is reused later, and up to configure(max_held_bytes=...) may "
+            "pile up");
     return outcome == Outcome::passed;
 }
 
-bool MemoryPolicy::wait_briefly(Ledger& ledger, const Marks& marks, const char* consequence) {
+bool MemoryPolicy::wait_briefly(Ledger& ledger, const Marks& marks) {
     if (!have_passed(releases.locked([&] { return ledger.given_up_on; })))
         return have_passed(marks);
     const auto give_up = [&] { releases.locked([&] { ledger.given_up_on = marks; }); };
     try {
-        if (wait_briefly(marks, consequence)) return true;
+        if (wait_briefly(marks)) return true;
     } catch (...) {  // the warning may be an error
         give_up();
         throw;

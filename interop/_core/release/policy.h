@@ -16,10 +16,6 @@ public:
     // An array worth a fence of its own. Less than two such are not worth a stall.
     static constexpr size_t large = size_t(16) << 20;
 
-    static constexpr const char* memory_piles_up =
-        "the memory of arrays that were dropped is reused later, and up to "
-        "configure(max_held_bytes=...) may pile up";
-
     // Waits until few enough of the stream's earlier arrays are dropped and still in use.
     Birth before_wrap(Stream& recorded, size_t bytes);
     // The same for arrays on our own blocks, which the allocation can then reuse.
@@ -36,13 +32,9 @@ public:
     static bool is_huge(const Context& context, size_t bytes) {
         return bytes >= context.device_bytes / 16;
     }
-    // A wait that a correct program can do without. False if it was interrupted, or gave up after a
-    // second, with a warning that ends in `consequence`.
-    static bool wait_briefly(const Marks& marks, const char* consequence = memory_piles_up);
-    // The same for work on a stream's arrays. Once it has given up, it does so at once and in
-    // silence, until that work is over.
-    static bool wait_briefly(Ledger& ledger, const Marks& marks,
-                             const char* consequence = memory_piles_up);
+    // A wait that only saves memory. False if it was interrupted, or gave up after a second, with a
+    // warning.
+    static bool wait_briefly(const Marks& marks);
 
     bool is_over_budget() const;
     // Ends the wait of the oldest held blocks until it is not. This one does not give up.
@@ -51,14 +43,17 @@ public:
     // With the ReleaseQueue's lock: a block has stopped being held.
     void note_returning(const Held& held, HeldBlocks::Key key);
 
-    // `unset` stands for a quarter of the device's memory, and for counting batches.
-    std::atomic<size_t> max_held_bytes{unset}, max_held_arrays{unset};
+    // `unset` stands for a quarter of the device's memory.
+    std::atomic<size_t> max_held_bytes{unset};
 
 private:
     enum class Scope { all, ours };
 
     static bool is_crowded(const Ledger* ledger) { return ledger && ledger->bytes() >= large; }
-    bool is_too_much(const Ledger& ledger) const;
+    static bool is_too_much(const Ledger& ledger);
+    // Once it has given up on a stream's arrays, it does so at once and in silence, until that work
+    // is over.
+    static bool wait_briefly(Ledger& ledger, const Marks& marks);
     void make_room(const Stream& recorded, Scope scope);
     bool shed_oldest(Ledger& ledger, int device, Scope scope, bool& has_asked_pool);
     void wait_for_returning_array();

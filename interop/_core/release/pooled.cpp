@@ -6,7 +6,7 @@ namespace interop {
 namespace {
 
 struct Watched final : Watcher {
-    void object_ended(const void*) noexcept override;
+    void object_ended() noexcept override;
 
     Pooled array = {};
     Foreign watch;
@@ -14,7 +14,7 @@ struct Watched final : Watcher {
 
 auto& watched = *new std::unordered_map<const void*, Watched>;  // the interpreter's lock
 
-void Watched::object_ended(const void*) noexcept {
+void Watched::object_ended() noexcept {
     watch.drop_now();
     const auto self = watched.extract(array.identity);
     releases.policy.note_pooled(array);

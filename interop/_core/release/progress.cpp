@@ -137,7 +137,6 @@ bool ReleaseQueue::wait_for_other_threads(uint64_t last_ticket) {
 }
 
 void ReleaseQueue::drain() {
-    if (!forked && embedder->entered()) dormancy.wake_idle();
     const uint64_t last_ticket = tickets_;
     for (bool again = true; again;) {
         const Key seen = locked([&] { return held_.latest(); });

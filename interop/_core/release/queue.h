@@ -6,7 +6,6 @@
 #include <deque>
 #include <vector>
 
-#include "_core/release/dormancy.h"
 #include "_core/release/fences.h"
 #include "_core/release/held.h"
 #include "_core/release/large_frees.h"
@@ -64,12 +63,10 @@ public:
     uint64_t tickets() const { return tickets_; }
 
     MemoryPolicy policy;
-    Dormancy dormancy;
     Fences fences;
     LargeFrees large_frees;
 
 private:
-    friend class Dormancy;
     friend class MemoryPolicy;
     // For settle_finished().
     static constexpr size_t every_stream = ~size_t(0);
@@ -92,7 +89,6 @@ private:
     void give_ticket(Allocation& block) noexcept;
     void postpone(Allocation& block) noexcept;
     Allocation* take_postponed();
-    void lay_dormant(Allocation& block) noexcept;
     void queue(Allocation& block) noexcept;
     void hold(Allocation& block, Marks marks, size_t extent);
     Held take_held(Key key, const Lock&);
@@ -102,12 +98,14 @@ private:
     class Succession;
 
     // steps.cpp
+    static bool may_fence_here() { return is_called_here_ && embedder->entered(); }
+    void return_to_library(Allocation& block) noexcept;
     void proceed(Allocation& block) noexcept;
     // For a block whose users need no more waiting for. It may be deleted.
     void give_back(Allocation& block) noexcept;
     bool cache_at_once(Allocation& block);
-    std::optional<Marks> mark_users(Allocation& block, bool with_recorded,
-                                    const Stream* known_busy = nullptr);
+    std::optional<Marks> mark_users(Allocation& block, bool with_recorded);
+    bool take_fence(const Marks& marks);
     bool fence_at_once(const Allocation& block, const Marks& marks);
     bool hasten(Allocation& block, const Marks& marks);
     bool look_at_users(Allocation& block);

@@ -9,8 +9,4 @@ void begin_later(Allocation& block) noexcept { releases.release_later(block); }
 void resume(Allocation& block) noexcept { releases.resume_queued(block); }
 void skip_users(Allocation& block) { releases.skip_users(block); }
 
-bool wake_overlapping(const Allocation& block, const Stream* consumer) {
-    return releases.dormancy.wake_overlapping(block, consumer);
-}
-
 }  // namespace interop::releasing

@@ -81,14 +81,6 @@ Allocation* ReleaseQueue::take_postponed() {
     return block;
 }
 
-// drain() does not wait for it, so it gives up its ticket.
-void ReleaseQueue::lay_dormant(Allocation& block) noexcept {
-    if (!block.ticket_) return move(block, Stage::dormant);
-    Lock lock(mutex_);
-    move(block, Stage::dormant, lock);
-    block.ticket_ = 0;
-}
-
 void ReleaseQueue::queue(Allocation& block) noexcept {
     {
         Lock lock(mutex_);

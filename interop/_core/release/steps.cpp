@@ -1,6 +1,7 @@
 // One block's way from its last release to its owner.
 #include "_core/cuda/fence.h"
 #include "_core/release/queue.h"
+#include "_core/release/rejoin.h"
 #include "_core/release/unpin.h"
 #include "_core/block/resource.h"
 
@@ -33,7 +34,21 @@ void as_cleanup(Work work) {
 
 void ReleaseQueue::release(Allocation& block) noexcept {
     if (block.stage_.load(std::memory_order_relaxed) != Stage::idle) move(block, Stage::released);
+    if (block.is_from_library.load(std::memory_order_relaxed)) return_to_library(block);
     proceed(block);
+}
+
+// What the program's next statement relies on, and so cannot be put off as the free can.
+void ReleaseQueue::return_to_library(Allocation& block) noexcept {
+    if (is_past_freeing(block)) return;
+    if (block.has_one_stream()) return block.owner.unlock_size();
+    try {
+        if (block.rejoins) as_cleanup([&] { rejoin(block, may_fence_here()); });
+    } catch (const std::exception& error) {
+        if (!embedder->keep_interrupt())
+            report_failure(
+                text("the default stream could not wait for a consumer: ", error.what()));
+    }
 }
 
 void ReleaseQueue::release_in_deleter(Allocation& block) noexcept {
@@ -88,8 +103,7 @@ bool ReleaseQueue::cache_at_once(Allocation& block) {
 }
 
 // Marks behind the users that have not finished. Nothing if it may not look now.
-std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recorded,
-                                              const Stream* known_busy) {
+std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recorded) {
     Stream& recorded = *block.stream_;
     if (ordering == Ordering::context) block.note_user(*block.context->anyone, Access::keep);
     Users users;
@@ -108,19 +122,23 @@ std::optional<Marks> ReleaseQueue::mark_users(Allocation& block, bool with_recor
             if (marks.empty() || marks.back().get() != fence.get()) marks.push_back(fence);
         } else if (stream.tied()) {
             if (stream.capture()) return {};
-            if (&stream == known_busy || !stream.is_idle()) marks.push_back(Mark::behind(stream));
+            if (!stream.is_idle()) marks.push_back(Mark::behind(stream));
         }
     }
     return marks;
 }
 
-// Takes the block's fence now, if it needs one and this is a place for that. True if the marks have
-// then passed.
-bool ReleaseQueue::fence_at_once(const Allocation& block, const Marks& marks) {
+// Takes the fence now, if the marks need it and this is a place for that.
+bool ReleaseQueue::take_fence(const Marks& marks) {
     // On an old driver, a fence blocks for as long as the GPU is busy.
-    if (are_recorded(marks) || fence_blocks() || !is_called_here_ || !embedder->entered())
-        return false;
+    if (are_recorded(marks) || fence_blocks() || !may_fence_here()) return false;
     fences.take();
+    return true;
+}
+
+// The same. True if the marks have then passed.
+bool ReleaseQueue::fence_at_once(const Allocation& block, const Marks& marks) {
+    if (!take_fence(marks)) return false;
     const NoNewCapture pass;
     const auto is_quiet = [](const Stream& stream) {
         return !stream.tied() || (stream.context.alive() && !stream.capture() && stream.is_idle());

@@ -1,5 +1,6 @@
 """What we replace in CuPy to hear of its captures and hand-overs."""
 
+import functools
 from contextlib import ExitStack
 from operator import attrgetter
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import cupy
 
 from interop import _native
-from interop._protect import captures, exports, kept
+from interop._protect import captures, exports, guards, kept
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
 from interop.adapters.cupy import private, streams
@@ -46,10 +47,30 @@ def _keep_twin(array: Any) -> kept.Kept:
     return kept.Kept(_native.wrap(twin))
 
 
+def _replace_importer() -> None:
+    """A view of another library's array holds that array, which may be given other memory."""
+    home, original = private.importer.get()
+
+    @functools.wraps(original)
+    def array(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        view = original(obj, *args, **kwargs)
+        bare = view.data.mem
+        if type(bare) is not cupy.cuda.UnownedMemory or not (held := guards.memory_of(obj)):
+            return view
+        owner = guards.Holder(bare, held)
+        memory = cupy.cuda.UnownedMemory(bare.ptr, bare.size, owner, bare.device_id)
+        pointer = cupy.cuda.MemoryPointer(memory, view.data.ptr - bare.ptr)
+        return cupy.ndarray(view.shape, view.dtype, pointer, view.strides)
+
+    home.array = array
+    exports.forwarders.add(array.__code__)
+
+
 HAND_OVERS = HandOvers(
     hear=_hear,
     is_on_gpu=lambda export: 0 not in export.array.shape,
     span=_span,
     keep=lambda export, span: kept.until_its_end(export.array, span, _keep_twin),
     writer=lambda _array, device: streams.current_stream(device),
+    protect=_replace_importer,
 )

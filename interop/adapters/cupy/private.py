@@ -1,10 +1,11 @@
 """Every private name of CuPy's that we use, with what happens when it is gone."""
 
+import ctypes
 from types import SimpleNamespace
 
 import cupy
 
-from interop._registry.private import PrivateNames, attribute_name
+from interop._registry.private import PrivateNames, attribute_name, resolve
 
 TABLE = _table = PrivateNames("CuPy", cupy.__version__)
 has_from_external = hasattr(cupy.cuda.Stream, "from_external")
@@ -33,11 +34,37 @@ owner = _table.or_slower("cupy.cuda:UnownedMemory._owner", None, find=attribute_
 pooled_memory = _table.or_slower("cupy.cuda.memory:PooledMemory", None)
 allocated_memory = _table.or_slower("cupy.cuda.memory:CFunctionAllocatorMemory", None)
 
+
+def _chunk_offset(path: str) -> int:
+    """Where a PooledMemory has its chunk, which it does not show to Python."""
+    attribute_name(path)
+    try:
+        chunk = resolve(path.rpartition(".")[0])(cupy.cuda.UnownedMemory(0, 0, None, 0), 0, 0, None)
+        sample = pooled_memory(chunk, None)
+        words = (ctypes.c_size_t * (pooled_memory.__basicsize__ // 8)).from_address(id(sample))
+        return 8 * list(words).index(id(chunk))
+    except (TypeError, ValueError):
+        raise AttributeError(path) from None
+
+
+# Without these, as in older versions, a block's stream is unknown and we hold its memory.
+_HAS_ARENAS = tuple(map(int, cupy.__version__.split(".")[:2])) >= (14, 2)
+chunk_offset = _table.or_slower(
+    "cupy.cuda.memory:_Chunk.arena", 0, find=_chunk_offset, applies=_HAS_ARENAS
+)
+arena_of = _table.or_slower(
+    "cupy.cuda.memory:SingleDeviceMemoryPool._arena", None, find=attribute_name, applies=_HAS_ARENAS
+)
+
+importer = _table.or_error(
+    "cupy._core:", "cupy._core:array", loss="protect() cannot keep the memory that asarray() views"
+)
+
 # Public, but patched at every import.
 capture_methods = _table.or_off(
     "cupy.cuda:Stream.begin_capture",
     "cupy.cuda:Stream.end_capture",
-    loss="its graph captures are not seen. Put interop.defer_cleanup() around each",
+    loss="only the driver tells of its graph captures",
 )
 
 # The checker, which lists these as unseen.

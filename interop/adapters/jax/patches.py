@@ -64,16 +64,15 @@ def _view_of(buffer: Buffer) -> Any:
 
 
 def _replace_importer() -> None:
-    if not (found := private.importer.get()):
-        return
-    home, original = found
+    private.array_class.require()
+    home, original = private.importer.get()
 
     @functools.wraps(original)
     def from_interface(cai: Any, *args: Any, **kwargs: Any) -> Any:
         array = original(cai, *args, **kwargs)
         if not isinstance(cai, _Interface):
             return array
-        return guards.or_warn(lambda: _view_of(guards.wrap(cai.export)), array)
+        return guards.or_refuse(lambda: _view_of(guards.wrap(cai.export)))
 
     setattr(home, private.IMPORTER, from_interface)
 

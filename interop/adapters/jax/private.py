@@ -21,13 +21,13 @@ start = _table.or_error(
 )
 
 array_class = _table.or_off(
-    "jax._src.array:ArrayImpl", loss="protect() and the checker miss the hand-overs of its arrays"
+    "jax._src.array:ArrayImpl", loss="the hand-overs of its arrays cannot be followed"
 )
 IMPORTER = "cuda_array_interface_to_buffer"
-importer = _table.or_off(
+importer = _table.or_error(
     "jax._src.lib:_jax",
     f"jax._src.lib:_jax.{IMPORTER}",
-    loss="protect() misses what jnp.asarray() takes from other libraries",
+    loss="protect() cannot see what jnp.asarray() takes from other libraries",
 )
 
 op_parts = _table.or_error(

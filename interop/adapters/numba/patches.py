@@ -3,13 +3,14 @@
 import functools
 import sys
 from contextlib import ExitStack
+from operator import attrgetter
 from typing import Any
 
 from interop import _native
 from interop._protect import exports, guards, kept
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
-from interop._runtime.imports import when_imported
+from interop._runtime.imports import insisting, when_imported
 from interop._runtime.patching import replace
 from interop.adapters.numba import flavours, memory, private
 
@@ -43,6 +44,27 @@ def _hear(undo: ExitStack) -> None:
         when_imported(entrance, functools.partial(_hear_flavour, undo, flavour), undo)
 
 
+def _protect_flavour(flavour: str, _module: object) -> None:
+    with insisting(f"protect the hand-overs of {flavour}"):
+        names = private.of(flavour)
+        for need in filter(attrgetter("applies"), (names.array_base, names.argument_view)):
+            need.require()
+        home, original = names.importer.get()
+
+    @functools.wraps(original)
+    def from_interface(desc: Any, owner: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if held := guards.memory_of(owner):
+            owner = guards.Holder(owner, held)
+        return original(desc, owner, *args, **kwargs)
+
+    setattr(home, original.__name__, from_interface)
+
+
+def _protect() -> None:
+    for flavour, entrance in _ENTRANCES.items():
+        when_imported(entrance, functools.partial(_protect_flavour, flavour))
+
+
 def _span(export: Export) -> Span:
     array = export.array
     return span_of(memory.address(array), array.shape, array.strides, array.dtype.itemsize)
@@ -68,4 +90,5 @@ HAND_OVERS = HandOvers(
     keep=lambda export, span: kept.until_its_end(export.array, span, memory.keep),
     guard_interface=_guard_interface,
     guard_capsule=_guard_capsule,
+    protect=_protect,
 )

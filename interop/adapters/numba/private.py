@@ -49,13 +49,18 @@ class Names:
 
         self.array_base = table.or_off(
             f"{arrays}DeviceNDArrayBase",
-            loss="protect() and the checker miss the hand-overs of its arrays",
+            loss="the hand-overs of its arrays cannot be followed",
         )
         self.argument_view = table.or_off(
             arrays,
             f"{arrays}_to_strided_memory_view",
-            loss="protect() and the checker miss the tensors that are passed to its kernels",
+            loss="the tensors that are passed to its kernels cannot be followed",
             applies=flavour == flavours.CLASSIC and release >= _VIEWS_ARGUMENTS_FROM,
+        )
+        self.importer = table.or_error(
+            f"{home}.api:",
+            f"{home}.api:from_cuda_array_interface",
+            loss="protect() cannot keep the memory that as_cuda_array() views",
         )
 
         # The checker, which lists these as unseen.

@@ -31,7 +31,8 @@ def _meet() -> object:
     # Now, since a release can ask it from a collection, even from one in the middle of its import.
     import interop.adapters.torch.pool  # noqa: F401
 
-    return _native.meet_torch(torch, private.record_stream)
+    sample = torch.UntypedStorage(8, device="cpu")
+    return _native.meet_torch(torch, sample, private.storage_address.get())
 
 
 def _objection(tensor: Any) -> str | None:

@@ -30,7 +30,7 @@ _storages: dict[int, "weakref.ref[Any]"] = {}
 
 def _wait_for_consumers(buffers: list[_native.Buffer], _reference: object) -> None:
     """Just before torch frees the storage of a tensor that lives on."""
-    _native.wait_briefly(buffers.pop(), True, "a tensor's old memory is freed under that work")
+    _native.wait_for_users(buffers.pop(), True)
 
 
 class _KeptTensor(Kept):

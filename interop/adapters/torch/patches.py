@@ -1,6 +1,5 @@
 """What we replace in torch to hear of its captures and hand-overs."""
 
-import functools
 from contextlib import ExitStack
 from typing import Any
 
@@ -55,26 +54,11 @@ def _span(export: Export) -> Span:
     return span_of(tensor.data_ptr(), tensor.shape, strides, itemsize)
 
 
-def _cuda_stream(stream: Any) -> Any:
-    """A plain torch.Stream does not show its handle."""
-    return torch.cuda.Stream(
-        stream_id=stream.stream_id, device_index=stream.device_index, device_type=stream.device_type
-    )
-
-
-def _extend_record_stream() -> None:
-    original = torch.Tensor.record_stream
-
-    @functools.wraps(original)
-    def record_stream(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(self, *args, **kwargs)
-        if type(self) in (torch.Tensor, torch.nn.Parameter) and self.layout == torch.strided:
-            (stream,) = *args, *kwargs.values()
-            if not (storage := self.untyped_storage()).resizable():  # so it was imported
-                _native.record_stream_on_tensors(storage.data_ptr(), _cuda_stream(stream))
-        return result
-
-    torch.Tensor.record_stream = exports.Replacement(original, record_stream)
+def _hold(tensor: Any) -> object:
+    with private.without_overrides.get()():
+        if not isinstance(tensor, torch.Tensor) or not tensor.is_cuda:
+            return None
+        return _native.keep_storage(tensor.untyped_storage())
 
 
 HAND_OVERS = HandOvers(
@@ -84,5 +68,5 @@ HAND_OVERS = HandOvers(
     keep=kept.keep,
     plain=plain,
     writer=lambda _tensor, device: streams.current_stream(device),
-    protect=_extend_record_stream,
+    hold=_hold,
 )

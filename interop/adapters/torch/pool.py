@@ -7,13 +7,12 @@ import torch
 from interop.adapters.torch import allocator, private
 
 
-def torch_allocator_facts() -> tuple[Any, ...]:
-    """Whose allocator torch has, and how to ask whether it owns a storage and a mode is on."""
-    asking = private.owns_storage, private.storage_address, private.dispatch_modes
+def torch_allocator_facts() -> tuple[str, Any]:
+    """Whose allocator torch has, and how to ask whether it owns a storage."""
     if allocator.is_ours():
-        return "ours", *asking
-    is_caching = all(asking) and torch.cuda.get_allocator_backend() == "native"
-    return "caching" if is_caching else "other", *asking
+        return "ours", None
+    is_caching = private.owns_storage and torch.cuda.get_allocator_backend() == "native"
+    return "caching" if is_caching else "other", private.owns_storage
 
 
 def torch_bytes_waiting(device: int) -> int:
@@ -25,15 +24,6 @@ def torch_bytes_waiting(device: int) -> int:
 
 def torch_current_gpu() -> int | None:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else None
-
-
-def torch_tensor_on(storage: Any) -> Any:
-    """record_stream() takes only a tensor. None where a transform or a tracer is in the way."""
-    try:
-        tensor = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        return tensor if tensor.data_ptr() == storage.data_ptr() else None
-    except RuntimeError:
-        return None
 
 
 class _Capture:

@@ -2,6 +2,7 @@
 
 import torch
 
+from interop import _native
 from interop._registry.private import PrivateNames, attribute_name, set_by_init
 
 TABLE = _table = PrivateNames("torch", torch.__version__)
@@ -23,18 +24,30 @@ without_overrides = _table.or_error(
 negated_view = _table.or_error(
     "torch:Tensor._neg_view", loss="the hand-over of a lazily negated tensor cannot be followed"
 )
+storage_address = _table.or_error(
+    "torch:UntypedStorage._cdata",
+    loss="a shared tensor cannot be kept from being resized",
+    find=attribute_name,
+)
+
+
+def _hear_record_stream(path: str) -> None:
+    if _HAS_CUDA and not _native.hear_record_stream():
+        raise AttributeError(path)
+
 
 # Streams.
+_RECORD_STREAM = "c10::cuda::CUDAAllocator::recordStream"
 current_raw_stream = _table.or_slower(
     "torch:_C._cuda_getCurrentRawStream",
     lambda device: torch.cuda.current_stream(device).cuda_stream,
     applies=_HAS_CUDA,
 )
-record_stream = _table.or_slower("torch:_C.TensorBase.record_stream", torch.Tensor.record_stream)
+# Without it, every DLPack tensor takes the fence.
+_table.or_slower(_RECORD_STREAM, None, find=_hear_record_stream, applies=_HAS_CUDA)
 
-# Its allocator. Without the first two, we hold a wrapped tensor's memory ourselves.
+# Its allocator. Without the first, we hold a wrapped tensor's memory ourselves.
 owns_storage = _table.or_slower("torch:_C._has_Standard_Deleter", None, applies=_HAS_CUDA)
-storage_address = _table.or_slower("torch:UntypedStorage._cdata", None, find=attribute_name)
 # The public ones spend microseconds on switching to the device and back.
 current_device = _table.or_slower(
     "torch:_C._cuda_getDevice", torch.cuda.current_device, applies=_HAS_CUDA

@@ -1,7 +1,7 @@
 """A model of the parts of CuPy that interop touches, for machines with no GPU.
 
-Like CuPy's, its pool gives a freed block at once to the stream that it was allocated on, and an
-array does not say which that is. tests/gpu runs the same stories on the real library.
+Like CuPy's, its pool gives a freed block at once to the stream that it was allocated on.
+tests/gpu runs the same stories on the real library.
 """
 
 import math
@@ -9,6 +9,7 @@ import os
 
 import numpy as np
 
+from cupy import _core as _core
 from cupy import cuda
 
 __version__ = os.environ.get("CUPY_MODEL", "14.2.0")

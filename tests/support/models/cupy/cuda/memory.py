@@ -21,26 +21,40 @@ class UnownedMemory:
         self.ptr, self.size, self._owner = ptr, size, owner
 
 
+class _Chunk:
+    def __init__(self, mem, offset, size, arena):
+        self.mem, self.size, self._arena = mem, size, arena
+
+    arena = property(lambda self: self._arena)
+
+
 class PooledMemory:
-    def __init__(self, ptr, size, home):
-        self.ptr, self.size, self._home, self._pool = ptr, size, home, pool
+    __slots__ = ("_chunk", "pool", "ptr", "size")
+
+    def __init__(self, chunk, pool):
+        self._chunk, self.pool, self.ptr, self.size = chunk, pool, chunk.mem.ptr, chunk.size
 
     def __del__(self):
-        self._home.append(self.ptr)
-        self._pool.used -= self.size
+        if self.ptr:
+            self._chunk.arena[self.size].append(self._chunk.mem)
+            self.pool().used -= self.size
 
 
-class Pool:
+class SingleDeviceMemoryPool:
     def __init__(self):
-        self._free, self.used, self.total = defaultdict(list), 0, 0
+        self._arenas, self.used, self.total = defaultdict(lambda: defaultdict(list)), 0, 0
+
+    def _arena(self, stream):
+        return self._arenas[stream]
 
     def malloc(self, size):
-        home = self._free[get_current_stream().ptr, size]
-        if not home:
-            home.append(int(cuda.call("cuMemAlloc", size)))
+        arena = self._arena(get_current_stream().ptr)
+        if not arena[size]:
+            arena[size].append(UnownedMemory(int(cuda.call("cuMemAlloc", size)), size, None, 0))
             self.total += size
         self.used += size
-        return MemoryPointer(PooledMemory(home.pop(), size, home), 0)
+        chunk = _Chunk(arena[size].pop(), 0, size, arena)
+        return MemoryPointer(PooledMemory(chunk, lambda: self), 0)
 
     def used_bytes(self):
         return self.used
@@ -52,7 +66,7 @@ class Pool:
         pass
 
 
-pool = Pool()
+pool = SingleDeviceMemoryPool()
 
 
 class CFunctionAllocatorMemory:
