@@ -39,6 +39,7 @@ from interop._protect.captures import hear_of_captures
 from interop._protect.protection import protect
 from interop._registry.registration import register_adapter
 from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
+from interop._runtime.quota import heed_cpu_quota
 from interop.adapters import meet_libraries
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
@@ -91,7 +92,8 @@ __all__ = [
 ]
 
 stop_freeing_at_exit()
+heed_cpu_quota()
 hear_of_captures()
 meet_libraries()
 meet_ipython()
-del stop_freeing_at_exit, hear_of_captures, meet_libraries, meet_ipython
+del stop_freeing_at_exit, heed_cpu_quota, hear_of_captures, meet_libraries, meet_ipython

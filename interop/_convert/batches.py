@@ -1,41 +1,91 @@
 """Converts all the arrays of a nest, and says which one failed."""
 
+import copy
+import operator
+import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from interop._convert import dense, libraries, packing, sparse
+from interop._convert import containers, dense, libraries, objects, sparse
+from interop._convert.copies import Copies, Later
+from interop._convert.libraries import KNOWN
 from interop._convert.nesting import Nest
-from interop._convert.wish import Wish
+from interop._convert.targets import Target
+
+# A step that follows a copy may need a temporary, so no more than this waits at once.
+_MOST_WAITING = 256 << 20
 
 
-def each_of(nest: Nest, arrays: Sequence[Any], work: Callable[[int, Any], Any]) -> list[Any]:
+def raise_about(name: str, error: Exception) -> NoReturn:
+    for kind in (BufferError, TypeError, ValueError):
+        if isinstance(error, kind):
+            raise kind(f"cannot convert {name}: {error}") from error
+    error.add_note(f"while converting {name}")
+    raise error
+
+
+def _moved_by_itself(value: Any, target: Target) -> Any:
+    """All but the move is ours to do."""
+    made, rules = value, target.library.rules
+    if objects.holds_array(value):
+        nest = Nest(value, f"a {type(value).__name__}")
+        results = converted(
+            nest.arrays,
+            target.but(place=None) if rules.device_named else target,
+            True,
+            nest.name_of,
+        )
+        if not all(map(operator.is_, results, nest.arrays)):
+            made = nest.rebuilt(results)
+    elif not rules.device_named:
+        raise TypeError(f"a {type(value).__name__} does not show its arrays. Take them out first")
+    if not rules.device_named or (place := target.named_place()) is None:
+        return made
+    made = copy.copy(made) if made is value and not hasattr(value, "__del__") else made
+    moved = target.call(made.to, rules.device_named(place))
+    return made if moved is None else moved
+
+
+def _one(array: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
+    if source := KNOWN.get(type(array)):
+        is_sparse = source.rules.is_sparse
+        if not is_sparse or not is_sparse(array):
+            return dense.convert(array, target, is_nested, copies)
+    if source := libraries.of_sparse(array):
+        return sparse.convert(array, source, target, is_nested)
+    if not libraries.is_array(array) and containers.moves_itself(array):
+        return _moved_by_itself(array, target)
+    return dense.convert(array, target, is_nested, copies)
+
+
+def converted(
+    arrays: Sequence[Any], target: Target, is_nested: bool, name_of: Callable[[int], str]
+) -> list[Any]:
     results: list[Any] = []
+    waiting: list[int] = []
+    copies, index = Copies(target), 0
     try:
-        for index, array in enumerate(arrays):
-            results.append(work(index, array))
+        for array in arrays:
+            index = len(results)
+            results.append(result := _one(array, target, is_nested, copies))
+            if type(result) is Later:
+                waiting.append(index)
+            if waiting and (copies.bytes >= _MOST_WAITING or len(results) == len(arrays)):
+                while waiting:
+                    index = waiting.pop()
+                    results[index] = dense.settled(results[index], copies)
+            elif copies.bytes >= _MOST_WAITING:
+                copies.run()
+        copies.run()
     except Exception as error:
-        name = nest.name_of(len(results))
-        results.clear()  # the traceback would keep their memory
-        for kind in (BufferError, TypeError, ValueError):
-            if isinstance(error, kind):
-                raise kind(f"cannot convert {name}: {error}") from error
-        error.add_note(f"while converting {name}")
-        raise
+        results, result, copies = [], None, Copies(target)  # the traceback would keep their memory
+        traceback.clear_frames(error.__traceback__)
+        raise_about(name_of(index), error)
     return results
 
 
-def one(array: Any, wish: Wish) -> Any:
-    if source := libraries.of_sparse(array):
-        return sparse.convert(array, source, wish)
-    return dense.convert(array, wish)
-
-
-def converted(nest: Nest, wish: Wish) -> Any:
-    packed, share = packing.uploaded(nest.arrays, wish), wish.library.share
-
-    def work(index: int, array: Any) -> Any:
-        if index in packed:
-            return share(packed[index], stream=wish.stream)
-        return one(array, wish)
-
-    return nest.rebuilt(each_of(nest, nest.arrays, work))
+def convert(data: Any, target: Target, name: str = "data") -> Any:
+    if type(data) in KNOWN:
+        return converted((data,), target, False, lambda _: name)[0]
+    nest = Nest(data, name, containers.moves_itself)
+    return nest.rebuilt(converted(nest.arrays, target, nest.is_nested, nest.name_of))

@@ -1,24 +1,82 @@
-"""Changes a dtype. A Buffer cannot, so some array library does it."""
+"""Which dtype an array gets, and who casts it. A Buffer cannot, so some array library does."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
+from interop import _native
+from interop._arrays import dtypes
 from interop._convert import libraries
 from interop._convert.libraries import Library
+from interop._convert.targets import Target
 from interop._native import Buffer
 from interop._registry import lookup
-from interop._registry.conversions import HOST, place_of_buffer
+from interop._registry.conversions import HOST
 
 _ON_GPUS = ("cupy", "torch", "jax")
 
 
+@functools.cache
+def _kind(dtype: Any) -> str:
+    """NumPy's letter, for ml-dtypes' types too, with "i" for every integer."""
+    if dtypes.is_extension(dtype):
+        return "i" if "int" in dtype.name else "c" if "complex" in dtype.name else "f"
+    return "i" if dtype.kind == "u" else dtype.kind
+
+
+def _asked_in_container(own: Any, dtype: Any) -> Any:
+    kind = _kind(dtype)
+    if kind not in "fic":
+        raise ValueError(
+            f"dtype={dtype} does not say which arrays of a container it is for. Pass a mapping, "
+            f"such as {{'uint8': '{dtype}'}}"
+        )
+    is_pixel = own in (np.uint8, np.int8)
+    is_meant = _kind(own) == kind or (kind != "i" and (is_pixel or _kind(own) == "f"))
+    return dtype if is_meant else own
+
+
+def dtype_for(own: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
+    """That of the result, and whether the values have to be shown to fit it."""
+    asked, must_fit = target.dtype, False
+    if asked is None:
+        asked = own
+    elif type(asked) is dict:
+        asked = asked.get(own, own)
+    elif is_nested:
+        asked, must_fit = _asked_in_container(own, asked), True
+    narrowed = target.library.rules.narrowed
+    dtype = narrowed(asked) if narrowed else asked
+    if dtype == own:
+        return own, False
+    must_fit = (must_fit or dtype != asked) and _kind(dtype) == "i" and _kind(own) in "if"
+    return dtype, must_fit and not np.can_cast(own, dtype)
+
+
+def require_fit(array: Any, library: Library, dtype: Any, target: Target) -> None:
+    """On a GPU, the host waits for the values."""
+    if 0 in array.shape:
+        return
+    limits = ml_dtypes.iinfo(dtype)
+    for value in library.rules.extremes(array):
+        if value < limits.min or value > limits.max:
+            remedy = "Choose another dtype"
+            if target.library.rules.narrowed and dtype.itemsize == 4:
+                remedy += ", or call jax.config.update('jax_enable_x64', True) first"
+            raise ValueError(f"its value {value} does not fit in {dtype}. {remedy}")
+
+
 def _can_cast(library: Library, place: int, dtypes: tuple[Any, Any]) -> bool:
+    """On the host, a library that computes later would read the source too late."""
     rules = library.rules
-    is_there = rules.has_host() if place == HOST else rules.has_gpu()
+    is_there = (rules.has_host() and not rules.placer) if place == HOST else rules.has_gpu()
     return bool(rules.cast) and is_there and all(map(rules.has_dtype, dtypes))
 
 
-def _caster(
+def caster(
     preferred: list[Library], place: int, dtypes: tuple[Any, Any], may_import: bool = False
 ) -> Library | None:
     """The first library that can cast between these dtypes there."""
@@ -33,22 +91,45 @@ def _caster(
     return next((each for each in candidates() if _can_cast(each, place, dtypes)), None)
 
 
-def comes_first(preferred: list[Library], dtypes: tuple[Any, Any], here: int, there: int) -> bool:
-    """Before the move, if that moves fewer bytes, or if no library could do it afterwards."""
-    is_narrowing = dtypes[1].itemsize < dtypes[0].itemsize
-    if here == there or (is_narrowing and _caster(preferred, here, dtypes)):
+def comes_first(
+    preferred: list[Library], dtypes: tuple[Any, Any], must_fit: bool, here: int, there: int
+) -> bool:
+    """Before the move, if that moves fewer bytes or spares a wait for the GPU, or if no library
+    could do it afterwards."""
+    if here == there or (must_fit and HOST in (here, there)):
+        return here in (there, HOST)
+    if dtypes[1].itemsize < dtypes[0].itemsize and caster(preferred, here, dtypes):
         return True
-    return there != HOST and here == HOST and not _caster(preferred, there, dtypes)
+    return here == HOST and not caster(preferred, there, dtypes)
 
 
-def cast(preferred: list[Library], buffer: Buffer, dtype: Any) -> tuple[Any, Library]:
-    """A new array in the same place, and whose it is."""
-    library = _caster(preferred, place_of_buffer(buffer), (buffer.dtype, dtype), may_import=True)
-    if not library or not library.rules.cast:
-        raise BufferError(
-            f"no library here casts {buffer.dtype} to {dtype} on the GPU. Install CuPy, or torch "
-            "for CUDA, or convert it to the host first"
-        )
-    take = library.rules.take_to_cast
-    array = take(buffer) if take else library.export(buffer, None, None)
-    return library.rules.cast(array, dtype), library
+def required_caster(preferred: list[Library], place: int, dtypes: tuple[Any, Any]) -> Library:
+    if library := caster(preferred, place, dtypes, may_import=True):
+        return library
+    raise BufferError(
+        f"no library here casts {dtypes[0]} to {dtypes[1]} on the GPU. Install CuPy, or torch "
+        "for CUDA, or convert it to the host first"
+    )
+
+
+def readable(buffer: Buffer, library: Library, place: int | None) -> Any:
+    """The library's array, to be read once. It is a copy only if it has to be."""
+    take = library.rules.placer and library.rules.placer.take
+    try:
+        reader = buffer.view(readonly=True) if library.adapter else buffer
+        return take(reader, place) if take else library.share(reader)
+    except BufferError:
+        return take(buffer.copy(), place) if take else library.share(buffer.copy())
+
+
+def finish_reading(source: Buffer, result: Any, library: Library) -> None:
+    """The source's own library knows nothing of the work that makes `result` from it."""
+    if (reader := source.deallocation_stream) is None:
+        return
+    if library.rules.placer:
+        library.rules.placer.order_after(result, reader.handle)
+    elif library.adapter and library.adapter.current_stream:
+        reader = library.adapter.current_stream(reader.device_id)
+    else:
+        reader = _native.wrap(result).deallocation_stream
+    _native.finish_reading(source, reader)

@@ -1,130 +1,156 @@
-"""Opens one container, and says how to build its like from other values."""
+"""The one way to open a container, for convert(), prefetch() and bridge()."""
 
 import collections
 import contextlib
 import copy
 import dataclasses
-import json
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+import types
+from collections.abc import Mapping
+from typing import Any
 
-Builder = Callable[[list[Any]], Any]
-
-
-def _as_item(key: Any) -> str:
-    return f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else repr(key)}]"
-
-
-def _as_attribute(key: Any) -> str:
-    return f".{key}"
+from interop._convert import libraries, objects
+from interop._convert.objects import Attribute
+from interop._registry.conversions import Opened
 
 
-class Opened(NamedTuple):
-    keys: Sequence[Any]
-    values: list[Any]
-    build: Builder
-    """It needs nothing more of the container, which may have changed by then."""
-    spell: Callable[[Any], str] = _as_item
+def _dict(keys: Any, values: list[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, values))  # noqa: B905 - the check would be a tenth of a small conversion
 
 
-def _filling(shell: Any, keys: Sequence[Any], put: Callable[[Any, Any, Any], None]) -> Builder:
-    def build(values: list[Any]) -> Any:
-        for key, value in zip(keys, values, strict=True):
-            put(shell, key, value)
-        return shell
-
-    return build
-
-
-def _or_dict(keys: Sequence[Any], build: Builder, get: Any = operator.getitem) -> Builder:
+def _or_dict(form: Any, values: list[Any]) -> Any:
     """Some mappings, such as an .npz file, cannot be made anew, or change what they are given."""
-
-    def build_or_dict(values: list[Any]) -> Any:
-        items = dict(zip(keys, values, strict=True))
-        with contextlib.suppress(Exception):
-            made = build(values)
-            if all(type(get(made, key)) is type(value) for key, value in items.items()):
-                return made
-        return items
-
-    return build_or_dict
+    make, keys, get = form
+    items = _dict(keys, values)
+    with contextlib.suppress(Exception):
+        made = make(items)
+        if all(type(get(made, key)) is type(value) for key, value in items.items()):
+            return made
+    return items
 
 
 def _is_from(package: str, cls: type) -> bool:
     return any(str(each.__module__).startswith(package) for each in cls.__mro__)
 
 
-def is_tensor_dict(cls: type) -> bool:
-    return _is_from("tensordict.", cls)
+def _open_tensor_dict(batch: Any) -> Opened:
+    """Or a tensorclass. One with a device would move the results back there."""
+    (shell := batch.empty()).clear_device_()
+    get: Any
+    put: Any
+    if isinstance(batch, Mapping):  # it iterates over its rows
+        keys, get, put = list(batch.keys()), operator.getitem, operator.setitem
+    else:
+        keys = [Attribute(each.name) for each in dataclasses.fields(batch)]
+        keys, get, put = [key for key in keys if hasattr(batch, key)], getattr, setattr
+
+    def make(items: dict[Any, Any]) -> Any:
+        made = shell.empty()
+        for key, value in items.items():
+            put(made, key, value)
+        return made
+
+    plain = tuple(str(key) if type(key) is Attribute else key for key in keys)
+    return keys, [get(batch, key) for key in plain], _or_dict, (make, plain, get)
 
 
-def _emptied(batch: Any) -> Any:
-    """A TensorDict or a tensorclass. One with a device would move the results back there."""
-    shell = batch.empty()
-    shell.clear_device_()
-    return shell
-
-
-def _open_mapping(mapping: Any) -> Opened:
-    keys, cls = list(mapping.keys()), type(mapping)  # a TensorDict iterates over its rows
-    values = [mapping[key] for key in keys]
-    # A copy of any other may share its items with the original.
-    if isinstance(mapping, dict | collections.UserDict):
-        try:
-            fill = _filling(copy.copy(mapping), keys, operator.setitem)
-            fill(values)
-            return Opened(keys, values, fill)
-        except (TypeError, NotImplementedError):  # it is frozen
-            pass
-    if is_tensor_dict(cls):
-        fill = _filling(_emptied(mapping), keys, operator.setitem)
-        return Opened(keys, values, _or_dict(keys, fill))
-    return Opened(keys, values, _or_dict(keys, lambda new: cls(dict(zip(keys, new, strict=True)))))
+def _packed(form: Any, values: list[Any]) -> Any:
+    return form[0]._make([values[0], form[1], *values[1:]])
 
 
 def _open_packed(sequence: Any) -> Opened:
     """torch's PackedSequence, whose batch_sizes must stay on the host as they are."""
-    cls, sizes, names = type(sequence), sequence.batch_sizes, sequence._fields
-    data, _, *indices = sequence
-    return Opened(
-        [names[0], *names[2:]],
-        [data, *indices],
-        lambda new: cls._make([new[0], sizes, *new[1:]]),
-        _as_attribute,
-    )
+    data, sizes, *indices = sequence
+    names = [*map(Attribute, sequence._fields)]
+    return [names[0], *names[2:]], [data, *indices], _packed, (type(sequence), sizes)
+
+
+def _places_in(graph: Any) -> list[tuple[Any, str]]:
+    return [(store, key) for store in graph.stores for key in store]
+
+
+def _graph(shell: Any, values: list[Any]) -> Any:
+    for (store, key), value in zip(_places_in(made := copy.copy(shell)), values, strict=True):
+        store[key] = value
+    return made
 
 
 def _open_graph(graph: Any) -> Opened:
     """torch_geometric's, whose attributes are in a store for each type of node and edge."""
-    shell = copy.copy(graph)
-    places = [(store, key) for store in shell.stores for key in store]
-    fill = _filling(shell, places, lambda _, at, value: operator.setitem(at[0], at[1], value))
-    values = [store[key] for store, key in places]
-    return Opened([key for _, key in places], values, fill, _as_attribute)
+    places = _places_in(shell := copy.copy(graph))
+    return [Attribute(key) for _, key in places], [each[key] for each, key in places], _graph, shell
 
 
-def opened(value: Any) -> Opened | None:
-    """None for what is no container."""
+def _open_registered(value: Any) -> Opened | None:
+    for library in libraries.in_use():
+        if opened := library.rules.open(value):
+            return opened
+    return None
+
+
+def _open_mapping(mapping: Any) -> Opened:
+    keys = tuple(mapping)
+    values = [mapping[key] for key in keys]
+    for name, inner in objects.attributes_of(mapping).items():
+        is_storage = isinstance(inner, dict) and len(inner) == len(keys)
+        if is_storage and all(inner.get(k) is v for k, v in zip(keys, values, strict=True)):
+            names, *rest = objects.opened(mapping)
+            return [Attribute() if each == name else each for each in names], *rest  # type: ignore[return-value]
+    return _open_registered(mapping) or (
+        keys,
+        values,
+        _or_dict,
+        (type(mapping), keys, operator.getitem),
+    )
+
+
+def _is_record(cls: type) -> bool:
+    is_declared = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
+    return is_declared or issubclass(cls, types.SimpleNamespace | collections.UserList)
+
+
+def moves_itself(value: Any) -> bool:
+    """Whether it is an object whose to() knows where its tensors belong."""
+    if not callable(getattr(type(value), "to", None)) or _open_special(value):
+        return False
+    if isinstance(value, (Mapping, *objects.COLLECTIONS)):
+        return False
+    return objects.holds_array(value) or (
+        hasattr(value, "device") and not libraries.is_array_like(value)
+    )
+
+
+def _open_special(value: Any) -> Opened | None:
     cls = type(value)
-    if isinstance(value, Mapping):
-        return _open_mapping(value)
-    if isinstance(value, list):
-        places = range(len(value))
-        return Opened(places, list(value), _filling(copy.copy(value), places, operator.setitem))
-    if isinstance(value, tuple):
-        if hasattr(cls, "batch_sizes") and _is_from("torch.", cls):
-            return _open_packed(value)
-        if hasattr(cls, "_make"):
-            return Opened(cls._fields, list(value), cls._make, _as_attribute)
-        return Opened(range(len(value)), list(value), cls)
-    if dataclasses.is_dataclass(cls):
-        names = [each.name for each in dataclasses.fields(cls) if hasattr(value, each.name)]
-        if hasattr(cls, "from_tensordict"):  # its fields are kept in a TensorDict
-            fill = _or_dict(names, _filling(_emptied(value), names, setattr), getattr)
-        else:
-            fill = _filling(copy.copy(value), names, object.__setattr__)
-        return Opened(names, [getattr(value, name) for name in names], fill, _as_attribute)
+    if hasattr(cls, "from_tensordict") or (
+        issubclass(cls, Mapping) and _is_from("tensordict.", cls)
+    ):
+        return _open_tensor_dict(value)
+    if hasattr(cls, "batch_sizes") and issubclass(cls, tuple) and _is_from("torch.", cls):
+        return _open_packed(value)
     if hasattr(cls, "stores") and _is_from("torch_geometric.", cls):
         return _open_graph(value)
     return None
+
+
+def opened(value: Any) -> Opened | None:
+    """For what is no array. None if it is no container, and holds none either."""
+    cls = type(value)
+    if cls is dict:
+        keys = tuple(value)
+        return keys, list(value.values()), _dict, keys
+    if cls is list or cls is tuple:
+        return range(len(value)), list(value), operator.call, cls
+    if special := _open_special(value):
+        return special
+    if isinstance(value, objects.COLLECTIONS):
+        return objects.opened(value)
+    if isinstance(value, Mapping):
+        return _open_mapping(value)
+    if registered := _open_registered(value):
+        return registered
+    if _is_record(cls):
+        return objects.opened(value)
+    # JAX's keys and pandas' tables have arrays inside them too.
+    is_whole = hasattr(cls, "__array__") or hasattr(cls, "__array_interface__")
+    return objects.opened(value) if not is_whole and objects.holds_array(value) else None

@@ -1,4 +1,4 @@
-"""Converts one array."""
+"""Converts one dense array. The result may wait for `copies`, or be a Later."""
 
 from typing import Any, NoReturn
 
@@ -7,136 +7,271 @@ import numpy as np
 from interop import _native
 from interop._arrays import host_arrays
 from interop._convert import casts, libraries
-from interop._convert.libraries import Library
-from interop._convert.wish import Wish
-from interop._native import Buffer
-from interop._registry.conversions import HOST, place_of_buffer
-from interop.resources.default import default_resource
+from interop._convert.copies import Copies, Later
+from interop._convert.libraries import KNOWN, NOT_NUMBERS, Library
+from interop._convert.targets import Target
+from interop._native import Buffer, facts, wrap
+from interop._registry.conversions import HOST
+
+# Below this, JAX's own upload is quicker than ours and its copy together.
+_WORTH_STAGING = 1 << 20
 
 
 def refuse_copy(why: str) -> NoReturn:
     raise BufferError(f"{why} takes a copy, and copy=False. Pass copy=None")
 
 
-def dtype_for(wish: Wish, dtype: Any) -> Any:
-    """That of the result."""
-    library = wish.library
-    result = library.rules.narrowed(dtype if wish.dtype is None else wish.dtype)
-    if not library.rules.has_dtype(result):
-        raise BufferError(f"{library.name} has no dtype {result}. Pass dtype=, or leave it out")
+def _is_on_host(array: Any) -> bool:
+    try:
+        return not hasattr(array, "__cuda_array_interface__") and array.__dlpack_device__()[0] == 1
+    except Exception:  # Arrow says nothing of what DLPack cannot express
+        return True
+
+
+def with_library(array: Any, target: Target) -> tuple[Any, Library | None]:
+    """What NumPy can read, and no library claims, becomes NumPy's. It also knows, as a legacy
+    capsule does not, whether the memory is read-only."""
+    if source := libraries.of_array(array):
+        return array, source
+    if libraries.is_array_like(array):
+        inner = getattr(array, "data", None)  # as in xarray, which may be over CuPy
+        if libraries.with_adapter(type(inner)) and inner.shape == getattr(array, "shape", None):  # type: ignore[union-attr]
+            return with_library(inner, target)
+    elif not hasattr(array, "__array__") or not _is_on_host(array):
+        return array, None
+    read = host_arrays.view_of if target.copy is False else host_arrays.values_of
+    return read(array), libraries.named("numpy")
+
+
+def _staying(array: Any, target: Target, is_nested: bool) -> Any:
+    """An array of the library itself. None if it has to go through a Buffer."""
+    library, dtype, place = target.library, None, target.named_place()
+    rules = library.rules
+    if target.dtype is not None:
+        if library.namespace is not None or not rules.cast:
+            return None
+        own = array.dtype if isinstance(array.dtype, np.dtype) else _native.as_dtype(array.dtype)
+        dtype, must_fit = casts.dtype_for(own, target, is_nested)
+        if must_fit:
+            casts.require_fit(array, library, dtype, target)
+        dtype = None if dtype == own else dtype
+    if rules.convert_own:
+        result = rules.convert_own(array, place, dtype, target.copy, target.stream)
+        if result is not None:
+            return result
+    if place is not None or target.stream is not None:
+        here = rules.place_of(array)
+        if place not in (None, here) or (target.stream is not None and here not in (None, HOST)):
+            return None
+    if dtype is None and not target.copy:
+        return array
+    if not rules.cast or library.namespace is not None:
+        return None
+    if dtype is None:
+        dtype = array.dtype if isinstance(array.dtype, np.dtype) else _native.as_dtype(array.dtype)
+    elif target.copy is False:
+        refuse_copy(f"a cast to {dtype}")
+    return rules.cast(array, dtype)
+
+
+def _share(buffer: Buffer, target: Target) -> Any:
+    stream = target.stream if buffer.is_device_accessible else None
+    if placer := target.library.rules.placer:
+        if stream is not None:
+            buffer.record_stream(stream)
+        return placer.take(buffer, target.place)
+    return target.library.share(buffer, stream=stream)
+
+
+def _placed_from_host(values: Buffer, target: Target, there: int) -> Any:
+    placer: Any = target.library.rules.placer
+    is_free = target.place is None and there == placer.default_place()
+    return placer.put(values.to_numpy(), None if is_free else there)
+
+
+def _placed_from_gpu(buffer: Buffer, target: Target) -> Any:
+    placer: Any = target.library.rules.placer
+    result = placer.copy(_share(buffer, target))
+    casts.finish_reading(buffer, result, target.library)
     return result
 
 
-def _staying(array: Any, wish: Wish) -> Any:
-    """An array of the library itself. None if it has to go through a Buffer."""
-    rules = wish.library.rules
-    if rules.convert_own:
-        result = rules.convert_own(array, wish.place, wish.dtype, wish.copy, wish.stream)
-        if result is not None:
-            return result
-    if wish.place is not None or wish.stream is not None:
-        here = rules.place_of(array)
-        if wish.place not in (None, here) or (wish.stream is not None and here not in (None, HOST)):
-            return None
-    if wish.dtype is None and not wish.copy:
-        return array
-    if not rules.cast or wish.library.namespace is not None:
-        return None
-    own = array.dtype if isinstance(array.dtype, np.dtype) else _native.as_dtype(array.dtype)
-    dtype = own if wish.dtype is None else rules.narrowed(wish.dtype)
-    if dtype != own and wish.copy is False:
-        refuse_copy(f"a cast from {own} to {dtype}")
-    return rules.cast(array, dtype) if wish.copy or dtype != own else array
+def _placed(buffer: Buffer, here: int, there: int, target: Target, copies: Copies) -> Any:
+    """A copy for a library that fills its own arrays, and may read its source at any later time."""
+    if there == HOST or (here == HOST and buffer.nbytes < _WORTH_STAGING):
+        return Later(_placed_from_host, copies.into_buffer(buffer, HOST, False), target, there)
+    adapter: Any = target.library.adapter
+    is_plain = here == there and not facts(buffer)[1] and buffer.is_c_contiguous
+    if is_plain and adapter.can_share(buffer):
+        return _placed_from_gpu(buffer, target)
+    return Later(_placed_from_gpu, copies.into_buffer(buffer, there, False), target)
 
 
-def _moved(buffer: Buffer, there: int, wish: Wish, must_finish: bool) -> Buffer:
-    if there == HOST:
-        return _native.wrap(np.array(buffer))
-    moved = buffer.copy(order="K", stream=wish.stream_on(there), mr=default_resource(there))
-    if must_finish:
-        moved.sync()
-    return moved
+def _copied(buffer: Buffer, here: int, there: int, target: Target, copies: Copies) -> Any:
+    library = target.library
+    if library.rules.allocate:
+        return copies.into_array(buffer, library, there)
+    if library.rules.placer:
+        return _placed(buffer, here, there, target, copies)
+    return Later(_share, copies.into_buffer(buffer, there, library.namespace is None), target)
 
 
-def _as_host_memory(buffer: Buffer, wish: Wish) -> Buffer:
-    """Libraries that have both kinds would take pinned or managed memory for a GPU's."""
-    is_shared = buffer.is_host_accessible and buffer.is_device_accessible
-    if not is_shared or wish.library.name == "interop":
-        return buffer
-    return _native.wrap(buffer.to_numpy(stream=wish.stream))
+def _cast_own(array: Any, library: Library, dtype: Any, must_fit: bool, target: Target) -> Any:
+    if must_fit:
+        casts.require_fit(array, library, dtype, target)
+    return library.rules.cast(array, dtype)  # type: ignore[misc]
 
 
-def _require_sharing(is_copy: bool, dtypes: tuple[Any, Any], must_move: bool) -> None:
-    if is_copy:
-        refuse_copy("getting it out of its own library")
-    if dtypes[0] != dtypes[1]:
-        refuse_copy(f"a cast from {dtypes[0]} to {dtypes[1]}")
-    if must_move:
-        refuse_copy("a move to another device")
+def _cast_here(
+    buffer: Buffer,
+    caster: Library,
+    dtype: Any,
+    must_fit: bool,
+    there: int,
+    target: Target,
+    copies: Copies,
+) -> Any:
+    def cast() -> Any:
+        result = _cast_own(
+            casts.readable(buffer, caster, target.place), caster, dtype, must_fit, target
+        )
+        casts.finish_reading(buffer, result, caster)
+        return result
+
+    here = facts(buffer)[0]
+    if caster is target.library and here == there:
+        return target.call(cast)
+    result = wrap(cast())
+    if here == there and not (target.library.rules.allocate or target.library.rules.placer):
+        return _shared_or_copied(result, here, target, copies)
+    return _copied(result, here, there, target, copies)
 
 
-def _passing(array: Any, source: Library | None, wish: Wish) -> Any:
-    """Through a Buffer, with a move and a cast in either order."""
-    ready, is_copy = source.rules.leaving(array) if source else (array, False)
-    buffer, target = _native.wrap(ready), wish.library
-    dtypes = own_dtype, dtype = buffer.dtype, dtype_for(wish, buffer.dtype)
-    here = place_of_buffer(buffer)
-    there, is_pinned = wish.destination(here), here == HOST and buffer.is_device_accessible
-    if there == HOST and buffer.is_host_accessible:
-        buffer, here = _as_host_memory(buffer, wish), HOST
-    elif is_pinned and wish.copy is False and wish.place is None:
+def _cast(
+    buffer: Buffer,
+    source: Library | None,
+    dtype: Any,
+    must_fit: bool,
+    places: tuple[int, int],
+    target: Target,
+    copies: Copies,
+) -> Any:
+    """With a move before it or after it."""
+    (here, there), library, dtypes = places, target.library, (buffer.dtype, dtype)
+    preferred = [library, source] if source else [library]
+    if casts.comes_first(preferred, dtypes, must_fit, here, there):
+        caster = casts.required_caster(preferred, here, dtypes)
+        return _cast_here(buffer, caster, dtype, must_fit, there, target, copies)
+    caster = casts.required_caster(preferred, there, dtypes)
+    if caster is library and library.rules.allocate:
+        moved = copies.into_array(buffer, library, there)
+        return Later(target.call, _cast_own, moved, library, dtype, must_fit, target)
+    moved = copies.into_buffer(buffer, there)
+    return Later(_cast_here, moved, caster, dtype, must_fit, there, target, copies)
+
+
+def _shared_or_copied(buffer: Buffer, here: int, target: Target, copies: Copies) -> Any:
+    try:
+        return _share(buffer, target)
+    except BufferError:
+        if target.copy is False:
+            raise
+    return _copied(buffer, here, here, target, copies)
+
+
+def _as_host_memory(buffer: Buffer, stream: Any) -> Buffer:
+    """A library that has both kinds of memory would take pinned or managed memory for a GPU's."""
+    return _native.as_host_memory(_native.lend_to_host(buffer, stream))
+
+
+def _passing(
+    array: Any, source: Library | None, target: Target, is_nested: bool, copies: Copies
+) -> Any:
+    """Through a Buffer."""
+    library, copy, is_copy = target.library, target.copy, False
+    rules = library.rules
+    if source and source.rules.leaving:
+        array, is_copy = source.rules.leaving(array, target.may_detach)
+    buffer = wrap(array)
+    here, is_on_both, is_readonly, own = facts(buffer)
+    dtype, must_fit = own, False
+    if target.dtype is not None or rules.narrowed:
+        dtype, must_fit = casts.dtype_for(own, target, is_nested)
+    if not rules.has_dtype(dtype):
+        advice = "Leave it out" if dtype.kind in NOT_NUMBERS else "Pass dtype=, or leave it out"
+        raise BufferError(f"{library.name} has no dtype {dtype}. {advice}")
+    there = target.destination(here)
+    if is_on_both and there == HOST:
+        if library.name != "interop" or dtype is not own:
+            buffer = _as_host_memory(buffer, target.stream)
+        here = HOST
+    elif is_on_both and copy is False and target.place is None:
         there = here  # a GPU can read it where it is
-    must_move, must_cast = here != there, dtype != own_dtype
-    if wish.copy is False:
-        _require_sharing(is_copy, dtypes, must_move)
-    is_copy = is_copy or must_move or must_cast
-
-    # JAX itself has NumPy narrow what comes from the host.
-    preferred = [target] * (wish.dtype is not None or here != HOST) + ([source] if source else [])
-    if must_move and not (must_cast and casts.comes_first(preferred, dtypes, here, there)):
-        # The program may refill a pinned array at once. A Buffer's user knows better.
-        buffer = _moved(buffer, there, wish, is_pinned and type(array) is not Buffer)
-        must_move = False
-    if must_cast:
-        result, owner = casts.cast(preferred, buffer, dtype)
-        if owner.name == target.name and not must_move and wish.stream is None:
-            return result
-        buffer = _native.wrap(result)
-    if must_move:
-        buffer = _moved(buffer, there, wish, False)
-    stream = wish.stream if buffer.is_device_accessible else None
-    return target.export(buffer, stream, None if is_copy else wish.copy)
+    if copy is False:
+        if is_copy:
+            refuse_copy("getting it out of its own library")
+        if dtype is not own or here != there:
+            refuse_copy(
+                f"a cast from {own} to {dtype}" if here == there else "a move to another device"
+            )
+    elif dtype is not own:
+        return _cast(buffer, source, dtype, must_fit, (here, there), target, copies)
+    elif copy or here != there or rules.placer or (is_readonly and not rules.heeds_readonly):
+        return _copied(buffer, here, there, target, copies)
+    return _shared_or_copied(buffer, here, target, copies)
 
 
-def _anywhere(array: Any, source: Library | None, wish: Wish) -> Any:
+def _anywhere(
+    array: Any, source: Library | None, target: Target, is_nested: bool, copies: Copies
+) -> Any:
     """A library that we do not know may have no arrays on a GPU."""
     try:
-        return _passing(array, source, wish)
+        return settled(_passing(array, source, target, is_nested, copies), copies)
     except (BufferError, RuntimeError, TypeError, ValueError):
-        if wish.library.namespace is None or wish.place is not None or wish.copy is False:
+        if target.place is not None or target.copy is False:
             raise
-    return _passing(array, source, wish._replace(place=HOST))
+    return _passing(array, source, target.but(place=HOST), is_nested, copies)
 
 
-def with_library(array: Any, wish: Wish) -> tuple[Any, Library | None]:
-    """What only NumPy can read becomes NumPy's, and only NumPy can cast Python's objects."""
-    if not (source := libraries.of_array(array)) and libraries.is_array_like(array):
-        read = host_arrays.view_of if wish.copy is False else host_arrays.values_of
-        array, source = read(array), libraries.named("numpy")
-    if wish.dtype is not None and isinstance(array, np.ndarray) and array.dtype == object:
-        if wish.copy is False:
-            refuse_copy(f"a cast from object to {wish.dtype}")
-        array = array.astype(wish.dtype)
-    return array, source
+def settled(result: Any, copies: Copies) -> Any:
+    while type(result) is Later:
+        copies.run()
+        result = result.make(*result.arguments)
+    return result
 
 
-def convert(array: Any, wish: Wish) -> Any:
-    array, source = with_library(array, wish)
-    result = _staying(array, wish) if source and source.name == wish.library.name else None
-    if result is None:
-        result = _anywhere(array, source, wish)
-    if wish.own_device is None or result.device == wish.own_device:
+def _on_own_device(result: Any, target: Target, copies: Copies) -> Any:
+    result = settled(result, copies)
+    if target.copy is False:
+        if result.device != target.own_device:
+            refuse_copy("a move to another device")
         return result
-    if wish.copy is False:
-        refuse_copy("a move to another device")
-    return result.to_device(wish.own_device)
+    return result.to_device(target.own_device)
+
+
+def _not_numbers(given: Any, array: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
+    """A NumPy array of objects, strings or dates, which only NumPy can cast. With True, that is the
+    result."""
+    dtype = casts.dtype_for(array.dtype, target, is_nested)[0]
+    if dtype is not array.dtype:
+        if target.copy is False:
+            refuse_copy(f"a cast from {array.dtype} to {dtype}")
+        return array.astype(dtype), False
+    if not is_nested or target.library.rules.has_dtype(dtype):
+        return array, False
+    return given.copy() if target.copy and hasattr(given, "copy") else given, True
+
+
+def convert(given: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
+    array, library = given, target.library
+    if not (source := KNOWN.get(type(array))):
+        array, source = with_library(array, target)
+    if source and source.name == "numpy" and array.dtype.kind in NOT_NUMBERS:
+        array, is_result = _not_numbers(given, array, target, is_nested)
+        if is_result:
+            return array
+    result = _staying(array, target, is_nested) if source and source.name == library.name else None
+    if result is None:
+        passing = _passing if library.namespace is None else _anywhere
+        result = passing(array, source, target, is_nested, copies)
+    return result if target.own_device is None else Later(_on_own_device, result, target, copies)

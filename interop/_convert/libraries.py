@@ -1,12 +1,14 @@
 """Which library an array or a `to` argument means."""
 
 import functools
+import re
 import sys
-import weakref
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from interop import _native
 from interop._native import Buffer
@@ -17,42 +19,52 @@ from interop._registry.record import Adapter
 # Packages of sparse matrices, and the library of the arrays inside those.
 _SPARSE = {"scipy": "numpy", "cupyx": "cupy"}
 
+DEVICE = re.compile(r"cpu(:0)?|(?P<gpu>cuda|gpu)(:(?P<number>\d+))?")
+NOT_NUMBERS = "OSUTMm"
+"""NumPy's kinds for objects, strings and dates."""
+
 
 class Library(NamedTuple):
     name: str
     rules: Conversions
+    share: Callable[..., Any]
+    """For (a Buffer, stream=): an array on its memory, or a BufferError."""
     adapter: Adapter | None = None
     namespace: Any = None
     """In place of an adapter: what has its from_dlpack()."""
 
-    @property
-    def share(self) -> Callable[..., Any]:
-        """As export() with copy=False, in less time."""
-        if self.adapter and (own := getattr(Buffer, f"to_{self.name}", None)):
-            return own
-        return functools.partial(self.export, copy=False)
 
-    def export(self, buffer: Buffer, stream: Any, copy: bool | None) -> Any:
-        if self.adapter is buffers.ADAPTER:
-            return buffer.to_like(buffer, stream=stream, copy=copy)
-        if self.adapter:
-            return buffer.export(self.name, stream=stream, copy=copy)
-        if stream is not None and buffer.is_device_accessible:
-            buffer = _native.lend(buffer, stream)
-        if not copy:
-            try:
-                return self.namespace.from_dlpack(buffer)
-            except (BufferError, RuntimeError, TypeError, ValueError):
-                if copy is False or (buffer.is_c_contiguous and not buffer.readonly):
-                    raise
-        return self.namespace.from_dlpack(buffer.copy(stream=stream))
+def _share_with_adapter(name: str, buffer: Buffer, stream: Any = None) -> Any:
+    return buffer.export(name, stream=stream)
+
+
+def _share_as_buffer(buffer: Buffer, stream: Any = None) -> Buffer:
+    return buffer if stream is None else buffer.to_like(buffer, stream=stream)
+
+
+def _share_with_namespace(namespace: Any, buffer: Buffer, stream: Any = None) -> Any:
+    if stream is not None:
+        buffer = _native.lend(buffer, stream)
+    try:
+        return namespace.from_dlpack(buffer)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise BufferError(str(error)) from error
 
 
 @functools.cache
 def named(name: str) -> Library:
     """One with an adapter."""
-    adapter = buffers.ADAPTER if name == buffers.ADAPTER.name else lookup.record(name)
-    return Library(name, adapter.conversions(), adapter)
+    if name == buffers.ADAPTER.name:
+        rules = Conversions(has_dtype=lambda dtype: not dtype.hasobject, heeds_readonly=True)
+        return Library(name, rules, _share_as_buffer, buffers.ADAPTER)
+    adapter = lookup.record(name)
+    share = getattr(Buffer, f"to_{name}", None) if name in lookup.libraries else None
+    share = share or functools.partial(_share_with_adapter, name)
+    return Library(name, adapter.conversions(), share, adapter)
+
+
+def in_use() -> list[Library]:
+    return [named(adapter.name) for adapter in lookup.in_use()]
 
 
 def _cast_in(namespace: Any, array: Any, dtype: Any) -> Any:
@@ -68,29 +80,36 @@ def _of_namespace(namespace: Any) -> Library | None:
         return named(package)
     if not hasattr(namespace, "from_dlpack"):
         return None
-    rules = Conversions()
+    rules = Conversions(has_dtype=lambda dtype: dtype.kind not in NOT_NUMBERS)
     if hasattr(namespace, "astype"):
         rules = Conversions(
             has_dtype=lambda dtype: hasattr(namespace, dtype.name),
             cast=functools.partial(_cast_in, namespace),
         )
-    return Library(name, rules, namespace=namespace)
+    return Library(
+        name, rules, functools.partial(_share_with_namespace, namespace), None, namespace
+    )
 
 
 def _package_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
-_by_type: "weakref.WeakKeyDictionary[type, Library]" = weakref.WeakKeyDictionary()
+KNOWN: dict[type, Library] = {}
+"""The libraries' own array types, which is what most calls have. It keeps no class of the program's
+alive."""
 
 
 def with_adapter(cls: type) -> Library | None:
     """A type with none may get one later."""
-    if not (library := _by_type.get(cls)):
-        adapter = buffers.ADAPTER if cls is Buffer else lookup.record_for(cls)
-        if adapter:
-            library = _by_type[cls] = named(adapter.name)
-    return library
+    if library := KNOWN.get(cls):
+        return library
+    adapter = buffers.ADAPTER if cls is Buffer else lookup.record_for(cls)
+    if not adapter:
+        return None
+    if lookup.name_for_package(_package_of(cls)) == adapter.name:
+        KNOWN[cls] = named(adapter.name)
+    return named(adapter.name)
 
 
 def of_sparse(value: Any) -> Library | None:
@@ -99,7 +118,8 @@ def of_sparse(value: Any) -> Library | None:
         homes = [home for base in type(value).__mro__ if (home := _SPARSE.get(_package_of(base)))]
         return named(homes[0]) if homes else None
     library = with_adapter(type(value))
-    return library if library and library.rules.is_sparse(value) else None
+    is_sparse = library and library.rules.is_sparse
+    return library if is_sparse and is_sparse(value) else None
 
 
 def place_of(library: Library, array: Any) -> int | None:
@@ -121,7 +141,7 @@ def of_array(array: Any) -> Library | None:
 def is_array(value: Any) -> bool:
     """A sparse one too. NumPy's scalars and the libraries' dtypes are none."""
     cls = type(value)
-    if isinstance(value, type):
+    if isinstance(value, type | np.generic):
         return False
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return True
@@ -139,20 +159,44 @@ def is_array_like(value: Any) -> bool:
     return has_protocol and not is_array(value)
 
 
+def _is_dtype(value: Any) -> bool:
+    if isinstance(value, type) and value.__module__ == "builtins":
+        return value in (bool, int, float, complex)
+    is_named = isinstance(value, str | np.dtype) or type(value).__name__ == "dtype"
+    is_scalar = isinstance(value, type) and (
+        issubclass(value, np.generic) or isinstance(getattr(value, "dtype", None), np.dtype)
+    )
+    try:
+        return (is_named or is_scalar) and _native.as_dtype(value) is not None
+    except (TypeError, ValueError):
+        return False
+
+
+def _refuse_other_arguments(to: Any) -> None:
+    is_device = hasattr(to, "platform") or type(to).__name__.lower() == "device"
+    if not isinstance(to, ModuleType) and (
+        is_device or (isinstance(to, str) and DEVICE.fullmatch(to))
+    ):
+        raise ValueError(
+            f"to: {to!r} is a device. Name a library such as 'torch', and give a place as device="
+        )
+    if _is_dtype(to):
+        raise TypeError(f"to: {to!r} is a dtype. Name a library such as 'torch', and pass dtype=")
+
+
 def meant_by(to: Any) -> Library:
-    if isinstance(to, str):
-        if to == buffers.ADAPTER.name or lookup.is_known(to):
-            return named(to)
-        try:
-            to = import_module(to)
-        except (ImportError, TypeError, ValueError):
-            raise ValueError(
-                f"to: {to!r} is no installed library. Name one such as 'torch', and give a place "
-                "as device="
-            ) from None
+    if isinstance(to, str) and (to == buffers.ADAPTER.name or lookup.is_known(to)):
+        return named(to)
     if is_array(to):
         library = of_sparse(to) or of_array(to)
     else:
+        _refuse_other_arguments(to)
+        try:
+            to = import_module(to) if isinstance(to, str) else to
+        except (ImportError, TypeError, ValueError):
+            raise ValueError(
+                f"to: {to!r} is no installed library. Name one such as 'torch'"
+            ) from None
         library = _of_namespace(import_module(_package_of(to)) if isinstance(to, type) else to)
     if not library:
         what = to.__name__ if isinstance(to, ModuleType | type) else f"a {type(to).__name__}"

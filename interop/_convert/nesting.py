@@ -1,85 +1,129 @@
 """Takes the arrays out of nested containers, and puts others in their places."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from interop._convert import containers, libraries
+from interop._convert.libraries import KNOWN
+from interop._convert.objects import ATOMS, Attribute
+from interop._registry.conversions import Opened
 
 MAX_DEPTH = 100
-_ATOMS = {type(None), bool, int, float, complex, str, bytes}
+_PLAIN = dict, list, tuple
+_OPEN = object()
 
-Path = tuple[Any, ...]
-"""Nothing for the root, and otherwise the container's path, how to write a key, and the key."""
+
+def _spelled(key: Any) -> str:
+    if type(key) is Attribute:
+        return key and f".{key}"
+    if type(key).__module__.startswith("jax"):  # one of a pytree's, which spells itself
+        return str(key)
+    return f"[{json.dumps(key, ensure_ascii=False) if isinstance(key, str) else repr(key)}]"
+
+
+class _CycleError(Exception):
+    """Its arguments are the keys that lead to it."""
 
 
 class Nest:
-    """`arrays` has each array of the data once, however often it is there."""
+    """`arrays` has each array of the data once, however often it is there, and whatever else
+    `is_whole` picks. Parts are numbered: arrays from 0 up, and containers from -1 down."""
 
-    def __init__(self, data: Any, name: str) -> None:
+    __slots__ = (
+        "_containers",
+        "_data",
+        "_is_whole",
+        "_name",
+        "_numbers",
+        "_root",
+        "_seen",
+        "arrays",
+    )
+
+    def __init__(self, data: Any, name: str, is_whole: Callable[[Any], bool] | None = None) -> None:
         self.arrays: list[Any] = []
-        self._name = name
-        self._paths: list[Path] = []
-        # Results are numbered: arrays from 0 up, and containers from -1 down.
-        self._numbers: dict[int, int | None] = {}
-        self._containers: list[tuple[containers.Builder, list[Any], dict[int, int]]] = []
+        self._name, self._is_whole = name, is_whole
+        self._numbers: dict[int, Any] = {}
+        # Each with the numbers of its parts, by their positions. Inner ones come first.
+        self._containers: list[tuple[Opened, dict[int, int]]] = []
         self._seen: list[Any] = []  # so that no id comes to mean another object
-        self._around: set[int] = set()
-        self._root = self._visit(data, ())
+        try:
+            self._root = self._visit(data, 0)
+        except _CycleError as cycle:
+            path = name + "".join(map(_spelled, cycle.args))
+            raise ValueError(f"cannot convert {path}: it holds itself") from None
         self._data = data if self._root is None else None
         self._seen.clear()
 
-    def _spelled(self, path: Path) -> Iterator[str]:
-        if path:
-            yield from self._spelled(path[0])
-            yield path[1](path[2])
+    @property
+    def is_nested(self) -> bool:
+        return self._root != 0
 
-    def _name_at(self, path: Path) -> str:
-        return self._name + "".join(self._spelled(path))
-
-    def name_of(self, index: int) -> str:
-        return self._name_at(self._paths[index])
-
-    def _visit(self, value: Any, path: Path) -> int | None:
+    def _visit(self, value: Any, depth: int) -> int | None:
         """None for what passes through."""
-        if (identity := id(value)) in self._numbers:
-            return self._numbers[identity]
+        numbers, identity, cls = self._numbers, id(value), type(value)
+        if identity in numbers:
+            if numbers[identity] is _OPEN:
+                raise _CycleError
+            return numbers[identity]
+        number = None
+        is_array = cls in KNOWN or (
+            cls not in _PLAIN
+            and (libraries.is_array(value) or bool(self._is_whole and self._is_whole(value)))
+        )
+        if not is_array and (opened := containers.opened(value)):
+            numbers[identity] = _OPEN
+            number = self._add_container(opened, cls, depth)
+        elif is_array or libraries.is_array_like(value):
+            number = len(self.arrays)
+            self.arrays.append(value)
         self._seen.append(value)
-        add = self._add_array if libraries.is_array(value) else self._add_other
-        number = self._numbers[identity] = add(value, path)
+        numbers[identity] = number
         return number
 
-    def _add_array(self, array: Any, path: Path) -> int:
-        self.arrays.append(array)
-        self._paths.append(path)
-        return len(self.arrays) - 1
-
-    def _add_other(self, value: Any, path: Path) -> int | None:
-        if id(value) in self._around:
-            raise ValueError(f"cannot convert {self._name_at(path)}: it holds itself")
-        if not (opened := containers.opened(value)):  # a container may have __array__ too
-            return self._add_array(value, path) if libraries.is_array_like(value) else None
-        if len(self._around) == MAX_DEPTH:
+    def _add_container(self, opened: Opened, cls: type, depth: int) -> int | None:
+        if depth == MAX_DEPTH:
             raise ValueError(f"cannot convert {self._name}: it is nested over {MAX_DEPTH} deep")
-        self._around.add(id(value))
         inside = {}
-        for index, (key, each) in enumerate(zip(opened.keys, opened.values, strict=True)):
-            if type(each) not in _ATOMS:
-                number = self._visit(each, (path, opened.spell, key))
-                if number is not None:
+        try:
+            for index, each in enumerate(opened[1]):
+                if type(each) not in ATOMS and (number := self._visit(each, depth + 1)) is not None:
                     inside[index] = number
-        self._around.remove(id(value))
-        if not inside and type(value) not in (dict, list):
+        except _CycleError as cycle:
+            raise _CycleError(opened[0][index], *cycle.args) from None
+        if not inside and cls is not dict and cls is not list:
             return None
-        self._containers.append((opened.build, opened.values, inside))
+        self._containers.append((opened, inside))
         return -len(self._containers)
 
+    def _keys_to(self, number: int) -> Iterator[Any]:
+        for outer, (opened, inside) in enumerate(self._containers, 1):
+            for index, inner in inside.items():
+                if inner == number:
+                    yield from self._keys_to(-outer)
+                    yield opened[0][index]
+                    return
+
+    def name_of(self, index: int) -> str:
+        return self._name + "".join(map(_spelled, self._keys_to(index)))
+
     def rebuilt(self, arrays: Sequence[Any]) -> Any:
-        """With these in place of its own. It can be called once."""
+        """With these in place of its own."""
         if self._root is None:
             return self._data
-        results = dict(enumerate(arrays))
-        for number, (build, values, inside) in enumerate(self._containers, 1):
+        built: list[Any] = []
+        for (_, given, build, form), inside in self._containers:
+            values = given.copy()
             for index, inner in inside.items():
-                values[index] = results[inner]
-            results[-number] = build(values)
-        return results[self._root]
+                values[index] = arrays[inner] if inner >= 0 else built[~inner]
+            built.append(build(form, values))
+        return built[-1] if built else arrays[0]
+
+    def take_arrays(self) -> list[Any]:
+        """It then keeps none of them alive, and can still be rebuilt."""
+        for (_, given, _, _), inside in self._containers:
+            for index in inside:
+                given[index] = None
+        arrays, self.arrays = self.arrays, []
+        return arrays

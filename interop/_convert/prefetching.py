@@ -1,166 +1,169 @@
-"""Uploads the next batches on a thread and a stream of their own."""
+"""The loops of prefetch(). The source runs on the caller's thread, and only copying elsewhere."""
 
-import queue
-import threading
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any, NamedTuple
+import collections
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from interop import _native
-from interop._convert import batches, casts, dense, libraries, packing, sparse
-from interop._convert.nesting import Nest
-from interop._convert.wish import Wish
-from interop._native import Stream
-from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions, Reader, Sparse
-
-_PATIENCE = 1.0  # seconds, for a source that is in the middle of a batch when the loop is left
+from interop._convert import batches, sources, targets
+from interop._convert.targets import CURRENT_GPU, Target
+from interop._convert.uploads import Route, Upload
+from interop._registry.conversions import HOST
 
 
-class _Uploaded(NamedTuple):
-    nest: Nest
-    arrays: list[Any]
-    """Each is a Buffer, a Sparse, or an array for the library itself to upload."""
+class _Outcome:
+    """What a read gave, and the program has yet to see: a batch, or else an error."""
 
+    is_large = False
 
-def _copy_of_its_kind(array: Any, rules: Conversions) -> Any:
-    """Or None. Through a Buffer, torchvision's boxes would become a plain tensor."""
-    if not rules.convert_own or getattr(array, "requires_grad", False):
-        return None
-    is_on_host = rules.place_of(array) == HOST
-    return rules.convert_own(array, None, None, True, None) if is_on_host else None
+    def __init__(self, batch: Any, error: Exception | None = None) -> None:
+        self._batch, self._error = batch, error
 
-
-def _upload_one(array: Any, wish: Wish, upload: Wish) -> Any:
-    """A cast that is best made on the GPU is left to the consumer."""
-    if source := libraries.of_sparse(array):
-        sparse.rules_of(wish.library)
-        parts = sparse.with_parts_converted(sparse.rules_of(source).split(array), upload)
-        upload.stream.sync()
-        return parts
-    array, source = dense.with_library(array, wish)
-    is_own = source is not None and source.name == wish.library.name
-    if is_own and (kept := _copy_of_its_kind(array, wish.library.rules)) is not None:
-        return kept
-    ready = source.rules.leaving(array)[0] if source else array
-    buffer = _native.wrap(ready)
-    dtype = dense.dtype_for(wish, buffer.dtype)
-    dtypes, gpu = (buffer.dtype, dtype), upload.destination(HOST)
-    is_early = buffer.is_host_accessible and casts.comes_first([wish.library], dtypes, HOST, gpu)
-    uploaded = dense.convert(buffer, upload._replace(dtype=dtype if is_early else None))
-    if buffer.is_device_accessible:  # any other has been read already
-        upload.stream.sync()
-    return uploaded.mark_ready()  # or the consumer would wait for the next batch too
-
-
-def _upload(batch: Any, wish: Wish, stream: Stream, read: Reader | None = None) -> _Uploaded:
-    """When it returns, the source may reuse its arrays."""
-    nest = Nest(batch, "batch")
-    upload = Wish(libraries.named("interop"), wish.place, None, True, stream)
-    given = [read(array, stream) for array in nest.arrays] if read else nest.arrays
-    packed = packing.uploaded(given, upload._replace(dtype=wish.dtype))
-    arrays = batches.each_of(
-        nest, given, lambda index, each: packed.get(index) or _upload_one(each, wish, upload)
-    )
-    return _Uploaded(nest, arrays)
-
-
-def _handed_over(uploaded: _Uploaded, wish: Wish) -> Any:
-    def work(_index: int, array: Any) -> Any:
-        if isinstance(array, Sparse):
-            return sparse.joined(array._replace(is_copy=False), wish)
-        return dense.convert(array, wish)
-
-    return uploaded.nest.rebuilt(batches.each_of(uploaded.nest, uploaded.arrays, work))
-
-
-class _Failure(NamedTuple):
-    error: BaseException
-
-
-class _Worker(threading.Thread):
-    """It has a permit for each batch that the consumer has not taken yet."""
-
-    def __init__(self, source: Iterable[Any], wish: Wish, depth: int) -> None:
-        super().__init__(name="interop.prefetch", daemon=True)
-        home = lookup.library_of(type(source))
-        self._read = libraries.named(home).rules.reader_for(source) if home else None
-        # On the caller's thread, since a DataLoader draws its seed and forks its workers here.
-        self._source, self._wish = iter(source), wish
-        self._permits = threading.Semaphore(depth)
-        self._ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._is_stopped = False
-
-    def _prepared(self, batch: Any, stream: Stream | None) -> Any:
-        if stream:
-            return _upload(batch, self._wish, stream, self._read)
-        return batches.converted(Nest(batch, "batch"), self._wish._replace(copy=True))
-
-    def run(self) -> None:
-        try:
-            stream = None if self._wish.place == HOST else Stream(self._wish.place)
-            while self._permits.acquire() and not self._is_stopped:
-                self._ready.put(self._prepared(next(self._source), stream))
-        except BaseException as error:
-            self._ready.put(_Failure(error))
-        finally:
-            del self._source
+    def finish_reading(self) -> None:
+        pass
 
     def take(self) -> Any:
-        """Raises what the source raised, StopIteration included."""
-        item = self._ready.get()
+        if self._error:
+            try:
+                raise self._error
+            finally:
+                self._error = None  # or the error and this frame would hold each other
+        return self._batch
+
+
+class _Loop:
+    """Nothing runs for it between two calls but one upload, so it can be dropped at any time."""
+
+    def __init__(self, source: sources.Pass, target: Target) -> None:
+        self.source, self.has_ended = source, False
+        if target.place is None:
+            has_gpu = target.library.rules.has_gpu() and _native.device_count()
+            placer = target.library.rules.placer
+            target = target if placer or not has_gpu else target.but(place=CURRENT_GPU)
+        place = target.destination(HOST)
+        self._target = target = target if target.place is None else target.but(place=place)
+        self._route = None if place == HOST else Route(target, place, source.as_written)
+        self._read: collections.deque[tuple[Upload | _Outcome, Callable[[], None] | None]]
+        self._read = collections.deque()
+
+    def __iter__(self) -> "_Loop":
+        return self
+
+    def _upload_next(self, is_ahead: bool) -> tuple[Upload | _Outcome, Callable[[], None] | None]:
+        when_taken = None
         try:
-            if type(item) is _Failure:
-                raise item.error
-            self._permits.release()
-            return _handed_over(item, self._wish) if type(item) is _Uploaded else item
-        finally:
-            del item  # or the error and this frame would hold each other
+            batch, when_taken = self.source.read()
+            if not self._route:
+                return _Outcome(batches.convert(batch, self._target, "batch")), when_taken
+            return Upload(batch, self._route, is_ahead), when_taken
+        except Exception as error:  # StopIteration too
+            return _Outcome(None, error), when_taken
 
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._permits.release()
-        if threading.current_thread() is not self:  # a collection can run on any thread
-            self.join(_PATIENCE)
-        self._ready = queue.SimpleQueue()
+    def _read_ahead(self) -> None:
+        while len(self._read) < self.source.most_ahead():
+            if self._read:
+                if type(last := self._read[-1][0]) is _Outcome:
+                    return
+                last.finish_reading()
+            self._read.append(self._upload_next(True))
 
-
-def _run(source: Iterable[Any], wish: Wish, depth: int) -> Generator[Any, None, None]:
-    worker = _Worker(source, wish, depth)
-    worker.start()
-    try:
-        while True:
-            yield worker.take()
-    except StopIteration:
-        return
-    finally:
-        worker.stop()
+    def __next__(self) -> Any:
+        if self._read:
+            self._read[-1][0].finish_reading()
+        else:
+            self._read.append(self._upload_next(False))
+        upload, when_taken = self._read.popleft()
+        if when_taken:
+            when_taken()
+        try:
+            batch = upload.take()
+        except StopIteration:
+            self.has_ended = True
+            raise
+        if upload.is_large:
+            try:
+                self._read_ahead()
+            except BaseException:  # Ctrl-C
+                self._read.appendleft((_Outcome(batch), None))
+                raise
+        return batch
 
 
 class Prefetcher:
-    """Each loop over it goes through the source afresh, unless next() has begun one."""
+    """Each loop over it goes through the source afresh, unless next() has begun one. Over an
+    iterator, each goes on where the last was left."""
 
-    def __init__(self, source: Iterable[Any], wish: Wish, depth: int) -> None:
-        if wish.place is None:
-            has_gpu = _native.device_count() and wish.library.rules.has_gpu()
-            wish = wish._replace(place=wish.current_gpu() if has_gpu else wish.destination(HOST))
-        self._source, self._wish, self._depth = source, wish, depth
-        self._begun: Generator[Any, None, None] | None = None
+    def __init__(self, source: Any, target: Target, depth: int) -> None:
+        self._holder, self._target, self._depth = [source], target, depth
+        self._begun: _Loop | None = None
+        # Lightning looks for these in a way that passes __getattr__ by.
+        for name in ("state_dict", "load_state_dict"):
+            if hasattr(source, name):
+                setattr(self, name, getattr(source, name))
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._holder[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_holder":
+            raise AttributeError(name)
+        return getattr(self._holder[0], name)
+
+    def __reduce__(self) -> Any:
+        return _maker(self._target, self._depth), (self._holder[0],)
 
     def __iter__(self) -> Iterator[Any]:
-        begun, self._begun = self._begun, None
-        return begun or _run(self._source, self._wish, self._depth)
+        loop, self._begun = self._begun, None
+        if not loop or loop.has_ended:
+            loop = _Loop(sources.Pass(self._holder, self._depth), self._target)
+        if loop.source.is_one_shot:
+            self._begun = loop
+        return loop
 
     def __next__(self) -> Any:
-        self._begun = self._begun or _run(self._source, self._wish, self._depth)
+        self._begun = self._begun or _Loop(sources.Pass(self._holder, self._depth), self._target)
         return next(self._begun)
 
     def close(self) -> None:
-        """Ends what next() has begun."""
-        if self._begun:
-            self._begun.close()
+        """Ends what next() has begun. Batches read ahead of an iterator wait for the next loop."""
+        if self._begun and not self._begun.source.is_one_shot:
+            self._begun = None
 
     def __len__(self) -> int:
-        return len(self._source)  # type: ignore[arg-type]
+        return len(self._holder[0])
 
     def __bool__(self) -> bool:
         return True
+
+
+def _made_again(library: str, device: Any, dtype: Any, depth: int, source: Any) -> Any:
+    return around(source, targets.made_from(library, dtype, device, True, None), depth)
+
+
+def _maker(target: Target, depth: int) -> Callable[[Any], Any]:
+    """It can be pickled."""
+    names = {None: None, HOST: "cpu", CURRENT_GPU: "cuda"}
+    device = (
+        names.get(target.place, target.place) if target.own_device is None else target.own_device
+    )
+    return functools.partial(_made_again, target.library.name, device, target.dtype, depth)
+
+
+def _convert_on_host(library: str, dtype: Any, batch: Any) -> Any:
+    if library not in ("torch", "numpy"):
+        raise TypeError(
+            f"a framework has built a loader of its own from prefetch(loader, {library!r}), and "
+            "cannot carry such arrays. Put prefetch() around the loader that it gives back"
+        )
+    return batches.convert(batch, targets.made_from(library, dtype, None, None, None))
+
+
+def around(source: Any, target: Target, depth: int) -> Any:
+    prefetcher_of = functools.partial(Prefetcher, target=target, depth=depth)
+    for home in sources.loaders():
+        if home.is_loader(source):
+            on_host = functools.partial(_convert_on_host, target.library.name, target.dtype)
+            return home.dressed(source, prefetcher_of, on_host, _maker(target, depth))
+    return prefetcher_of(source)

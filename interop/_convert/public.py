@@ -1,14 +1,13 @@
 """convert() and prefetch(). Importing this imports no array library."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from interop._native import Buffer
 
 if TYPE_CHECKING:
-    from interop._convert.prefetching import Prefetcher
     from interop.adapters.types import CuPyArray, JaxArray, NDArray, Tensor
 
 
@@ -25,17 +24,13 @@ class _Options(TypedDict, total=False):
 
 _Like = TypeVar("_Like", bound=_Array)
 
-_shortcuts: dict[Any, Callable[[Any], Any]] = {}
 
+@functools.cache
+def _parts() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """They import NumPy."""
+    from interop._convert import batches, targets
 
-def _in_general(data: Any, to: Any, options: tuple[Any, ...], key: Any) -> Any:
-    from interop._convert import batches, nesting, shortcuts, wish
-
-    wanted = wish.made_from(to, *options)
-    result = batches.converted(nesting.Nest(data, "data"), wanted)
-    if key and key not in _shortcuts and (shortcut := shortcuts.like(data, options[1], wanted)):
-        _shortcuts[key] = shortcut
-    return result
+    return targets.made_from, batches.convert
 
 
 @overload
@@ -61,41 +56,38 @@ def convert(
     copy: bool | None = None,
     stream: Any = None,
 ) -> Any:
-    """`data` with each of its arrays and sparse matrices as one of the library `to`.
+    """`data` with each of its arrays and sparse matrices as an ordinary one of the library `to`.
 
-    `data` may be any nesting of mappings, lists, tuples and dataclasses. What is no array passes
-    through. `to` is a library's name or module, an array API namespace, or an array, which also
-    gives the device. Without `device`, data stays where it is if the library can have it there.
+    `data` may be any nesting of containers and objects. What holds no array passes through. `to` is
+    a library's name or module, an array API namespace, or an array, which also gives the device.
+    Without `device`, data stays where it is if the library can have it there, but host data goes to
+    JAX's default device.
 
-    Memory is shared wherever it can be, with the promises of `wrap`. `copy=True` always copies,
-    and `copy=False` raises `BufferError` in place of a copy. The results are ready on `stream`, or
-    on the library's current one. A tensor that leaves torch is detached.
+    In a container, a floating `dtype` is for floating arrays and 8-bit integers, and an integer one
+    for integers, which must fit. A mapping such as `{"int16": "float32"}` says anything else.
+
+    Memory is shared unless that could change a result. `copy=True` always copies, and `copy=False`
+    shares or raises `BufferError`. You may write a copy's source when the call returns. The results
+    are ready on `stream`, or on the library's current one.
     """
-    key = None
-    if dtype is None and copy is None and stream is None and type(to) in (str, ModuleType):
-        key = (type(data), to) if device is None else (type(data), to, type(device), str(device))
-        if shortcut := _shortcuts.get(key):
-            try:
-                if (result := shortcut(data)) is not None:
-                    return result
-            except (BufferError, TypeError, ValueError):  # it cannot be taken as it is
-                pass
-    return _in_general(data, to, (dtype, device, copy, stream), key)
+    target_from, converted = _parts()
+    return converted(data, target_from(to, dtype, device, copy, stream))
 
 
 def prefetch(
     batches: Iterable[Any], to: Any, *, device: Any = None, dtype: Any = None, depth: int = 2
-) -> "Prefetcher":
-    """The batches as `convert` gives them, each ready on the current stream when it is taken.
+) -> Any:
+    """The same batches as `convert(batch, to, copy=True)` gives, uploaded beside the GPU's work.
 
-    Another thread reads and uploads up to `depth` batches ahead, so `batches` may reuse its arrays
-    for the next one. Without `device` they go to the current GPU, if the library can use one. An
-    error reaches the loop in its turn, and leaving the loop frees what was read ahead.
+    Without `device` they go to the current GPU, if the library can use one. Each is ready on the
+    stream that is current when it is taken. The source runs on the caller's thread, and is read up
+    to `depth` batches ahead where that cannot be seen. A `DataLoader` stays one, and any other
+    source keeps its attributes.
     """
-    from interop._convert import prefetching, wish
+    from interop._convert import prefetching
 
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise TypeError(f"batches must be iterable, not a {type(batches).__name__}")
     if operator.index(depth) < 1:
         raise ValueError(f"depth must be at least 1, not {depth}")
-    return prefetching.Prefetcher(batches, wish.made_from(to, dtype, device, None, None), depth)
+    return prefetching.around(batches, _parts()[0](to, dtype, device, True, None), depth)

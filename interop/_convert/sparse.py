@@ -4,12 +4,13 @@ from typing import Any
 
 from interop import _native
 from interop._convert import dense, libraries
+from interop._convert.copies import Copies
 from interop._convert.libraries import Library
-from interop._convert.wish import Wish
+from interop._convert.targets import Target
 from interop._registry.conversions import Sparse, SparseRules
 
 
-def rules_of(library: Library) -> SparseRules:
+def _rules_of(library: Library) -> SparseRules:
     if not library.rules.sparse:
         raise BufferError(
             f"{library.name} has no sparse matrices. Pass its toarray() or to_dense()"
@@ -17,42 +18,42 @@ def rules_of(library: Library) -> SparseRules:
     return library.rules.sparse()
 
 
-def with_parts_converted(parts: Sparse, wish: Wish) -> Sparse:
+def _part(array: Any, target: Target, is_nested: bool) -> Any:
+    copies = Copies(target)
+    result = dense.settled(dense.convert(array, target, is_nested, copies), copies)
+    copies.run()
+    return result
+
+
+def _with_parts_converted(parts: Sparse, target: Target, is_nested: bool) -> Sparse:
     if parts.is_copy:
-        if wish.copy is False:
+        if target.copy is False:
             dense.refuse_copy("putting its entries in order")
-        wish = wish._replace(copy=None)
-    values = dense.convert(parts.values, wish)
+        target = target.but(copy=None)
+    values = _part(parts.values, target, is_nested)
     # Two matrices that shared only their indices would spoil each other by dropping an entry.
     is_cast = _native.as_dtype(values.dtype) != _native.as_dtype(parts.values.dtype)
-    wish = wish._replace(dtype=None, copy=True if is_cast else wish.copy)
-    return parts._replace(
-        values=values, indices=tuple(dense.convert(each, wish) for each in parts.indices)
-    )
+    target = target.but(dtype=None, copy=True if is_cast else target.copy)
+    indices = tuple(_part(each, target, False) for each in parts.indices)
+    return parts._replace(values=values, indices=indices)
 
 
 def _addresses(parts: Sparse) -> list[int]:
     return [_native.address_of(_native.wrap(each)) for each in (parts.values, *parts.indices)]
 
 
-def joined(parts: Sparse, wish: Wish) -> Any:
-    rules, adapter = rules_of(wish.library), wish.library.adapter
-    parts = with_parts_converted(parts, wish)
-    if wish.stream is not None and adapter and adapter.on_stream:
-        stream = _native.resolve_stream(wish.stream, None)
-        result = adapter.on_stream(lambda _: rules.join(parts), stream)(stream)
-    else:
-        result = rules.join(parts)
-    if wish.copy is False and _addresses(rules.split(result)) != _addresses(parts):
-        dense.refuse_copy(f"giving its indices the form that {wish.library.name} has")
-    return result
-
-
-def convert(matrix: Any, source: Library, wish: Wish) -> Any:
-    if source.name == wish.library.name:
+def convert(matrix: Any, source: Library, target: Target, is_nested: bool) -> Any:
+    if source.name == target.library.name:
         if source.rules.convert_own:
-            return source.rules.convert_own(matrix, wish.place, wish.dtype, wish.copy, wish.stream)
-        is_there = wish.place is None or wish.place == libraries.place_of(source, matrix)
-        if is_there and wish.dtype is None and wish.stream is None and not wish.copy:
+            return _part(matrix, target, is_nested)
+        is_there = target.named_place() in (None, libraries.place_of(source, matrix))
+        if is_there and target.dtype is None and target.stream is None and not target.copy:
             return matrix
-    return joined(rules_of(source).split(matrix), wish)
+    elif source.rules.is_sparse and source.rules.leaving:
+        matrix = source.rules.leaving(matrix, target.may_detach)[0]
+    rules = _rules_of(target.library)
+    parts = _with_parts_converted(_rules_of(source).split(matrix), target, is_nested)
+    result = target.call(rules.join, parts)
+    if target.copy is False and _addresses(rules.split(result)) != _addresses(parts):
+        dense.refuse_copy(f"giving its indices the form that {target.library.name} has")
+    return result

@@ -1,6 +1,6 @@
 """What convert() needs of a library, beyond wrapping and exporting its arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from interop import _native
@@ -9,8 +9,12 @@ from interop._native import Buffer, Stream
 HOST = -1
 """As a place. Any other is a GPU's number."""
 
-Reader = Callable[[Any, Stream], Any]
-"""Given an array and the stream that will upload it, what to upload in its place."""
+Opened = tuple[Sequence[Any], list[Any], Callable[[Any, list[Any]], Any], Any]
+"""A container's keys and values, and a `build` and `form` for which build(form, values) makes its
+like. The form needs nothing more of the container, which may have changed by then."""
+
+Form = tuple[tuple[int, ...], Any, tuple[int, ...] | None, int]
+"""A compact array's shape, dtype, strides (None for C order) and bytes."""
 
 
 class Sparse(NamedTuple):
@@ -34,37 +38,81 @@ class SparseRules(NamedTuple):
     """From parts that are the library's own arrays."""
 
 
-def place_of_buffer(buffer: Buffer) -> int:
-    """Pinned memory counts as the host's, and managed memory as a GPU's."""
-    is_on_gpu = buffer.__dlpack_device__()[0] in (2, 13)
-    return buffer.device_id if is_on_gpu and buffer.device_id is not None else HOST
+class Placer(NamedTuple):
+    """For a library whose arrays never change. It takes no memory that could, and fills its own."""
+
+    default_place: Callable[[], int]
+    put: Callable[[Any, int | None], Any]
+    """From a NumPy array that nothing else has. With no place, the array is free to move."""
+    take: Callable[[Buffer, int | None], Any]
+    """On the Buffer's own memory."""
+    copy: Callable[[Any], Any]
+    order_after: Callable[[Any, int], None]
+    """Makes the stream with that handle wait for the array's values."""
+
+
+class Reading(NamedTuple):
+    """How to go through one pass of a source."""
+
+    read: Callable[[], tuple[Any, Callable[[], None] | None]]
+    """Gives the next batch, and what to call when the program takes that."""
+    most_ahead: int = 0
+    as_written: Callable[[Any, Stream], Any] | None = None
+    """If the host has written each batch and never will again: for (an array, the stream that is to
+    upload it), what to upload without waiting for any other stream."""
+
+
+class Loaders(NamedTuple):
+    """What prefetch() needs of a library that has loaders of its own."""
+
+    is_loader: Callable[[Any], bool]
+    dressed: Callable[[Any, Callable[[Any], Any], Callable[[Any], Any], Any], Any]
+    """For (a loader, what prefetches one, what converts a batch on the host, what makes the same
+    again from a loader): another of its class, whose loops are prefetched."""
+    reading: Callable[[Any, Iterator[Any]], Reading]
+    is_watched: Callable[[], bool]
+    """Whether a framework is following the position of some loader."""
+    random_state: Callable[[], bytes]
 
 
 class Conversions(NamedTuple):
     has_host: Callable[[], bool] = lambda: True
     has_gpu: Callable[[], bool] = lambda: True
-    splits_host: bool = False
-    """Whether it can have several devices on the host, which to_device() moves between."""
     has_dtype: Callable[[Any], bool] = lambda _: True
-    narrowed: Callable[[Any], Any] = lambda dtype: dtype
+    narrowed: Callable[[Any], Any] | None = None
     """The dtype that it would hold such values in."""
-    place_of: Callable[[Any], int | None] = lambda array: place_of_buffer(_native.wrap(array))
+    heeds_readonly: bool = False
+    place_of: Callable[[Any], int | None] = lambda array: _native.facts(_native.wrap(array))[0]
     """None for an array that has no memory, or has it in several places."""
-    leaving: Callable[[Any], tuple[Any, bool]] = lambda array: (array, False)
-    """An array with the same values that wrap() takes, and whether that is a copy."""
-    host_values: Callable[[Any], Any] = lambda _: None
-    """A NumPy array on its memory, if it is a plain array that no stream can be writing."""
-    shares_host: bool = False
-    """Whether its export makes a host array of all memory that the host can read."""
-    cast: Callable[[Any, Any], Any] | None = None
-    """Always a new array, where the first one is."""
-    take_to_cast: Callable[[Buffer], Any] | None = None
-    """If its export would refuse some of what `cast` takes."""
+
+    # As the source.
+    leaving: Callable[[Any, bool], tuple[Any, bool]] | None = None
+    """For (an array, whether a gradient may be dropped): one with the same values that wrap()
+    takes, and whether that is a copy."""
+    is_plain: Callable[[Any], bool] = lambda _: True
+    """Whether its values are all that there is to an array."""
+
+    # As the target.
+    allocate: Callable[[Form, int, Any], tuple[Any, Any]] | None = None
+    """For (a form, a place, a stream or None): a new array from the library's own allocator, and
+    its address or itself."""
+    placer: Placer | None = None
     convert_own: Callable[[Any, int | None, Any, bool | None, Any], Any] | None = None
     """For (its own array, a place, a dtype, copy, a stream): the result if the library itself must
     make it, and otherwise None."""
-    reader_for: Callable[[Any], Reader | None] = lambda _: None
-    """For a source of batches of one of its types: what prefetch() first does to each array."""
-    is_sparse: Callable[[Any], bool] = lambda _: False
+    device_named: Callable[[int], Any] | None = None
+    """If objects move to its devices by their to()."""
+
+    cast: Callable[[Any, Any], Any] | None = None
+    """Always a new array, where the first one is."""
+    extremes: Callable[[Any], tuple[Any, Any]] = lambda array: (
+        array.min().item(),
+        array.max().item(),
+    )
+    """Of an array that is not empty, as Python's numbers."""
+    open: Callable[[Any], Opened | None] = lambda _: None
+    """For a container that was registered with the library."""
+    is_sparse: Callable[[Any], bool] | None = None
     """Of the objects that have the type of its arrays."""
     sparse: Callable[[], SparseRules] | None = None
+    loaders: Callable[[], Loaders] | None = None

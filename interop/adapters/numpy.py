@@ -9,7 +9,7 @@ from interop._arrays import dtypes, importers, layouts
 from interop._calling import orders
 from interop._native import Buffer
 from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions
+from interop._registry.conversions import HOST, Conversions, Form
 from interop._registry.record import Adapter, Route
 from interop.adapters import scipy
 
@@ -110,11 +110,15 @@ def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarra
     return np.empty([shape[axis] for axis in order], dtype).transpose(orders.inverse(order))
 
 
-def _leaving(array: Any) -> tuple[Any, bool]:
+def _allocate(form: Form, _place: int, _stream: Any) -> tuple[Any, Any]:
+    shape, dtype, strides, _ = form
+    array = np.ndarray(shape, dtype, strides=strides)
+    return array, array
+
+
+def _leaving(array: Any, _may_detach: bool) -> tuple[Any, bool]:
     if array.dtype.hasobject:
-        raise TypeError(
-            "it holds Python objects, which only NumPy can. Pass dtype=, or leave it out"
-        )
+        raise TypeError("it holds Python objects, which only NumPy can")
     if array.dtype.isnative:
         return array, False
     return array.astype(array.dtype.newbyteorder("=")), True
@@ -124,8 +128,8 @@ _CONVERSIONS = Conversions(
     has_gpu=lambda: False,
     place_of=lambda _: HOST,
     leaving=_leaving,
-    host_values=lambda array: array if type(array) is np.ndarray else None,
-    shares_host=True,
+    heeds_readonly=True,
+    allocate=_allocate,
     cast=lambda array, dtype: array.astype(dtype),
     sparse=lambda: scipy.rules("scipy.sparse"),
 )

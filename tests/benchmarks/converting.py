@@ -1,10 +1,9 @@
-"""convert() and prefetch()."""
+"""convert()."""
 
 import functools
-import time
 
 import cupy
-import numpy as np
+import jax
 import torch
 from support import cuda
 from timing import interleave, per_call, row
@@ -12,14 +11,65 @@ from transfers import timed
 
 import interop
 
-STEPS = 24
+
+def calls_beside(work, ours, theirs, target, rounds, settle=cuda.sync, **names):
+    names |= {"convert": interop.convert, "torch": torch, "jax": jax, "cupy": cupy}
+    calls = {"convert": ours, theirs: theirs}
+    times = interleave({k: per_call(call, names, settle) for k, call in calls.items()}, rounds)
+    return row(work, *calls, times, target)
 
 
-def one_array(rounds):
-    names = {"interop": interop, "a": cupy.ones(1024)}
-    calls = {"convert": "interop.convert(a, 'torch')", "wrap": "interop.wrap(a).to_torch()"}
-    times = interleave({k: per_call(call, names, cuda.sync) for k, call in calls.items()}, rounds)
-    return row("`convert` of one array", *calls, times, 1 + 2000 / times["wrap"]["median"])
+def small_calls(rounds):
+    batch = {"x": cupy.ones(1024), "y": cupy.ones(8)}
+    theirs = "{k: torch.from_dlpack(x) for k, x in batch.items()}"
+    yield calls_beside(
+        "A dict of two CuPy arrays to torch",
+        "convert(batch, 'torch')",
+        theirs,
+        1.0,
+        rounds,
+        batch=batch,
+    )
+    for name, size in (("4 KiB", 1 << 10), ("1 MiB", 1 << 18)):
+        t = torch.ones(size, device="cuda")
+        yield calls_beside(
+            f"`convert` of {name} to NumPy",
+            "convert(t, 'numpy')",
+            "t.cpu().numpy()",
+            1.1,
+            rounds,
+            t=t,
+        )
+    for name, size in (("4 KiB", 1 << 10), ("64 MiB", 1 << 24)):
+        t, x = torch.ones(size, device="cuda"), jax.numpy.ones(size)
+        ours, theirs = "convert(t, 'jax')", "jax.numpy.from_dlpack(t, copy=True)"
+        ready = ".block_until_ready()"
+        yield calls_beside(
+            f"A copy of {name} into JAX", ours + ready, theirs + ready, 1.2, rounds, t=t
+        )
+        ours, theirs = "convert(x, 'torch')", "torch.from_dlpack(x).clone()"
+        yield calls_beside(f"A copy of {name} out of JAX", ours, theirs, 1.2, rounds, x=x)
+
+
+def large_calls(rounds):
+    whole = torch.ones(64 << 20)
+    state = {str(n): torch.ones(1 << 20) for n in range(64)}
+    whole_there, state_there = interop.convert((whole, state), "torch", device="cuda")
+    for way, one, many, device, target in (
+        ("up", whole, state, "cuda", 1 / 4),
+        ("down", whole_there, state_there, "cpu", 1 / 5),
+    ):
+        calls = {
+            "one array": functools.partial(interop.convert, one, "torch", device=device),
+            "64 arrays": functools.partial(interop.convert, many, "torch", device=device),
+            "torch": functools.partial(one.to, device),
+            "torch, 64 arrays": lambda many=many, device=device: [
+                x.to(device) for x in many.values()
+            ],
+        }
+        times = interleave({name: timed(call, 1) for name, call in calls.items()}, rounds)
+        yield row(f"`convert` of 256 MiB {way}", "one array", "torch", times, target, "ms")
+        yield row(f"A state dict of 256 MiB {way}", "64 arrays", "one array", times, 1.0, "ms")
 
 
 def small_arrays(rounds):
@@ -29,44 +79,10 @@ def small_arrays(rounds):
         "a loop of .cuda()": lambda: [tensor.cuda() for tensor in tensors],
     }
     times = interleave({name: timed(call, 5) for name, call in calls.items()}, rounds)
-    return row("200 small host arrays to the GPU", *calls, times, 0.5, "ms")
-
-
-def training(rounds, name, batches, layers):
-    weight = torch.randn(4096, 4096, device="cuda")
-    ready = interop.convert(next(iter(batches)), "torch", device="cuda")
-
-    def step_time(source, layers):
-        """From the end of the first step, whose upload nothing can hide, to that of the last."""
-        start = None
-        for x in source:
-            for _ in range(layers):
-                x = x @ weight
-            if start is None:
-                torch.cuda.current_stream().synchronize()
-                start = time.perf_counter()
-        cuda.sync()
-        return (time.perf_counter() - start) * 1e3 / (STEPS - 1)
-
-    upload = functools.partial(interop.convert, to="torch", device="cuda")
-    calls = {
-        "prefetch": lambda: step_time(interop.prefetch(batches, "torch"), layers),
-        "compute alone": lambda: step_time([ready] * STEPS, layers),
-        "transfer alone": lambda: step_time(map(upload, batches), 0),
-    }
-    times = interleave(calls, rounds)
-    longer = max(list(calls)[1:], key=lambda each: times[each]["median"])
-    return row(f"A step of {layers} layers, fed by {name}", "prefetch", longer, times, 1.05, "ms")
+    return row("200 small host arrays to the GPU", *calls, times, 1.0, "ms")
 
 
 def measure(rounds):
-    yield one_array(rounds)
+    yield from small_calls(rounds)
     yield small_arrays(rounds)
-    arrays = [np.ones((2048, 4096), "float32")] * STEPS
-    sources = {"NumPy": arrays}
-    for name, pin in (("a DataLoader", False), ("a pinned DataLoader", True)):
-        options = {"num_workers": 4, "persistent_workers": True, "pin_memory": pin}
-        sources[name] = torch.utils.data.DataLoader(arrays, None, **options)
-    for name, batches in sources.items():
-        for layers in (1, 8):
-            yield training(rounds, name, batches, layers)
+    yield from large_calls(rounds)

@@ -1,22 +1,16 @@
-"""convert() and prefetch() to and from a GPU, with Buffers."""
+"""convert() to and from a GPU, with Buffers."""
 
-import gc
 import itertools
-import threading
-import time
 
 import numpy
-import pandas
 import pytest
 from hypothesis import given, settings
 from support import conversions, cuda, sim
 from support.cuda import SIZE, Latch
-from support.threads import eventually
+from support.resources import Cai
 
 import interop
-from interop import convert, prefetch
-from interop._convert import libraries, prefetching
-from interop._convert.wish import Wish
+from interop import convert
 
 SIDES = ["numpy cpu", "interop cpu", "interop cuda"]
 
@@ -126,192 +120,67 @@ def test_repeated_uploads_follow_the_current_gpu():
         cuda.call("cuCtxPopCurrent")
 
 
-def test_small_arrays_go_up_together():
+@pytest.mark.parametrize("scale", [1, 40_000], ids=["small", "staged together"])
+def test_many_arrays_go_up_and_come_down_each_in_a_block_of_its_own(scale, tracker):
     dtypes = itertools.cycle(["bool", "float16", "int64", "complex64"])
     arrays = [
-        numpy.full((n % 7 + 1, 3), n, dtype) for n, dtype in zip(range(200), dtypes, strict=False)
+        (numpy.arange((n % 7 + 1) * 3 * scale + 3) % 50 + n).astype(dtype).reshape(-1, 3)
+        for n, dtype in zip(range(12), dtypes, strict=False)
     ]
-    arrays += [numpy.array(5.0), numpy.ones((3, 4)).T, numpy.ones(0), numpy.ones(1 << 14)]
-    results = convert(arrays, "interop", device="cuda")
-    for result, array in zip(results, arrays, strict=True):
-        numpy.testing.assert_array_equal(numpy.array(result), array, strict=True)
-    starts = numpy.array([each.handle for each in results[:200]])
-    assert set(numpy.diff(starts)) == {256}
-
-
-def test_a_pack_is_at_most_a_mebibyte(tracker):
-    arrays = [numpy.full(1 << 16, n, "uint8") for n in range(40)]
-    results = convert(arrays, "interop", device="cuda")
-    assert [numpy.array(each)[-1] for each in results] == list(range(40))
-    kept = results[0]
-    del results
+    arrays += [numpy.array(5.0), arrays[2].T, arrays[3][::-2], arrays[6][:, 1], numpy.ones(0)]
+    arrays += [numpy.broadcast_to(numpy.arange(3), (5, 3)), cuda.pinned().take(SIZE)]
+    there = convert(arrays, "interop", device="cuda")
+    for result, array in zip(convert(there, "numpy"), arrays, strict=True):
+        numpy.testing.assert_array_equal(result, array, strict=True)
+    kept = there[0]
+    del there
     interop.drain()
-    assert tracker.live_bytes == 1 << 20 and kept
+    assert tracker.live_bytes == kept.nbytes
+
+
+@pytest.mark.parametrize("layout", [lambda x: x, lambda x: x[::2]], ids=["compact", "strided"])
+@pytest.mark.parametrize("wrapped", [lambda x: x, interop.wrap], ids=["array", "Buffer"])
+def test_a_copy_has_read_its_pinned_source(layout, wrapped):
+    pinned = cuda.pinned().take(SIZE)
+    pinned[:], source = 1, wrapped(layout(pinned))
+    Latch(1, patience=0.1)
+    result = convert(source, "interop", device="cuda")
+    pinned[:] = 7
+    assert numpy.array(result).max() == 1
+
+
+@pytest.mark.parametrize("kind", [interop.Stream, cuda.RawStream])
+def test_a_copy_is_ordered_before_its_sources_next_use(kind):
+    reader = interop.Stream()
+    own, block = cuda.independent(kind, reader), interop.zeros(SIZE, "uint8")
+    source = Cai(block, stream=cuda.handle_of(own))
+    cuda.sync()
+    Latch(reader, patience=0.1)
+    result = convert(source, "interop", copy=True, stream=reader)
+    cuda.write(own, block.handle, 7)
+    assert not numpy.array(result).any()
+    cuda.sync()
 
 
 def test_a_failure_leaves_no_memory_behind(tracker):
-    with pytest.raises(TypeError, match=r"data\[1\]") as raised:
-        convert([numpy.ones(1 << 16), numpy.array([None])], "interop", device="cuda")
+    with pytest.raises(BufferError, match=r"data\[1\]") as raised:
+        convert([numpy.ones(1 << 16), numpy.ma.array([1])], "interop", device="cuda")
     interop.drain()
     assert not tracker.live_bytes and raised.value
 
 
-def reusing(count, made=None, size=1 << 17, array=None):
-    """It refills one array, and one dictionary."""
-    batch = {"x": numpy.empty(size, "uint8") if array is None else array}
-    for number in range(count):
-        batch["x"][:], batch["number"] = number, number
-        if made is not None:
-            made.append(number)
-        yield batch
+def test_host_data_for_torch_or_jax_is_on_the_host_whatever_its_kind():
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    for mr in (interop.PinnedMemoryResource(), interop.ManagedMemoryResource()):
+        source = interop.zeros(64, "uint8", mr=mr)
+        tensor = convert(source, "torch", device="cpu")
+        assert tensor.is_cpu and tensor.data_ptr() == source.handle
+        assert convert(source, "jax", device="cpu").device.platform == "cpu"
 
 
-@pytest.mark.parametrize("device", [None, "cpu"])
-@pytest.mark.parametrize("is_pinned", [False, True])
-def test_prefetch_gives_each_batch_though_its_source_reuses_it(is_pinned, device):
-    source = reusing(6, array=cuda.pinned().take(SIZE) if is_pinned else None)
-    batches = list(prefetch(source, "interop", device=device, dtype="int16"))
-    assert [(numpy.array(each["x"])[-1], each["number"]) for each in batches] == [
-        (number, number) for number in range(6)
-    ]
-    assert {(each["x"].device_id, each["x"].dtype.name) for each in batches} == {
-        (None if device else 0, "int16")
-    }
-
-
-@pytest.mark.parametrize("depth", [1, 3])
-def test_prefetch_is_as_far_ahead_as_its_depth_and_no_further(depth, tracker):
-    made = []
-    for batch in prefetch(reusing(8, made), "interop", depth=depth):
-        ahead = min(8, batch["number"] + 1 + depth)
-        assert eventually(lambda ahead=ahead: len(made) >= ahead)
-        time.sleep(0.01)
-        interop.drain()
-        assert len(made) == ahead and tracker.live_bytes <= (1 + depth) << 17
-
-
-def test_prefetch_uploads_while_the_consumers_stream_is_busy():
-    made, stream = [], interop.Stream()
-    batches = prefetch(reusing(4, made), "interop")
-    kept = [next(batches)]
-    with Latch(stream):
-        with kept[0]["x"].use(stream) as pointer:
-            seen = cuda.read(stream, pointer)
-        kept += batches
-    cuda.sync()
-    assert len(kept) == 4 and seen[0] == 0
-
-
-@pytest.mark.parametrize("count", [1, 2], ids=["alone", "packed"])
-def test_a_consumer_waits_for_its_batch_and_not_for_the_next(count):
-    stream, consumer = cuda.independent_streams()
-    wish, batch = Wish(libraries.named("interop"), place=0), numpy.ones((count, SIZE), "uint8")
-    uploaded = prefetching._upload([*batch], wish, stream)
-    with Latch(stream):
-        with uploaded.arrays[-1].use(consumer) as pointer:
-            seen = cuda.read(consumer, pointer)
-        cuda.sync(consumer)
-    assert seen[0] == 1
-
-
-def test_a_dropped_batch_is_not_reused_under_its_consumer():
-    stream, seen = interop.Stream(), []
-    Latch(stream, patience=0.2)
-    for batch in prefetch(reusing(8), "interop"):
-        with batch["x"].use(stream) as pointer:
-            seen.append(cuda.read(stream, pointer))
-    cuda.sync()
-    assert [each[0] for each in seen] == list(range(8))
-
-
-def workers():
-    return [each for each in threading.enumerate() if each.name == "interop.prefetch"]
-
-
-def test_leaving_the_loop_frees_everything(tracker):
-    gc.disable()
-    try:
-        for _ in prefetch(reusing(10**9), "interop"):
-            break
-        del _
-        interop.drain()
-        assert not workers() and not tracker.live_bytes
-    finally:
-        gc.enable()
-
-
-def test_errors_reach_the_consumer_in_their_turn():
-    def failing():
-        yield from reusing(2)
-        raise KeyError("the source's own")
-
-    numbers = []
-    with pytest.raises(KeyError, match="the source's own"):
-        numbers.extend(batch["number"] for batch in prefetch(failing(), "interop"))
-    assert numbers == [0, 1] and not workers()
-    with pytest.raises(TypeError, match=r'cannot convert batch\["mask"\]\[0\]: .*Python objects'):
-        next(prefetch([{"mask": [numpy.array([None])]}], "interop"))
-
-
-def test_it_can_be_looped_over_again_like_its_source():
-    loader = prefetch([numpy.ones(2), "text", None], "numpy")
-    assert len(loader) == 3 and [len(list(loader)) for _ in "ab"] == [3, 3]
-    assert next(loader).tolist() == [1, 1] and list(loader) == ["text", None]
-    next(loader), loader.close()
-    assert not workers()
-
-
-def test_bad_arguments_to_prefetch_are_refused_at_once():
-    with pytest.raises(TypeError, match="batches must be iterable"):
-        prefetch(3, "numpy")
-    with pytest.raises(ValueError, match="at least 1"):
-        prefetch([], "numpy", depth=0)
-    with pytest.raises(ValueError, match="no installed library"):
-        prefetch([], "nowhere")
-
-
-def test_small_tensors_go_up_together_too():
-    torch = pytest.importorskip("torch")
-    odd = [torch.ones(2, requires_grad=True), torch.ones(2, dtype=torch.bfloat16)]
-    results = convert([torch.ones(2), torch.ones(2), *odd], "interop", device="cuda")
-    assert [numpy.array(each).tolist() for each in results] == [[1, 1]] * 4
-    assert results[1].handle == results[0].handle + 256
-
-
-def test_prefetch_uploads_what_only_numpy_can_read():
-    (batch,) = prefetch([[pandas.Series([1.0, 2.0])]], "interop")
-    assert not batch[0].is_host_accessible and numpy.array(batch[0]).tolist() == [1, 2]
-
-
-def test_prefetch_leaves_a_copy_of_a_subclass_for_torch_to_upload():
-    torch = pytest.importorskip("torch")
-    boxes = torch.ones(2).as_subclass(type("Boxes", (torch.Tensor,), {}))
-    wish = Wish(libraries.named("torch"), place=0)
-    kept, plain = prefetching._upload([boxes, torch.ones(2)], wish, interop.Stream(0)).arrays
-    boxes.zero_()
-    assert type(kept) is type(boxes) and kept.tolist() == [1, 1]
-    assert not plain.is_host_accessible
-
-
-def test_a_data_loaders_pinned_tensors_are_taken_as_written(monkeypatch):
-    torch = pytest.importorskip("torch")
-    pinned = torch.from_numpy(cuda.pinned().take(SIZE)).view(torch.bfloat16)[:6].view(2, 3).T
-    pinned[:] = torch.arange(6).view(3, 2)
-    if torch.cuda.is_available():
-        torch.cuda.init()  # as a DataLoader's pinning does. Until then is_pinned() is always false
-    else:
-        monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: tensor is pinned)
-
-    loader, reader_for = torch.utils.data.DataLoader, libraries.named("torch").rules.reader_for
-    own = type("Own", (loader,), {"__iter__": lambda _: iter([])})
-    assert not any(map(reader_for, (loader([], collate_fn=list), own([]), pinned)))
-    read = reader_for(loader([], collate_fn=list, num_workers=1))
-    stream = cuda.independent(interop.Stream, 1)
-    assert read(plain := torch.ones(2), stream) is plain
-    wish = Wish(libraries.named("interop"), place=0)
-    with Latch(1):
-        (uploaded,) = prefetching._upload([pinned], wish, stream, read).arrays
-    assert numpy.array(uploaded).tolist() == pinned.tolist()
-    assert [numpy.array(each).tolist() for each in prefetch(loader(plain, 2), "interop")] == [
-        [1, 1]
-    ]
+def test_a_download_is_an_ordinary_tensor():
+    pytest.importorskip("torch")
+    values = numpy.arange(24.0).reshape(2, 3, 4).transpose(2, 0, 1)
+    tensor = convert(convert(values, "interop", device="cuda"), "torch", device="cpu")
+    assert tensor.tolist() == values.tolist() and tensor.stride() == (1, 12, 4)
+    assert tensor.untyped_storage().resizable()

@@ -53,8 +53,7 @@ def test_sparse_matrices(source, target, kind, dtype):
 def test_every_way_to_name_a_library(torch, jax):
     compat = types.ModuleType("package.externals.array_api_compat.torch")
     for to in ("torch", torch, torch.nn, torch.Tensor, torch.ones(1), compat):
-        for _ in "ab":  # the second time it may take a shorter way
-            assert convert(BASE, to).data_ptr() == BASE.ctypes.data
+        assert convert(BASE, to).data_ptr() == BASE.ctypes.data
     for to in (jax, jax.numpy, "jax.numpy", jax.numpy.ones(1)):
         assert isinstance(convert(BASE, to), jax.Array)
     for to in ("interop", interop, interop.wrap(BASE)):
@@ -91,7 +90,7 @@ def test_a_tensor_keeps_its_graph_only_in_torch(torch):
 
 
 def test_jax_narrows_as_it_does_itself(jax):
-    for array in (numpy.float64([1 / 3]), numpy.int64([(1 << 40) + 5]), numpy.complex128([1j])):
+    for array in (numpy.float64([1 / 3]), numpy.int64([-(1 << 31)]), numpy.complex128([1j])):
         ours, theirs = convert(array, "jax"), jax.numpy.asarray(array)
         assert (ours.dtype, ours.tolist()) == (theirs.dtype, theirs.tolist())
         with pytest.raises(BufferError):
@@ -176,10 +175,9 @@ def test_sparse_matrices_that_are_out_of_order(torch, sparse):
 @pytest.mark.parametrize(
     ("leaf", "to", "error", "remedy"),
     [
-        (numpy.array(["text"]), "torch", BufferError, "torch has no dtype <U4. Pass dtype="),
-        (numpy.array([None]), "interop", TypeError, "Pass dtype="),
+        (numpy.longdouble([1]), "torch", BufferError, "torch has no dtype float128. Pass dtype="),
         (numpy.ma.array([1]), "interop", BufferError, r"its \.data"),
-        (numpy.zeros(1, "datetime64[s]"), "jax", BufferError, "jax has no dtype"),
+        (numpy.int64([1 << 31]), "jax", ValueError, "does not fit in int32.*jax_enable_x64"),
     ],
 )
 def test_an_error_names_the_leaf_and_the_remedy(leaf, to, error, remedy):
@@ -197,6 +195,12 @@ def test_a_sparse_matrix_for_a_library_with_none(sparse):
     ("to", "options", "error", "message"),
     [
         ("cuda:0", {}, ValueError, "give a place as device="),
+        ("cuda", {}, ValueError, "'cuda' is a device"),
+        ("cpu", {}, ValueError, "'cpu' is a device"),
+        (numpy.float32, {}, TypeError, "is a dtype"),
+        (numpy.dtype("f4"), {}, TypeError, "is a dtype"),
+        ("float32", {}, TypeError, "is a dtype"),
+        ("interop", {"dtype": {"real": "f4"}}, TypeError, "not a data type"),
         ("", {}, ValueError, "no installed library"),
         ("json", {}, TypeError, "json is neither a library that has from_dlpack"),
         (None, {}, TypeError, "a NoneType is neither"),

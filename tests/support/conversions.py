@@ -81,6 +81,14 @@ def check(source, target, case):
         if expected.size:
             is_shared = interop.wrap(result).handle == interop.wrap(given).handle
             assert copy is None or is_shared == (copy is False)
+            is_own = source == target
+            assert (
+                copy is False
+                or is_own
+                or name == "numpy"
+                or name == "interop"
+                or not (is_shared and "jax" in source + target)
+            )
             assert not (is_shared and needs_copy)
 
 

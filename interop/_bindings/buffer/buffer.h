@@ -159,6 +159,10 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type);
 void bind_body(nb::module_& module);
 
 // copies.cpp
+Ref<Allocation> scratch(size_t size, Stream& stream);
+// The argument, or else that of `side`. But the host waits for a download, which so goes past any
+// later work that is queued behind a ready source.
+Ref<Stream> copying_stream(const View& to, const View& from, const View& side, nb::handle argument);
 // A foreign array's library knows nothing of our work on it, once its recorded stream has been made
 // to wait. Here any other stream of `producers` does, and the host does where there is none, if it
 // `may_block`.

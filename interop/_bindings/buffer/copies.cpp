@@ -12,21 +12,6 @@ namespace {
 
 using Self = nb::pointer_and_handle<Buffer>;
 
-Ref<Allocation> scratch(size_t size, Stream& stream) {
-    return allocate_for(Library::interop, default_resource(stream.context.device), size,
-                        stream.context, &stream);
-}
-
-// The argument, or else that of `side`. But the host waits for a download, which so goes past any
-// later work that is queued behind a ready source.
-Ref<Stream> copying_stream(const View& to, const View& from, const View& side,
-                           nb::handle argument) {
-    Ref<Stream> usual = stream_for(side, argument);
-    if (!argument.is_none() || to.kind() != Kind::host || !from.ready()) return usual;
-    if (const NoNewCapture pass; !pass || usual->capture() || usual->is_idle()) return usual;
-    return side_stream(usual->context, from.block.get());
-}
-
 void copy_to(Self self, nb::handle target, nb::handle stream, bool non_blocking) {
     self.p->peek();
     if (as_buffer(target) || !truth(hook(NAME("copy_to_swapped"), self.h, target, stream)))
@@ -106,6 +91,19 @@ BufferObject contiguous(Self self, nb::handle stream) {
 }
 
 }  // namespace
+
+Ref<Allocation> scratch(size_t size, Stream& stream) {
+    return allocate_for(Library::interop, default_resource(stream.context.device), size,
+                        stream.context, &stream);
+}
+
+Ref<Stream> copying_stream(const View& to, const View& from, const View& side,
+                           nb::handle argument) {
+    Ref<Stream> usual = stream_for(side, argument);
+    if (!argument.is_none() || to.kind() != Kind::host || !from.ready()) return usual;
+    if (const NoNewCapture pass; !pass || usual->capture() || usual->is_idle()) return usual;
+    return side_stream(usual->context, from.block.get());
+}
 
 void make_safe_to_use(const View& array, const Users& producers, Stream& worker, bool may_block) {
     const auto wait_on_host = [&] {

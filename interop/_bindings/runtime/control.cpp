@@ -57,7 +57,13 @@ void bind_control(nb::module_& module) {
         "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
         "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.\n"
         "`max_copy_threads` bounds the threads that move a large host array to or from a GPU. It\n"
-        "starts at 'auto', which is one for each core that the caller may use, up to 12.");
+        "starts at 'auto', which is one for each core that the caller may use, up to 12\n"
+        "and to the container's CPU quota.");
+    module.def("set_cpu_quota", [](size_t cores) {
+        most_copy_threads = usual_copy_threads =
+            std::clamp<size_t>(cores, 1, most_useful_copy_threads);
+    });
+    module.def("copy_threads", [] { return Cores().threads(); });
     nb::class_<Deferral>(module, "Deferral", "Defers cleanup until it is ended or dropped.")
         .def(nb::init<>())
         .def("end", [](Deferral& self) {

@@ -14,9 +14,10 @@
 
 namespace interop {
 
-constexpr size_t usual_copy_threads = 12;
-// Set by configure().
-inline std::atomic<size_t> most_copy_threads{usual_copy_threads};
+constexpr size_t most_useful_copy_threads = 12;
+// Set by configure(), for which the first is 'auto'.
+inline std::atomic<size_t> usual_copy_threads{most_useful_copy_threads},
+    most_copy_threads{most_useful_copy_threads};
 
 // The cores that this thread may use.
 struct Cores {

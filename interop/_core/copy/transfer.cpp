@@ -71,8 +71,9 @@ public:
             return copy_on_host(to, from.data, plan);
         const bool reaches_to = kernel_reaches(to, *stream),
                    reaches_from = kernel_reaches(from, *stream);
-        if (const auto staging = Staging::prepare(to, from, *stream))
-            return enqueue(to, from, *stream, [&] { staging->run(); });
+        if (Staging staging(*stream);
+            Staging::is_worth(to.layout.nbytes()) && staging.add(to, from) && staging.prepare())
+            return enqueue(to, from, *stream, [&] { staging.run(); });
         if (suits_driver(plan, to, from, *stream))
             return enqueue(to, from, *stream,
                            [&] { queue_by_driver(to, from, plan, stream->handle); });
@@ -93,6 +94,26 @@ public:
         const Ref<Stream> home = far.kind() == Kind::host ? nullptr : home_stream(far);
         through(temporary(packed, home.get()), to, from, reaches_from ? stream : home.get(),
                 reaches_from ? home.get() : stream);
+    }
+
+    // Those that gain by passing through the chunks together. It leaves the others in `copies`.
+    static void stage_together(std::vector<Copy>& copies, Stream& stream) {
+        Staging staging(stream);
+        const auto staged = std::stable_partition(copies.begin(), copies.end(), [&](Copy& each) {
+            return each.stream.get() != &stream || !staging.add(each.to, each.from);
+        });
+        if (!staging.prepare()) return;
+        for (auto each = staged; each != copies.end(); ++each) {
+            each->from.begin_use(stream, false);
+            each->to.begin_use(stream, true);
+        }
+        const ContextScope scope(stream.context);
+        staging.run();
+        for (auto each = staged; each != copies.end(); ++each) {
+            enqueue(each->to, each->from, stream, [] {});
+            each->from.block->require_whole();
+        }
+        copies.erase(staged, copies.end());
     }
 
 private:
@@ -157,6 +178,18 @@ void copy(const View& to, const View& from, Stream* stream, const Scratch& scrat
     if (to.kind() == Kind::host) refuse_in_capture(stream);
     Copier(scratch).copy(to, from, stream);
     from.block->require_whole();
+}
+
+void copy_all(std::vector<Copy> copies, const Scratch& scratch) {
+    int64_t bytes = 0;
+    Ref<Stream> stream;
+    for (const Copy& each : copies) {
+        if (!each.stream) continue;
+        bytes += each.to.layout.nbytes();
+        stream = each.stream;
+    }
+    if (copies.size() > 1 && Staging::is_worth(bytes)) Copier::stage_together(copies, *stream);
+    for (const Copy& each : copies) copy(each.to, each.from, each.stream.get(), scratch);
 }
 
 }  // namespace interop

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
-from interop._convert import containers
 from interop._convert.libraries import is_array
 
 Outline = Any
@@ -56,7 +55,7 @@ def _open(value: Any) -> tuple[Callable[[Any, list[Any]], Any], Any, Iterable[An
         return jax.tree.unflatten, shape, parts
     if isinstance(value, Mapping):
         keys = tuple(value.keys())
-        kind = dict if containers.is_tensor_dict(cls) else cls  # that holds only tensors
+        kind = dict if "tensordict" in cls.__module__ else cls  # that holds only tensors
         return _mapping, (kind, keys), [value[key] for key in keys]
     if isinstance(value, list | tuple):
         return _sequence, cls, value

@@ -51,7 +51,6 @@ def _replace_importer() -> None:
     """A view of another library's array holds that array, which may be given other memory."""
     home, original = private.importer.get()
 
-    @functools.wraps(original)
     def array(obj: Any, *args: Any, **kwargs: Any) -> Any:
         view = original(obj, *args, **kwargs)
         bare = view.data.mem
@@ -62,8 +61,8 @@ def _replace_importer() -> None:
         pointer = cupy.cuda.MemoryPointer(memory, view.data.ptr - bare.ptr)
         return cupy.ndarray(view.shape, view.dtype, pointer, view.strides)
 
-    home.array = array
     exports.forwarders.add(array.__code__)
+    home.array = functools.wraps(original)(array)
 
 
 HAND_OVERS = HandOvers(

@@ -21,7 +21,8 @@ start = _table.or_error(
 )
 
 array_class = _table.or_off(
-    "jax._src.array:ArrayImpl", loss="the hand-overs of its arrays cannot be followed"
+    "jax._src.array:ArrayImpl",
+    loss="its hand-overs cannot be followed, nor its arrays left free to move",
 )
 IMPORTER = "cuda_array_interface_to_buffer"
 importer = _table.or_error(

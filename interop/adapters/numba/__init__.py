@@ -14,7 +14,7 @@ from interop import _native
 from interop._arrays import dtypes
 from interop._native import Buffer, Stream
 from interop._registry import copies, exporting, lookup
-from interop._registry.conversions import Conversions
+from interop._registry.conversions import Conversions, Form
 from interop._registry.record import Adapter, Route
 from interop.adapters.numba import allocator, flavours, memory, patches, private
 
@@ -135,6 +135,15 @@ def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
         return private.of(flavour).device_array.get()(shape, dtype, stream=array.stream)
 
 
+def _allocate(form: Form, place: int, stream: Any) -> tuple[Any, int]:
+    flavour = flavours.of(stream)
+    if stream is not None and not isinstance(stream, private.of(flavour).driver.get().Stream):
+        stream = convert_stream(_native.resolve_stream(stream, place), flavour)
+    with _gpu(flavour, place):
+        array = private.of(flavour).device_array.get()(*form[:3], stream=stream or 0)
+    return array, memory.address(array)
+
+
 def __getattr__(name: str) -> Any:
     """Both flavours read one variable, and each needs a manager of its own classes."""
     if name not in ("_numba_memory_manager", "InteropNumbaManager"):
@@ -158,7 +167,9 @@ ADAPTER = lookup.add(
         export_like=export_like,
         keep_stream=stream_keeper,
         allocator=lambda: allocator,
-        conversions=lambda: Conversions(has_host=lambda: False, has_dtype=_has_dtype),
+        conversions=lambda: Conversions(
+            has_host=lambda: False, has_dtype=_has_dtype, allocate=_allocate
+        ),
         private_names=private.tables,
         hand_overs=patches.HAND_OVERS,
         watch=_watch,

@@ -1,15 +1,21 @@
 """What convert() needs of torch."""
 
+import functools
 from typing import Any
 
 import torch
-from torch.utils import data
 
 from interop import _native
-from interop._native import Stream
-from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions, Reader, Sparse, SparseRules
-from interop.adapters.torch import dtypes, streams
+from interop._registry.conversions import (
+    HOST,
+    Conversions,
+    Form,
+    Loaders,
+    Opened,
+    Sparse,
+    SparseRules,
+)
+from interop.adapters.torch import dtypes, private, streams
 
 _FORMATS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 
@@ -18,30 +24,80 @@ def _place_of(tensor: Any) -> int | None:
     return tensor.get_device() if tensor.is_cuda else HOST if tensor.is_cpu else None
 
 
-def _leaving(tensor: Any) -> tuple[Any, bool]:
-    if hasattr(type(tensor), "as_tensor"):  # PyG's EdgeIndex shows its memory in no other way
-        tensor = tensor.as_tensor()
-    is_lazy = tensor.is_conj() or tensor.is_neg()
-    tensor = tensor.detach() if tensor.requires_grad else tensor
-    return tensor.resolve_conj().resolve_neg() if is_lazy else tensor, is_lazy
+@functools.cache
+def _device_named(place: int) -> Any:
+    return torch.device("cpu") if place == HOST else torch.device("cuda", place)
 
 
-def _host_values(tensor: Any) -> Any:
-    if type(tensor) is not torch.Tensor or not tensor.is_cpu:
+def _refuse_gradient(tensor: Any) -> None:
+    if not tensor.is_leaf and torch.is_grad_enabled():
+        raise BufferError(
+            "it was computed from tensors that require grad, and its gradient would be lost. Pass "
+            "tensor.detach(), or use interop.bridge() to carry gradients across"
+        )
+
+
+def _leaving(tensor: Any, may_detach: bool) -> tuple[Any, bool]:
+    if tensor.requires_grad:
+        if not may_detach:
+            _refuse_gradient(tensor)
+        tensor = tensor.detach()
+    if type(tensor) is not torch.Tensor and hasattr(tensor, "as_tensor"):
+        tensor = tensor.as_tensor()  # PyG's EdgeIndex shows its memory in no other way
+    if tensor.is_conj() or tensor.is_neg():
+        return tensor.resolve_conj().resolve_neg(), True
+    return tensor, False
+
+
+def _is_plain(tensor: Any) -> bool:
+    is_dense = type(tensor) is torch.Tensor and tensor.layout is torch.strided
+    return is_dense and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
+
+
+def _allocate(form: Form, place: int, _stream: Any) -> tuple[Any, int]:
+    shape, dtype, strides, _ = form
+    own, device = dtypes.own_dtype(dtype), _device_named(place)
+    if strides is None:
+        tensor = torch.empty(shape, dtype=own, device=device)
+    else:
+        steps = [stride // dtype.itemsize for stride in strides]
+        tensor = torch.empty_strided(shape, steps, dtype=own, device=device)
+    return tensor, tensor.data_ptr()
+
+
+def _extremes(tensor: Any) -> tuple[Any, Any]:
+    """torch cannot compare its wider unsigned types."""
+    if tensor.dtype == torch.uint64:
+        flipped = torch.aminmax(tensor.view(torch.int64) ^ -(1 << 63))
+        return flipped.min.item() + (1 << 63), flipped.max.item() + (1 << 63)
+    wide = tensor.long() if tensor.dtype in (torch.uint16, torch.uint32) else tensor.detach()
+    return tuple(torch.stack(torch.aminmax(wide)).tolist())
+
+
+def _rebuild(form: Any, parts: list[Any]) -> Any:
+    return form.unflatten(parts)
+
+
+def _open(value: Any) -> Opened | None:
+    if not (pytrees := private.pytrees.get()) or pytrees.tree_is_leaf(value):
         return None
-    try:
-        return None if _native.wrap(tensor).is_device_accessible else tensor.numpy()
-    except (BufferError, RuntimeError, TypeError):  # it needs grad, or is not NumPy's kind
-        return None
+    is_root = iter([True])
+    parts, form = pytrees.tree_flatten(value, lambda _: not next(is_root, False))
+    return range(len(parts)), parts, _rebuild, form
+
+
+def _loaders() -> Loaders:
+    from interop.adapters.torch.loaders import LOADERS
+
+    return LOADERS
 
 
 def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, stream: Any) -> Any:
     """A tensor keeps its graph, and one of another kind stays of that kind."""
-    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
-    if is_plain and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized):
+    if _is_plain(tensor):
         return None
-    device = tensor.device if place is None else "cpu" if place == HOST else f"cuda:{place}"
-    wanted = torch.device(device), tensor.dtype if dtype is None else dtypes.own_dtype(dtype)
+    device = tensor.device if place is None else _device_named(place)
+    wanted = device, tensor.dtype if dtype is None else dtypes.own_dtype(dtype)
     if copy is False and wanted != (tensor.device, tensor.dtype):
         raise BufferError(f"it takes a copy to get {wanted[1]} on {device}, and copy=False")
     result = tensor.to(*wanted, copy=bool(copy))
@@ -50,24 +106,6 @@ def _convert_own(tensor: Any, place: int | None, dtype: Any, copy: bool | None, 
         reader.wait_stream(torch.cuda.current_stream(result.device))
         result.record_stream(reader)
     return result
-
-
-def _as_written(array: Any, stream: Stream) -> Any:
-    """wrap() would order a pinned tensor after the current stream, and so after the last step."""
-    describe: Any = lookup.record("torch").describe
-    bare = type(array) is torch.Tensor and array.is_cpu and describe(array, HOST)
-    if not bare or not array.is_pinned():
-        return array
-    return _native.import_pointer(
-        *bare[1:], readonly=True, owner=array, on_host=True, producer=None, stream=stream
-    )
-
-
-def _reader_for(source: Any) -> Reader | None:
-    """What another process sent, or the usual collation stacked, was written by the host."""
-    if getattr(type(source), "__iter__", None) is not data.DataLoader.__iter__:
-        return None
-    return _as_written if source.num_workers or source.collate_fn is data.default_collate else None
 
 
 def _split(tensor: Any) -> Sparse:
@@ -99,15 +137,18 @@ def _join(parts: Sparse) -> Any:
 
 
 CONVERSIONS = Conversions(
-    has_gpu=torch.cuda.is_available,
+    has_gpu=functools.cache(torch.cuda.is_available),
     has_dtype=dtypes.has,
     place_of=_place_of,
     leaving=_leaving,
-    host_values=_host_values,
-    shares_host=True,
+    is_plain=_is_plain,
+    allocate=_allocate,
+    device_named=_device_named,
+    extremes=_extremes,
+    open=_open,
     cast=lambda tensor, dtype: tensor.to(dtypes.own_dtype(dtype), copy=True),
     convert_own=_convert_own,
-    reader_for=_reader_for,
+    loaders=_loaders,
     is_sparse=lambda tensor: tensor.layout not in (torch.strided, torch.jagged),
     sparse=lambda: SparseRules(_split, _join),
 )

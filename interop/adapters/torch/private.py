@@ -95,6 +95,17 @@ statistics = _table.or_off(
     applies=_HAS_CUDA,
 )
 
+# Containers and loaders.
+pytrees = _table.or_off("torch.utils._pytree:", loss="its registered containers are plain objects")
+next_index = _table.or_slower(
+    "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter._try_put_index",
+    None,
+    find=attribute_name,
+)
+make_iterator = _table.or_slower(
+    "torch.utils.data:DataLoader._get_iterator", None, find=attribute_name
+)
+
 # Ops. Where we cannot tell, we take it that something is tracing or differentiating.
 dispatch_modes = _table.or_slower("torch:_C._len_torch_dispatch_stack", lambda: 1)
 are_transforms_on = _table.or_slower("torch:_C._are_functorch_transforms_active", lambda: True)

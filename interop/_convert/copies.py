@@ -1,0 +1,73 @@
+"""The copies of one conversion. They are made together, so that many arrays move as fast as one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from interop import _native
+from interop._convert.libraries import Library
+from interop._convert.targets import Target
+from interop._native import Buffer
+from interop._registry.conversions import HOST, Form
+from interop.resources.default import default_resource
+
+
+class Later:
+    """A result that can be made only once the copies have been."""
+
+    def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
+        self.make, self.arguments = make, arguments
+
+
+def new_buffer(form: Form, place: int, stream: Any) -> Buffer:
+    shape, dtype, strides, size = form
+    if place == HOST:  # NumPy's large pages are quick to fill, and JAX shares what is so aligned
+        room = np.empty(size + 64, np.uint8)
+        block = _native.wrap(room[-room.ctypes.data % 64 :][:size])
+    else:
+        block = default_resource(place).allocate(size, stream=stream)
+    return block.view(dtype, shape, strides=strides)
+
+
+class Copies:
+    """Each target exists at once, and has its values after run()."""
+
+    __slots__ = ("_by_place", "_target", "bytes")
+
+    def __init__(self, target: Target) -> None:
+        self._target, self.bytes = target, 0
+        self._by_place: dict[int, tuple[list[Any], list[Buffer], list[Any]]] = {}
+
+    def _add(self, source: Buffer, array: Any, filled: Any, place: int, size: int) -> Any:
+        if (lists := self._by_place.get(place)) is None:
+            self._by_place[place] = [filled], [source], [array]
+        else:
+            lists[0].append(filled)
+            lists[1].append(source)
+            lists[2].append(array)
+        self.bytes += size
+        return array
+
+    def into_array(self, source: Buffer, library: Library, place: int) -> Any:
+        """`library` is the target's, and allocates."""
+        allocate: Any = library.rules.allocate
+        form, target = _native.compact_form(source), self._target
+        if target.stream is None:
+            array, filled = allocate(form, place, None)
+        else:
+            array, filled = target.call(allocate, form, place, target.stream)
+        return self._add(source, array, filled, place, form[3])
+
+    def into_buffer(self, source: Buffer, place: int, keeps_order: bool = True) -> Buffer:
+        shape, dtype, strides, size = _native.compact_form(source)
+        stream = None if place == HOST else self._target.stream_on(place)
+        buffer = new_buffer((shape, dtype, strides if keeps_order else None, size), place, stream)
+        return self._add(source, buffer, buffer, place, size)
+
+    def run(self) -> None:
+        while self._by_place:
+            place, (targets, sources, _arrays) = self._by_place.popitem()
+            stream = None if place == HOST else self._target.stream_on(place)
+            _native.copy_into(targets, sources, place, stream, self._target.may_refill)
+        self.bytes = 0

@@ -1,0 +1,18 @@
+"""The global random generators of Python and NumPy."""
+
+import pickle
+import random
+import sys
+
+
+def state() -> bytes:
+    """Equal for equal states."""
+    numpy = sys.modules.get("numpy.random")
+    return pickle.dumps((random.getstate(), numpy and numpy.get_state(legacy=False)))
+
+
+def set_state(saved: bytes) -> None:
+    own, numpy = pickle.loads(saved)
+    random.setstate(own)
+    if numpy:
+        sys.modules["numpy.random"].set_state(numpy)
