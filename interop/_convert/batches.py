@@ -47,10 +47,6 @@ def _moved_by_itself(value: Any, target: Target) -> Any:
 
 
 def _one(array: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
-    if source := KNOWN.get(type(array)):
-        is_sparse = source.rules.is_sparse
-        if not is_sparse or not is_sparse(array):
-            return dense.convert(array, target, is_nested, copies)
     if source := libraries.of_sparse(array):
         return sparse.convert(array, source, target, is_nested)
     if not libraries.is_array(array) and containers.moves_itself(array):
@@ -63,20 +59,23 @@ def converted(
 ) -> list[Any]:
     results: list[Any] = []
     waiting: list[int] = []
-    copies, index = Copies(target), 0
+    copies, index, last = Copies(target), 0, len(arrays) - 1
     try:
-        for array in arrays:
-            index = len(results)
-            results.append(result := _one(array, target, is_nested, copies))
+        for index, array in enumerate(arrays):
+            source = KNOWN.get(type(array))
+            if source and not (source.rules.is_sparse and source.rules.is_sparse(array)):
+                result = dense.convert(array, target, is_nested, copies)
+            else:
+                result = _one(array, target, is_nested, copies)
+            results.append(result)
             if type(result) is Later:
                 waiting.append(index)
-            if waiting and (copies.bytes >= _MOST_WAITING or len(results) == len(arrays)):
+            if index == last or copies.bytes >= _MOST_WAITING:
                 while waiting:
                     index = waiting.pop()
                     results[index] = dense.settled(results[index], copies)
-            elif copies.bytes >= _MOST_WAITING:
-                copies.run()
-        copies.run()
+                if copies.waiting:
+                    copies.run()
     except Exception as error:
         results, result, copies = [], None, Copies(target)  # the traceback would keep their memory
         traceback.clear_frames(error.__traceback__)

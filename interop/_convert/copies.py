@@ -33,21 +33,12 @@ def new_buffer(form: Form, place: int, stream: Any) -> Buffer:
 class Copies:
     """Each target exists at once, and has its values after run()."""
 
-    __slots__ = ("_by_place", "_target", "bytes")
+    __slots__ = ("_target", "bytes", "waiting")
 
     def __init__(self, target: Target) -> None:
         self._target, self.bytes = target, 0
-        self._by_place: dict[int, tuple[list[Any], list[Buffer], list[Any]]] = {}
-
-    def _add(self, source: Buffer, array: Any, filled: Any, place: int, size: int) -> Any:
-        if (lists := self._by_place.get(place)) is None:
-            self._by_place[place] = [filled], [source], [array]
-        else:
-            lists[0].append(filled)
-            lists[1].append(source)
-            lists[2].append(array)
-        self.bytes += size
-        return array
+        self.waiting: dict[int, list[tuple[Any, Buffer, Any]]] = {}
+        """By place: each target or its address, its source, and what keeps it alive."""
 
     def into_array(self, source: Buffer, library: Library, place: int) -> Any:
         """`library` is the target's, and allocates."""
@@ -57,17 +48,21 @@ class Copies:
             array, filled = allocate(form, place, None)
         else:
             array, filled = target.call(allocate, form, place, target.stream)
-        return self._add(source, array, filled, place, form[3])
+        self.waiting.setdefault(place, []).append((filled, source, array))
+        self.bytes += form[3]
+        return array
 
     def into_buffer(self, source: Buffer, place: int, keeps_order: bool = True) -> Buffer:
         shape, dtype, strides, size = _native.compact_form(source)
         stream = None if place == HOST else self._target.stream_on(place)
         buffer = new_buffer((shape, dtype, strides if keeps_order else None, size), place, stream)
-        return self._add(source, buffer, buffer, place, size)
+        self.waiting.setdefault(place, []).append((buffer, source, None))
+        self.bytes += size
+        return buffer
 
     def run(self) -> None:
-        while self._by_place:
-            place, (targets, sources, _arrays) = self._by_place.popitem()
+        while self.waiting:
+            place, pairs = self.waiting.popitem()
             stream = None if place == HOST else self._target.stream_on(place)
-            _native.copy_into(targets, sources, place, stream, self._target.may_refill)
+            _native.copy_into(pairs, place, stream, self._target.may_refill)
         self.bytes = 0

@@ -75,7 +75,7 @@ def _staying(array: Any, target: Target, is_nested: bool) -> Any:
 
 
 def _share(buffer: Buffer, target: Target) -> Any:
-    stream = target.stream if buffer.is_device_accessible else None
+    stream = None if target.stream is None or not buffer.is_device_accessible else target.stream
     if placer := target.library.rules.placer:
         if stream is not None:
             buffer.record_stream(stream)
@@ -184,22 +184,25 @@ def _as_host_memory(buffer: Buffer, stream: Any) -> Buffer:
     return _native.as_host_memory(_native.lend_to_host(buffer, stream))
 
 
-def _passing(
-    array: Any, source: Library | None, target: Target, is_nested: bool, copies: Copies
+def _require_dtype(library: Library, dtype: Any) -> None:
+    if not library.rules.has_dtype(dtype):
+        advice = "Leave it out" if dtype.kind in NOT_NUMBERS else "Pass dtype=, or leave it out"
+        raise BufferError(f"{library.name} has no dtype {dtype}. {advice}")
+    library.dtypes.add(dtype)
+
+
+def passing(
+    buffer: Buffer, source: Library | None, target: Target, is_nested: bool, copies: Copies
 ) -> Any:
-    """Through a Buffer."""
-    library, copy, is_copy = target.library, target.copy, False
+    """For an array of another library, or one that its own cannot convert."""
+    library, copy = target.library, target.copy
     rules = library.rules
-    if source and source.rules.leaving:
-        array, is_copy = source.rules.leaving(array, target.may_detach)
-    buffer = wrap(array)
     here, is_on_both, is_readonly, own = facts(buffer)
     dtype, must_fit = own, False
     if target.dtype is not None or rules.narrowed:
         dtype, must_fit = casts.dtype_for(own, target, is_nested)
-    if not rules.has_dtype(dtype):
-        advice = "Leave it out" if dtype.kind in NOT_NUMBERS else "Pass dtype=, or leave it out"
-        raise BufferError(f"{library.name} has no dtype {dtype}. {advice}")
+    if dtype not in library.dtypes:
+        _require_dtype(library, dtype)
     there = target.destination(here)
     if is_on_both and there == HOST:
         if library.name != "interop" or dtype is not own:
@@ -208,8 +211,6 @@ def _passing(
     elif is_on_both and copy is False and target.place is None:
         there = here  # a GPU can read it where it is
     if copy is False:
-        if is_copy:
-            refuse_copy("getting it out of its own library")
         if dtype is not own or here != there:
             refuse_copy(
                 f"a cast from {own} to {dtype}" if here == there else "a move to another device"
@@ -222,15 +223,15 @@ def _passing(
 
 
 def _anywhere(
-    array: Any, source: Library | None, target: Target, is_nested: bool, copies: Copies
+    buffer: Buffer, source: Library | None, target: Target, is_nested: bool, copies: Copies
 ) -> Any:
     """A library that we do not know may have no arrays on a GPU."""
     try:
-        return settled(_passing(array, source, target, is_nested, copies), copies)
+        return settled(passing(buffer, source, target, is_nested, copies), copies)
     except (BufferError, RuntimeError, TypeError, ValueError):
         if target.place is not None or target.copy is False:
             raise
-    return _passing(array, source, target.but(place=HOST), is_nested, copies)
+    return passing(buffer, source, target.but(place=HOST), is_nested, copies)
 
 
 def settled(result: Any, copies: Copies) -> Any:
@@ -272,6 +273,10 @@ def convert(given: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
             return array
     result = _staying(array, target, is_nested) if source and source.name == library.name else None
     if result is None:
-        passing = _passing if library.namespace is None else _anywhere
-        result = passing(array, source, target, is_nested, copies)
+        if source and source.rules.leaving:
+            array, is_copy = source.rules.leaving(array, target.may_detach)
+            if is_copy and target.copy is False:
+                refuse_copy("getting it out of its own library")
+        through = passing if library.namespace is None else _anywhere
+        result = through(wrap(array), source, target, is_nested, copies)
     return result if target.own_device is None else Later(_on_own_device, result, target, copies)

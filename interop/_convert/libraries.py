@@ -1,12 +1,13 @@
 """Which library an array or a `to` argument means."""
 
+import dataclasses
 import functools
 import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ NOT_NUMBERS = "OSUTMm"
 """NumPy's kinds for objects, strings and dates."""
 
 
-class Library(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class Library:
     name: str
     rules: Conversions
     share: Callable[..., Any]
@@ -32,6 +34,8 @@ class Library(NamedTuple):
     adapter: Adapter | None = None
     namespace: Any = None
     """In place of an adapter: what has its from_dlpack()."""
+    dtypes: set[Any] = dataclasses.field(default_factory=set)
+    """Those that it has been seen to have."""
 
 
 def _share_with_adapter(name: str, buffer: Buffer, stream: Any = None) -> Any:

@@ -1,8 +1,7 @@
 """convert() and prefetch(). Importing this imports no array library."""
 
-import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from interop._native import Buffer
@@ -24,13 +23,16 @@ class _Options(TypedDict, total=False):
 
 _Like = TypeVar("_Like", bound=_Array)
 
+# These two import NumPy, and so are loaded by the first call.
+_targets: Any = None
+_batches: Any = None
 
-@functools.cache
-def _parts() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """They import NumPy."""
+
+def _load() -> None:
+    global _batches, _targets
     from interop._convert import batches, targets
 
-    return targets.made_from, batches.convert
+    _batches, _targets = batches, targets
 
 
 @overload
@@ -70,8 +72,9 @@ def convert(
     shares or raises `BufferError`. You may write a copy's source when the call returns. The results
     are ready on `stream`, or on the library's current one.
     """
-    target_from, converted = _parts()
-    return converted(data, target_from(to, dtype, device, copy, stream))
+    if _targets is None:
+        _load()
+    return _batches.convert(data, _targets.made_from(to, dtype, device, copy, stream))
 
 
 def prefetch(
@@ -84,10 +87,10 @@ def prefetch(
     to `depth` batches ahead where that cannot be seen. A `DataLoader` stays one, and any other
     source keeps its attributes.
     """
-    from interop._convert import prefetching
+    from interop._convert import prefetching, targets
 
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise TypeError(f"batches must be iterable, not a {type(batches).__name__}")
     if operator.index(depth) < 1:
         raise ValueError(f"depth must be at least 1, not {depth}")
-    return prefetching.around(batches, _parts()[0](to, dtype, device, True, None), depth)
+    return prefetching.around(batches, targets.made_from(to, dtype, device, True, None), depth)

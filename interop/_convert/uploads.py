@@ -133,7 +133,7 @@ class Upload:
         try:
             stream.sync()  # until the GPU has got to the last batch that was taken
             staged = [new_buffer(_native.compact_form(x), gpu, stream) for x in sources.values()]
-            _native.copy_into(staged, [*sources.values()], gpu, stream, True)
+            _native.copy_into([*zip(staged, sources.values(), strict=True)], gpu, stream, True)
             self._staged = dict(zip(sources, staged, strict=True))
         except BaseException as error:
             self._failure = error

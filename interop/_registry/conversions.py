@@ -1,5 +1,6 @@
 """What convert() needs of a library, beyond wrapping and exporting its arrays."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -75,7 +76,8 @@ class Loaders(NamedTuple):
     random_state: Callable[[], bytes]
 
 
-class Conversions(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Conversions:
     has_host: Callable[[], bool] = lambda: True
     has_gpu: Callable[[], bool] = lambda: True
     has_dtype: Callable[[Any], bool] = lambda _: True

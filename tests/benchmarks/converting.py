@@ -42,7 +42,7 @@ def small_calls(rounds):
         )
     for name, size in (("4 KiB", 1 << 10), ("64 MiB", 1 << 24)):
         t, x = torch.ones(size, device="cuda"), jax.numpy.ones(size)
-        ours, theirs = "convert(t, 'jax')", "jax.numpy.from_dlpack(t, copy=True)"
+        ours, theirs = "convert(t, 'jax')", "jax.numpy.from_dlpack(t).copy()"
         ready = ".block_until_ready()"
         yield calls_beside(
             f"A copy of {name} into JAX", ours + ready, theirs + ready, 1.2, rounds, t=t

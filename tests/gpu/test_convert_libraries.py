@@ -221,3 +221,17 @@ for pin in (False, True):
 """
     result = checking.check("--strict", "--", "-c", program)
     assert not result.returncode and not result.findings, result.stderr
+
+
+@pytest.mark.children
+def test_one_jax_array_is_copied_out_again_and_again():
+    """XLA ends the process at exit if it has lost count of the array's DLPack tensors."""
+    program = """
+        import jax, torch, interop
+        x = jax.numpy.ones(1 << 22)
+        for _ in range(5000):
+            interop.convert(x, "torch")
+        torch.cuda.synchronize(), interop.drain()
+        assert jax.jit(lambda x: x + 1, donate_argnums=0)(x).min() == 2 and x.is_deleted()
+    """
+    process.run(program, quiet=False)

@@ -46,14 +46,13 @@ View new_array(void* address, const Layout& like, Stream* stream) {
     return View::of(std::move(block), std::move(layout));
 }
 
-void copy_into(nb::typed<nb::list, Any> targets, nb::typed<nb::list, Buffer> sources, int device, nb::handle argument,
-               bool must_finish) {
+void copy_into(nb::typed<nb::list, Any> pairs, int device, nb::handle argument, bool must_finish) {
     const Ref<Stream> given = device < 0 ? nullptr : stream_for_device(argument, device);
     std::vector<Copy> copies;
-    copies.reserve(sources.size());
-    for (size_t index = 0; index < sources.size(); ++index) {
-        View from = nb::cast<const Buffer&>(sources[index]).open();
-        const nb::handle target = targets[index];
+    copies.reserve(pairs.size());
+    for (size_t index = 0; index < pairs.size(); ++index) {
+        View from = nb::cast<const Buffer&>(pairs[index][1]).open();
+        const nb::object target = pairs[index][0];
         View to = PyLong_CheckExact(target.ptr())
                       ? new_array(to_pointer(target, "the address"), from.layout, given.get())
                       : wrap(target, nb::none());
@@ -64,7 +63,7 @@ void copy_into(nb::typed<nb::list, Any> targets, nb::typed<nb::list, Buffer> sou
     for (size_t index = 0; index < copies.size(); ++index) {
         const Copy& done = copies[index];
         if (given && must_finish) finish_reading(done.from, *given);
-        if (PyLong_CheckExact(targets[index].ptr()) && done.to.block->unique())
+        if (PyLong_CheckExact(nb::object(pairs[index][0]).ptr()) && done.to.block->unique())
             done.to.block->disown();
     }
 }
@@ -103,10 +102,10 @@ void bind_converting(nb::module_& module) {
                 layout.nbytes());
         },
         "The shape, dtype, strides (None for C order) and bytes of a copy in the same order.");
-    module.def("copy_into", copy_into, "targets"_a, "sources"_a, "device"_a, "stream"_a.none(),
-               "must_finish"_a,
-               "Each target is new, and is an array or the address of one in its source's compact "
-               "form. With `must_finish`, each source may be written when the call returns.");
+    module.def(
+        "copy_into", copy_into, "pairs"_a, "device"_a, "stream"_a.none(), "must_finish"_a,
+        "Takes (target, source). A target is new: an array, or the address of one in its compact "
+        "form. With `must_finish`, each source may be written when the call returns.");
     module.def(
         "finish_reading",
         [](const Buffer& source, nb::handle reader) {

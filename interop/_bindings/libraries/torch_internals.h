@@ -11,8 +11,11 @@ struct DataPtr {
     // An allocator's own memory is its deleter's argument, and a DLPack tensor's is not.
     bool is_imported() const { return owner[0] != data && owner[1] != data; }
 
+    void* deleter() const { return owner[owner[0] == data]; }
+
     void* data;
     void* owner[2];
+    int64_t device;
 };
 
 // The start of c10::StorageImpl.
@@ -22,6 +25,7 @@ struct StorageImpl {
     void* virtual_table;
     uint32_t strong_references, weak_references;
     DataPtr memory;
+    int64_t bytes;
 };
 
 // torch_storage.cpp. `sample` is a new storage on the host, and `address` names its StorageImpl.

@@ -14,6 +14,8 @@ enum class Allocator { unknown, caching, ours, other };
 struct {
     Allocator allocator = Allocator::unknown;
     nb::handle owns_storage;
+    // That of a storage which it has said that it owns.
+    void* own_deleter = nullptr;
 } facts;
 
 Allocator allocator() {
@@ -60,7 +62,7 @@ public:
         // The end of a tensor on someone else's memory may mean something to them.
         if (owner.object() != owner.memory() && is_watched(held_by(owner)) && !is_allocated(owner))
             return 0;
-        return to_size(call_method(NAME("nbytes"), {storage(owner).ptr()}), "nbytes");
+        return impl_of(storage(owner)).bytes;
     }
 
     bool graph_keeps(const Owner& owner, Stream& stream, const Capture& capture) const override {
@@ -82,8 +84,12 @@ private:
 
     // For any other storage, record_stream() does nothing, and does not say so.
     static bool is_cached(const Owner& owner) {
-        return allocator() == Allocator::caching &&
-               truth(call(facts.owns_storage, from_pointer(&impl_of(storage(owner)))));
+        StorageImpl& impl = impl_of(storage(owner));
+        if (allocator() != Allocator::caching || impl.memory.is_imported()) return false;
+        if (impl.memory.deleter() == facts.own_deleter) return true;
+        if (!truth(call(facts.owns_storage, from_pointer(&impl)))) return false;
+        facts.own_deleter = impl.memory.deleter();
+        return true;
     }
 } const pool;
 

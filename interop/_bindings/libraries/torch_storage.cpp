@@ -9,8 +9,8 @@
 namespace interop {
 namespace {
 
-PyObject* address_name;
-size_t flag_offset;
+// Where the Python object has its StorageImpl, in words, and where that has the flag, in bytes.
+size_t impl_offset, flag_offset;
 
 struct Locked {
     size_t locks;
@@ -46,10 +46,14 @@ void unlock(void* address) {
 }  // namespace
 
 void study_storage(nb::handle sample, nb::handle address) {
-    address_name = address.inc_ref().ptr();
     const auto ask = [&](PyObject* method) { return call_method(method, {sample.ptr()}); };
-    StorageImpl& storage = impl_of(sample);
-    if (storage.uses() == 1 && storage.memory.data == to_pointer(ask(NAME("data_ptr")), "data")) {
+    auto& storage = *static_cast<StorageImpl*>(to_pointer(sample.attr(address), "the storage"));
+    void** const words = reinterpret_cast<void**>(sample.ptr());
+    const size_t count = Py_TYPE(sample.ptr())->tp_basicsize / sizeof(void*);
+    impl_offset = std::find(words, words + count, &storage) - words;
+    if (impl_offset < count && storage.uses() == 1 &&
+        storage.bytes == to_integer(ask(NAME("nbytes")), "nbytes") &&
+        storage.memory.data == to_pointer(ask(NAME("data_ptr")), "data")) {
         for (flag_offset = sizeof(StorageImpl); flag_offset < 72; ++flag_offset) {
             uint8_t& flag = resizable_flag(storage);
             if (flag != 1) continue;
@@ -65,7 +69,7 @@ void study_storage(nb::handle sample, nb::handle address) {
 }
 
 StorageImpl& impl_of(nb::handle storage) {
-    return *static_cast<StorageImpl*>(to_pointer(attribute(storage, address_name), "the storage"));
+    return *reinterpret_cast<StorageImpl**>(storage.ptr())[impl_offset];
 }
 
 bool is_resizable(StorageImpl& storage) {

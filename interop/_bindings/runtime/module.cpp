@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
     bind_wrap(module);
     bind_lending(module);
     bind_converting(module);
+    bind_turns(module);
     bind_keeping(module);
     bind_live_tensors(module);
     bind_c_api(module);

@@ -141,6 +141,7 @@ void bind_buffer(nb::module_& module);
 void bind_wrap(nb::module_& module);
 void bind_lending(nb::module_& module);
 void bind_converting(nb::module_& module);
+void bind_turns(nb::module_& module);
 void bind_keeping(nb::module_& module);
 void bind_live_tensors(nb::module_& module);
 void bind_c_api(nb::module_& module);

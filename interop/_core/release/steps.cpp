@@ -164,6 +164,11 @@ bool ReleaseQueue::hasten(Allocation& block, const Marks& marks) {
         have_passed = fence_at_once(block, marks) ||
                       (is_scarce && are_recorded(marks) && MemoryPolicy::wait_briefly(marks));
     });
+    // A short copy is over sooner than its stream could be stopped.
+    const auto passes = [](const Ref<Mark>& mark) {
+        return mark->passes_soon(std::chrono::microseconds(10));
+    };
+    if (pins && !have_passed) have_passed = std::all_of(marks.begin(), marks.end(), passes);
     if (pins && !have_passed) unpin_behind(block, marks);
     return have_passed;
 }

@@ -17,6 +17,9 @@ from interop.adapters.jax import dtypes, patches, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
+    device, *others = (sharding := array.sharding).device_set
+    if device.platform == "gpu" and not others and sharding.memory_kind == "device":
+        return _native.import_in_turn(array, device.local_hardware_id, stream)
     buffer = importers.from_dlpack(array, stream, readonly=True)  # JAX arrays are immutable
     _native.set_witness(buffer, array)
     return buffer

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from interop import _native
 from interop._native import Buffer
 from interop._registry.conversions import HOST, Conversions, Opened, Placer
 from interop.adapters.jax import dtypes, private
@@ -117,7 +118,7 @@ CONVERSIONS = Conversions(
         put=_put,
         take=_take,
         copy=functools.partial(jax.device_put, may_alias=False),
-        order_after=lambda array, stream: array.__dlpack__(stream=stream),
+        order_after=_native.order_after,
     ),
     convert_own=_convert_own,
     cast=_cast,
