@@ -46,7 +46,7 @@ class Options(NamedTuple):
     out: Callable[..., Any] | None
     contiguous: bool = True
     writes: Iterable[str] | None = None
-    pure: bool = True
+    pure: bool = False
     name: str | None = None
     order: str = "C"
     batched: bool = False

@@ -91,7 +91,11 @@ def _placed_from_host(values: Buffer, target: Target, there: int) -> Any:
 
 def _placed_from_gpu(buffer: Buffer, target: Target) -> Any:
     placer: Any = target.library.rules.placer
-    result = placer.copy(_share(buffer, target))
+    # The library shows its copy only once that is queued, so a batch asks after the last.
+    return Later(_after_reading, buffer, placer.copy(_share(buffer, target)), target)
+
+
+def _after_reading(buffer: Buffer, result: Any, target: Target) -> Any:
     casts.finish_reading(buffer, result, target.library)
     return result
 

@@ -117,7 +117,7 @@ def op(
     out: Callable[..., Any] | None,
     contiguous: bool = True,
     writes: Iterable[str] | None = None,
-    pure: bool = True,
+    pure: bool = False,
     name: str | None = None,
     order: Literal["C", "K"] = "C",
     batched: bool = False,
@@ -132,8 +132,8 @@ def op(
 
     With `contiguous`, an input in another layout is copied first. That layout, and the outputs', is
     C's, or with `order="K"` the first input's. `writes` names the inputs that the body changes; an
-    op with no outputs may by default change any. Pass `pure=False` if two calls with the same
-    inputs can differ, so that no compiler merges them, and `batched=True` if the body takes more
+    op with no outputs may by default change any. Pass `pure=True` if two calls with the same
+    inputs agree, so that a compiler may merge them, and `batched=True` if the body takes more
     axes in front of all its arrays, so that `vmap` calls it once. Under torch's autocast, floating
     inputs are cast as `autocast` says. An exported torch model knows the op by `name`, which
     defaults to its module's and its own.

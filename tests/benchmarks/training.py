@@ -70,16 +70,36 @@ def relu_in_triton(_stream, out, x):
     triton_relu[(x.size + 1023) // 1024,](out, x, x.size)
 
 
-relu_in_triton.gradient(lambda upstream, out: relu_back(out, upstream), needs="out")
+@triton.jit
+def triton_relu_back(out, result, upstream, count):
+    index = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    is_on = tl.load(result + index, index < count) > 0
+    tl.store(
+        out + index, tl.where(is_on, tl.load(upstream + index, index < count), 0), index < count
+    )
 
 
-class ByHandInTriton(ByHand):
+@as_op
+def relu_back_in_triton(_stream, out, result, upstream):
+    triton_relu_back[(out.size + 1023) // 1024,](out, result, upstream, out.size)
+
+
+relu_in_triton.gradient(lambda upstream, out: relu_back_in_triton(out, upstream), needs="out")
+
+
+class ByHandInTriton(torch.autograd.Function):
     """Triton takes tensors as they are, so this has no hand-over to pay for."""
 
     @staticmethod
     def forward(ctx, x):
         ctx.save_for_backward(out := torch.empty_like(x))
         triton_relu[(x.numel() + 1023) // 1024,](out, x, x.numel())
+        return out
+
+    @staticmethod
+    def backward(ctx, upstream):
+        (result,), out = ctx.saved_tensors, torch.empty_like(upstream := upstream.contiguous())
+        triton_relu_back[(out.numel() + 1023) // 1024,](out, result, upstream, out.numel())
         return out
 
 
@@ -131,6 +151,12 @@ def measure(rounds):
     for kernel, functions in (("CuPy", FUNCTIONS), ("Triton", IN_TRITON)):
         work = f"A call that requires grad, of a {kernel} kernel"
         yield calls(work, functions, x.clone().requires_grad_(), rounds, 1.5)
+        both = {
+            name: lambda x, each=each: torch.autograd.grad(each(x), x, x)
+            for name, each in functions.items()
+        }
+        work = f"Forward and backward, of a {kernel} kernel"
+        yield calls(work, both, x.clone().requires_grad_(), rounds, 1.5)
     mapped = {"interop": torch.vmap(relu), "one call": relu}
     yield calls("torch.vmap over 256 rows", mapped, x, rounds, None)
     mapped = {"interop": jax.jit(jax.vmap(relu)), "one call": jax.jit(relu)}

@@ -41,7 +41,8 @@ def test_other_arrays_may_come_along(function, make, other):
 
 def test_it_can_be_pickled_and_compiled_by_itself():
     x = torch.tensor(-ROWS)
-    bridged = pickle.loads(pickle.dumps(interop.bridge(abs, "jax")))
+    bridged = pickle.loads(stored := pickle.dumps(interop.bridge(abs, "jax")))
+    assert b"interop._" not in stored
     result = torch.compile(bridged, backend="aot_eager", fullgraph=True)(x)
     torch.testing.assert_close(result, -x)
 
@@ -59,6 +60,10 @@ def test_a_step_that_is_half_in_each(name):
 def test_bad_arguments():
     with pytest.raises(TypeError, match="takes a function first, not a str"):
         interop.bridge("jax", abs)
+    with pytest.raises(ValueError, match="example is for a torch function"):
+        interop.bridge(abs, "jax", example=(ROWS,))
+    with pytest.raises(TypeError, match="example must be a tuple"):
+        interop.bridge(abs, "torch", example=ROWS)
     for library in ("cupy", numpy):
         with pytest.raises(ValueError, match="must be 'jax' or 'torch'"):
             interop.bridge(abs, library)
@@ -98,10 +103,26 @@ def test_a_tensor_dict_arrives_as_a_dict():
     assert x.grad.tolist() == [1, 1]
 
 
-def test_a_tensor_in_a_graph_does_not_lose_its_gradient_in_silence():
-    class Data:
-        __module__ = "torch_geometric.data"
-        stores = ({"x": torch.ones(2, requires_grad=True)},)
+def test_a_tensor_in_any_object_gets_its_gradient():
+    class Batch:
+        weight = 1
 
-    with pytest.raises(TypeError, match=r"\.x is in a container that bridge\(\) cannot open"):
-        interop.bridge(lambda graph: graph.stores[0]["x"].sum(), "jax")(Data())
+    batch = Batch()
+    batch.x, batch.weight = torch.ones(2, requires_grad=True), 3
+    interop.bridge(lambda batch: batch.x.sum() * batch.weight, "jax")(batch).backward()
+    assert batch.x.grad.tolist() == [3, 3]
+
+
+def test_sharded_arrays_are_refused_by_name():
+    code = """
+import jax, interop, pytest
+from support.ops import scale
+jax.config.update("jax_num_cpu_devices", 2)
+mesh = jax.sharding.Mesh(jax.devices("cpu"), "i")
+x = jax.device_put(jax.numpy.ones(4), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("i")))
+for function in (interop.bridge(lambda x: x * x, "torch"), scale):
+    for call in (function, jax.jit(function), jax.grad(lambda x: function(x).sum())):
+        with pytest.raises(NotImplementedError, match="sharded over 2 devices.*shard_map"):
+            call(x)
+"""
+    process.run(code, quiet=False)

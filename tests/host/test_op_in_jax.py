@@ -86,3 +86,26 @@ def test_jaxs_packed_types_are_refused(dtype):
         interop.op(out=like)(lambda *_: None)(jax.numpy.zeros(8, dtype))
     with pytest.raises(BufferError, match=f"JAX packs {dtype}"):
         interop.op(out=lambda x: (8, dtype))(lambda *_: None)(jax.numpy.zeros(8))
+
+
+@pytest.mark.parametrize("is_pure", [False, True])
+def test_only_a_pure_op_is_hoisted_or_repeated_for_a_gradient(is_pure):
+    calls = []
+
+    @interop.op(out=lambda x: (x.shape, x.dtype), pure=is_pure)
+    def counted(_, out, x):
+        calls.append(1)
+        out.copy_from(x)
+
+    counted.gradient(lambda upstream, x: upstream)
+
+    def scanned(x):
+        return jax.lax.scan(lambda total, _: (total * counted(x), None), x, length=3)[0]
+
+    for function, count in [
+        (scanned, 1 if is_pure else 3),
+        (jax.checkpoint(lambda x: jax.numpy.sin(counted(x))), 2 if is_pure else 1),
+    ]:
+        calls.clear()
+        jax.block_until_ready(jax.value_and_grad(function)(jax.numpy.ones(())))
+        assert len(calls) == count

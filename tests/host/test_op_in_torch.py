@@ -109,13 +109,13 @@ def test_inductors_cache_notices_a_changed_out_rule(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["backward", "grad", "jvp", "compiled"])
-def test_a_write_that_is_differentiated_warns(how):
+def test_a_write_that_is_differentiated_raises(how):
     def function(x):
         add_into(total := torch.zeros(2, 3), x)
         return (total * x).sum()
 
     x = torch.tensor(X)
-    with pytest.warns(RuntimeWarning, match="op add_into is being differentiated"):
+    with pytest.raises(Exception, match="op add_into is being differentiated"):
         if how == "grad":
             torch.func.grad(function)(x)
         elif how == "jvp":

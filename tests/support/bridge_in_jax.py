@@ -1,12 +1,25 @@
 """A torch function inside JAX, beside the same one written in JAX. Needs a `device` fixture."""
 
 import copy
+import functools
+import gc
+import random
+import weakref
 
 import numpy
 import pytest
 
 import interop
-from support.bridge_in_torch import Point, Scaled, enable_x64, jax, native_wave, nested, torch
+from support.bridge_in_torch import (
+    Point,
+    Scaled,
+    both_ways,
+    enable_x64,
+    jax,
+    native_wave,
+    nested,
+    torch,
+)
 
 jnp, assert_allclose = jax.numpy, numpy.testing.assert_allclose
 ROWS = numpy.float32([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])
@@ -148,16 +161,18 @@ def test_a_function_may_use_autograd_itself(rows):
         return -torch.autograd.grad((x.requires_grad_() ** 3).sum(), x, create_graph=True)[0]
 
     bridged = interop.bridge(force, "torch")
+    assert_allclose(bridged(rows), -3 * ROWS**2, 1e-6)
     with torch.no_grad():
-        assert_allclose(bridged(rows), -3 * ROWS**2, 1e-6)
+        assert_allclose(jax.jit(bridged)(rows), -3 * ROWS**2, 1e-6)
         assert_allclose(jax.grad(lambda x: bridged(x).sum())(rows), -6 * ROWS, 1e-6)
 
 
-def test_a_function_may_keep_its_input(rows):
+@both_ways
+def test_a_function_may_keep_its_input(jit, rows):
     kept = []
-    result = interop.bridge(lambda x: kept.append(x) or x + 1, "torch")(rows)
+    result = jit(interop.bridge(lambda x: kept.append(x) or x + 1, "torch"))(rows)
     assert_allclose(result, ROWS + 1)
-    assert_allclose(kept[-1].cpu(), ROWS)
+    assert_allclose(torch.stack(kept).cpu(), [ROWS])
 
 
 class Remembering(torch.nn.Linear):
@@ -176,7 +191,20 @@ class Averaging(torch.nn.Linear):
         return super().forward(x - self.mean)
 
 
+class Recurrent(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.carried, self.steps = {"state": torch.zeros(())}, 0
+
+    def forward(self, x):
+        self.steps += 1
+        y = super().forward(x).tanh() * (self.steps + self.carried["state"])
+        self.carried["state"] = y.detach().mean()
+        return y
+
+
 MODULES = {
+    "it has a state and a counter": Recurrent,
     "it assigns to a buffer": Averaging,
     "it keeps its weights": lambda: torch.nn.LSTM(3, 4),
     "it keeps a graph": lambda: Remembering(3, 4),
@@ -186,8 +214,9 @@ MODULES = {
 }
 
 
+@both_ways
 @pytest.mark.parametrize("name", MODULES)
-def test_a_module_that_is_called_twice_before_its_backward_pass(name, device, rows):
+def test_a_module_that_is_called_twice_before_its_backward_pass(name, jit, device, rows):
     def total(function, parameters, x):
         return (function(parameters, x)[0].sum() + function(parameters, x * 2)[0].sum()) ** 2
 
@@ -199,58 +228,184 @@ def test_a_module_that_is_called_twice_before_its_backward_pass(name, device, ro
         each.normal_()
     control = copy.deepcopy(model)
     parameters = interop.convert(dict(model.named_parameters()), rows, copy=True)
-    found = jax.grad(total, 1)(interop.bridge(caller(model), "torch"), parameters, rows)
+    found = jit(jax.grad(functools.partial(total, interop.bridge(caller(model), "torch"))))
+    found = jax.block_until_ready(found(parameters, rows))
     total(caller(control), {}, torch.tensor(ROWS, device=device)).backward()
     for key, each in control.named_parameters():
         assert_allclose(found[key], each.grad.cpu(), 1e-3, 1e-4)
     torch.testing.assert_close(model.state_dict(), control.state_dict())
 
 
-def test_a_compiled_function_stays_compiled(rows):
+@both_ways
+def test_a_compiled_function_stays_compiled(jit, rows):
     graphs = []
     double = torch.compile(lambda x: x * 2, backend=lambda graph, _: graphs.append(graph) or graph)
-    assert_allclose(interop.bridge(double, "torch")(rows), ROWS * 2)
+    assert_allclose(jit(interop.bridge(double, "torch"))(rows), ROWS * 2)
     assert len(graphs) == 1
+    labels = jit(interop.bridge(torch.compile(lambda i: i + 1, fullgraph=True), "torch"))
+    assert labels(jnp.arange(2)).tolist() == [1, 2]
 
 
 def test_a_function_that_refuses_made_up_values(rows):
     matrix = rows @ rows.T
-    found = interop.bridge(torch.linalg.cholesky, "torch")(matrix)
+    found = jax.jit(interop.bridge(torch.linalg.cholesky, "torch"))(matrix)
     assert_allclose(found, numpy.linalg.cholesky(matrix), 1e-3)
 
 
-def test_torch_gets_jaxs_own_memory(rows):
-    addresses = []
-    interop.bridge(lambda x: addresses.append(x.data_ptr()) or x + 1, "torch")(rows).tolist()
-    assert addresses[-1] == rows.unsafe_buffer_pointer()
+def test_under_jit_torch_gets_jaxs_own_memory(rows):
+    addresses = set()
+    jax.jit(interop.bridge(lambda x: addresses.add(x.data_ptr()) or x + 1, "torch"))(rows).tolist()
+    assert rows.unsafe_buffer_pointer() in addresses
 
 
-@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
-def test_a_result_of_the_trial_run_never_reaches_the_caller(rows, transform):
-    for function, kind in (
-        (lambda x: x.sum().item(), "float"),
-        (lambda x: torch.distributions.Normal(x, 1), "Normal"),
-    ):
-        with pytest.raises(TypeError, match=f"gave a {kind}, which is no tensor"):
-            transform(interop.bridge(function, "torch"))(rows)
-    doubled, width = transform(interop.bridge(lambda x: (2 * x, x.shape[1]), "torch"))(rows)
+def test_a_result_of_the_trial_run_never_reaches_the_caller(rows):
+    total = interop.bridge(lambda x: x.sum().item(), "torch")
+    assert total(rows) == pytest.approx(2.1)
+    with pytest.raises(TypeError, match="gave a float, which is no tensor"):
+        jax.jit(total)(rows)
+    doubled, width = jax.jit(interop.bridge(lambda x: (2 * x, x.shape[1]), "torch"))(rows)
     assert width == 3 and doubled.tolist() == (2 * ROWS).tolist()
 
 
 def test_a_constant_that_both_trial_runs_agree_on_is_checked_too(rows):
     with pytest.raises(Exception, match="int, which is no tensor"):
-        interop.bridge(lambda x: x.argmax().item(), "torch")(rows)
+        jax.jit(interop.bridge(lambda x: x.argmax().item(), "torch"))(rows).tolist()
 
 
-def test_what_a_torch_function_cannot_do_in_jax(rows, device):
-    def fails(function, message):
-        with pytest.raises(Exception, match=message):
-            jax.grad(lambda x: interop.bridge(function, "torch")(x)[0].sum())(rows).tolist()
-
+def test_what_a_torch_function_can_do_only_outside_jit(rows, device):
     own = torch.Generator(device)
-    fails(lambda x: x[x > 0.25], "shapes and dtypes cannot depend on values")
-    fails(lambda x: (x, x.sum().item()), "gave a float, which is no tensor")
-    fails(lambda x: x * torch.rand(3, generator=own, device=x.device), "generator of its own")
-    fails(lambda x: x @ x, "cannot be multiplied")
-    with pytest.raises(Exception, match="changed its array 0 in place"):
-        interop.bridge(lambda x: x.zero_() if x.min() < 0.25 else x, "torch")(rows + 0).tolist()
+    for function, message in [
+        (lambda x: x[x > 0.25], "shapes and dtypes cannot depend on values"),
+        (lambda x: (x, x.sum().item()), "gave a float, which is no tensor"),
+        (lambda x: x * torch.rand(3, generator=own, device=x.device), "generator of its own"),
+        (lambda x: x.mul_(2) if x.min() < 0.25 else x, "changed its array 0 in place"),
+    ]:
+        slope = jax.grad(lambda x, f=function: interop.bridge(f, "torch")(x)[0].sum())
+        assert slope(rows).any() and rows.tolist() == ROWS.tolist()
+        with pytest.raises(Exception, match=message):
+            jax.jit(slope if "place" not in message else interop.bridge(function, "torch"))(
+                rows + 0
+            ).tolist()
+
+
+def test_outside_jit_it_runs_once_and_its_graph_goes_with_jaxs(rows):
+    saved = []
+
+    def function(x):
+        saved.append(weakref.ref((y := x.exp()).untyped_storage()))
+        return y.sin()
+
+    bridged = interop.bridge(function, "torch")
+    assert_allclose(
+        jax.grad(lambda x: bridged(x).sum())(rows),
+        numpy.exp(ROWS) * numpy.cos(numpy.exp(ROWS)),
+        1e-4,
+    )
+    gc.collect()
+    assert [each() for each in saved] == [None]
+
+
+@both_ways
+def test_the_callers_autocast_holds(jit, rows, device):
+    bridged = interop.bridge(lambda x: x @ x.T, "torch")
+    assert jit(lambda x: bridged(x))(rows).dtype == "float32"
+    with torch.autocast(device, torch.bfloat16):
+        product, pull_back = jax.vjp(jit(lambda x: bridged(x)), rows)
+    assert product.dtype == "bfloat16"
+    assert_allclose(pull_back(jnp.ones_like(product))[0], 2 * ROWS.sum(0) * [[1], [1]], 2e-2)
+
+
+@both_ways
+def test_integers_cross_unchanged_or_raise(jit, rows):
+    def call(function, *arrays):
+        return jit(interop.bridge(function, "torch"))(*arrays).tolist()
+
+    numbers = jnp.array([123456789, 1])
+    assert call(lambda x: (x << 13) >> 17, numbers) == ((numbers << 13) >> 17).tolist()
+    assert call(lambda x: x.view(torch.float32), numbers) == numbers.view("float32").tolist()
+    assert call(lambda i: torch.nn.functional.one_hot(i[1:] + 1, 3), numbers) == [[0, 0, 1]]
+    for wide in (lambda x: x.long() * 100_000, lambda x: x.double() + 0.5):
+        with pytest.raises(Exception, match="64 values that would change"):
+            call(wide, numbers)
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.checkpoint, jax.vmap])
+@pytest.mark.parametrize("draw", [random.random, numpy.random.rand, lambda: torch.rand(()).item()])
+def test_the_gradient_has_the_random_numbers_of_the_forward_pass(draw, transform, rows):
+    def seed():
+        random.seed(0), numpy.random.seed(0), torch.manual_seed(0)
+
+    scaled, ones = transform(interop.bridge(lambda x: x * draw(), "torch")), jnp.ones((1, 3))
+    seed()
+    result, pull_back = jax.block_until_ready(jax.vjp(scaled, ones))
+    found = [result[0, 0], draw(), pull_back(ones)[0][0, 0].item(), draw()]
+    seed()
+    assert_allclose(found, [(first := draw()), draw(), first, draw()], 1e-6)
+
+
+def test_a_scan_draws_anew_in_each_step_under_grad(rows):
+    noisy = interop.bridge(lambda x: x * torch.rand_like(x), "torch")
+    steps, pull_back = jax.vjp(
+        lambda x: jax.lax.scan(lambda _, __: (None, noisy(x)), None, length=3)[1], jnp.ones(())
+    )
+    assert len(set(steps.tolist())) == 3
+    assert_allclose(pull_back(jnp.ones(3))[0], steps.sum(), 1e-6)
+
+
+@pytest.mark.parametrize("change", ["weights", "mode", "generator"])
+def test_a_repeated_pass_that_differs_raises(change, rows, device):
+    layer = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Dropout()).to(device).eval()
+    own = numpy.random.default_rng(0)
+    bridged = interop.bridge(
+        lambda x: layer(x) * (own.random() if change == "generator" else 1), "torch"
+    )
+    result, pull_back = jax.block_until_ready(jax.vjp(jax.jit(bridged), rows))
+    layer.train(change == "mode")
+    layer[0].weight.data.add_(0.001 if change == "weights" else 0)
+    with pytest.raises(Exception, match="gave other results when its backward pass repeated it"):
+        pull_back(result)[0].tolist()
+
+
+def test_two_dropouts_that_were_traced_in_eval_mode_are_not_merged(rows):
+    layer = torch.nn.Dropout().eval()
+    bridged = interop.bridge(layer, "torch")
+    views = jax.jit(lambda x: bridged(x) - bridged(x))
+    assert not views(jnp.ones(64)).any()
+    layer.train()
+    assert views(jnp.ones(64)).any()
+
+
+def test_the_trial_run_leaves_nothing_in_a_closure(rows, device):
+    total, history, own = torch.zeros(3, device=device), [], random.Random(0)
+
+    def step(x):
+        nonlocal total
+        total = total + x[0]
+        history.append(own.random())
+        return total * len(history)
+
+    assert_allclose(jax.jit(interop.bridge(step, "torch"))(rows), ROWS[0])
+    assert history == [random.Random(0).random()]
+
+
+def test_a_trial_run_gets_real_values_or_the_example(rows, device):
+    def packed(x, lengths):
+        return torch.nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), True).data.sum()
+
+    lengths, bridged = jnp.array([3, 2]), interop.bridge(packed, "torch")
+    for found in (
+        bridged(rows, lengths),
+        jax.vmap(interop.bridge(packed, "torch"))(rows[None], lengths[None])[0],
+        jax.jit(lambda x: interop.bridge(packed, "torch")(x, lengths))(rows),
+        jax.jit(interop.bridge(packed, "torch", example=(None, numpy.array([1, 1]))))(
+            rows, lengths
+        ),
+        jax.jit(interop.bridge(packed, "torch", example={"lengths": lengths}))(
+            rows, lengths=lengths
+        ),
+    ):
+        assert_allclose(found, 1.5, 1e-6)
+    with pytest.raises(RuntimeError, match="Give it real ones"):
+        jax.jit(bridged)(rows, lengths)
+    with pytest.raises(ValueError, match=r"example has an array of shape \(1,\) for one of \(2,\)"):
+        jax.jit(interop.bridge(packed, "torch", example=(None, numpy.ones(1))))(rows, lengths)

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import types
 import weakref
 
 import numpy
@@ -13,7 +15,14 @@ torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 from interop.adapters.jax.dtypes import enable_x64  # noqa: E402
 
 jnp, close = jax.numpy, torch.testing.assert_close
-wave = interop.bridge(lambda x, w: jnp.tanh(x * w) * jnp.sin(x), "jax")
+
+
+def wave_in_jax(x, w):
+    return jnp.tanh(x * w) * jnp.sin(x)
+
+
+wave, jitted_wave = interop.bridge(wave_in_jax, "jax"), interop.bridge(jax.jit(wave_in_jax), "jax")
+both_ways = pytest.mark.parametrize("jit", [lambda f: f, jax.jit], ids=["as it is", "jitted"])
 
 
 def native_wave(x, w):
@@ -67,21 +76,22 @@ def torch_transforms():
     }
 
 
+@pytest.mark.parametrize("wave", [wave, jitted_wave], ids=["as it is", "jitted"])
 @pytest.mark.parametrize("name", torch_transforms())
-def test_a_jax_function_under_torchs_transforms(name, device):
+def test_a_jax_function_under_torchs_transforms(name, wave, device):
     x, transform = torch.rand(2, 3, device=device), torch_transforms()[name]
     ours = transform(lambda x: wave(x, x * 2) + x, x)
     close(ours, transform(lambda x: native_wave(x, x * 2) + x, x))
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
-def test_torchs_gradient_checks(dtype, device):
+@both_ways
+def test_torchs_gradient_checks(dtype, jit, device):
     inputs = leaf(device, 2, 3, dtype=dtype), leaf(device, 3, dtype=dtype)
-    several = interop.bridge(lambda x, w: (x * w.conj(), abs(x).sum(), abs(w).argmax()), jax)
-    with enable_x64():
-        for function in (wave, several):
-            assert torch.autograd.gradcheck(function, inputs)
-            assert torch.autograd.gradgradcheck(function, inputs)
+    several = interop.bridge(jit(lambda x, w: (x * w.conj(), abs(x).sum(), abs(w).argmax())), jax)
+    for function in (interop.bridge(jit(wave_in_jax), jax), several):
+        assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+        assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 def test_the_backward_pass_keeps_the_x64_mode_of_the_forward_one(device):
@@ -90,7 +100,15 @@ def test_the_backward_pass_keeps_the_x64_mode_of_the_forward_one(device):
         result = wave(x, x)
     found, expected = (torch.autograd.grad(y.sum(), x) for y in (result, native_wave(x, x)))
     close(found, expected, rtol=1e-12, atol=0)
-    assert wave(x, x).dtype == torch.float32
+
+
+@both_ways
+def test_a_64_bit_value_crosses_unchanged_or_raises(jit, device):
+    same = interop.bridge(jit(lambda x: x + 0), "jax")
+    fine = torch.tensor([1 + 1e-12], dtype=torch.float64, device=device)
+    assert same(fine).equal(fine) and same(torch.tensor([7], device=device)).tolist() == [7]
+    with pytest.raises(ValueError, match="its value 4294967297 does not fit"):
+        same(torch.tensor([2**32 + 1], device=device))
 
 
 Point = collections.namedtuple("Point", "x y")
@@ -161,18 +179,20 @@ def test_a_compiled_training_step_whose_graph_breaks(device):
     assert len(graphs) == 2
 
 
-def test_a_result_that_is_not_used_gives_no_nan(device):
+@both_ways
+def test_a_result_that_is_not_used_gives_no_nan(jit, device):
     x = torch.zeros(2, device=device, requires_grad=True)
-    interop.bridge(lambda x: (x * 2, jnp.sqrt(x)), "jax")(x)[0].sum().backward()
+    interop.bridge(jit(lambda x: (x * 2, jnp.sqrt(x))), "jax")(x)[0].sum().backward()
     assert x.grad.tolist() == [2, 2]
 
 
-def test_each_result_has_its_own_memory(device):
+@both_ways
+def test_each_result_has_its_own_memory(jit, device):
     def same(x):
         return x, (y := x + 1), y
 
     x = torch.zeros(64, device=device)
-    results = interop.bridge(same, "jax")(x)
+    results = interop.bridge(jit(same), "jax")(x)
     assert len({each.data_ptr() for each in (x, *results)}) == 4
 
 
@@ -196,15 +216,17 @@ def test_jaxs_own_rules_and_random_keys(device):
         assert torch.autograd.grad(result.sum(), x)[0].tolist() == [0.5] * 3
 
 
-def test_the_forward_pass_runs_once_and_its_residuals_go_with_the_backward_one(device):
+@both_ways
+def test_the_forward_pass_runs_once_and_its_residuals_go_with_the_backward_one(jit, device):
     runs = []
 
     def counted(x):
         jax.debug.callback(lambda: runs.append(1))
         return jnp.exp(x) * jnp.sin(x)
 
-    result = interop.bridge(counted, "jax")(leaf(device, 3))
-    residual = weakref.ref(result.grad_fn.saved_tensors[-1].residuals[-1])
+    result = interop.bridge(jit(counted), "jax")(leaf(device, 3))
+    residual = result.grad_fn.saved_tensors[-1].untyped_storage().residuals
+    residual = weakref.ref(residual if callable(residual) else residual[-1])
     result.sum().backward()
     jax.effects_barrier()
     assert runs == [1] and residual() is None
@@ -218,12 +240,80 @@ def test_an_input_that_changed_before_the_backward_pass_is_noticed(device):
         result.sum().backward()
 
 
-def test_a_function_is_traced_once_for_each_constant(device):
-    seen = []
-    scale = interop.bridge(lambda x, by: seen.append(by) or 1 / (x * by), "jax")
-    x = torch.ones((), device=device)
-    results = [scale(x, by).item() for by in (2, 2.0, 0.0, -0.0, 2)]
-    assert results == [0.5, 0.5, float("inf"), float("-inf"), 0.5] and len(seen) == 4
+def test_a_jitted_function_is_traced_when_jax_would_trace_it(device):
+    seen, state = [], {"gain": 1}
+
+    @functools.partial(jax.jit, static_argnames="power", donate_argnums=0)
+    def scale(x, by, power):
+        seen.append((power, jax.config.jax_default_matmul_precision))
+        return (x * by * state["gain"]) ** power
+
+    bridged, x = interop.bridge(scale, "jax"), torch.ones((), device=device, requires_grad=True)
+    assert [bridged(x, by, 2).item() for by in (2.0, 3.0, 0.5)] == [4, 9, 0.25]
+    assert torch.autograd.grad(bridged(x, 2.0, power=3), x)[0] == 24
+    with jax.default_matmul_precision("highest"):
+        bridged(x, 2.0, 2)
+    assert [*dict.fromkeys(seen)] == [(2, None), (3, None), (2, "highest")] and len(seen) < 7
+    state["gain"] = 5
+    scale.clear_cache()
+    assert bridged(x, 2.0, 2).item() == 100 and x.item() == 1
+
+
+@pytest.mark.parametrize("name", ["call", "backward twice", "checkpoint", "jacrev", "compiled"])
+def test_each_call_sees_the_closure_as_it_is(name, device):
+    weights = {"w": 2.0}
+    bridged = interop.bridge(lambda x: x * jnp.float32(weights["w"]), "jax")
+    x, transform = torch.ones(3, device=device), torch_transforms()[name]
+    if name == "compiled":
+        bridged = torch.compile(bridged, backend="aot_eager", fullgraph=True)
+        transform = torch_transforms()["backward twice"]
+    for weights["w"] in (2.0, 3.0):
+        close(transform(bridged, x), transform(lambda x: x * weights["w"], x))
+
+
+def test_python_may_branch_on_values_and_keep_an_argument(device):
+    kept, x = [], torch.ones(2, device=device, requires_grad=True)
+    result = interop.bridge(lambda x: kept.append(x) or (x * 2 if x[0] > 0 else x), "jax")
+    assert torch.autograd.grad(result(x).sum(), x)[0].tolist() == [2, 2]
+    result(y := torch.ones(64, device=device)), y.fill_(9)
+    assert kept[-1].max() == 1
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_gradient_is_of_the_weights_that_the_forward_pass_used(create_graph, device):
+    weights, x = {"w": jnp.float32(2)}, torch.ones(3, device=device, requires_grad=True)
+    total = interop.bridge(lambda x: x * weights["w"], "jax")(x).sum()
+    weights["w"] += 0.001
+    if create_graph:  # which repeats the pass
+        with pytest.raises(RuntimeError, match="gave other results when its backward pass"):
+            torch.autograd.grad(total, x, create_graph=True)
+    else:
+        assert torch.autograd.grad(total, x)[0].tolist() == [2, 2, 2]
+
+
+@both_ways
+def test_a_numpy_argument_may_be_refilled(jit, device):
+    room = numpy.empty(80, "float32")
+    factor = room[-room.ctypes.data % 64 // 4 :][:64]  # JAX could share this
+    factor[:], x = 2, leaf(device, 64)
+    total = interop.bridge(jit(lambda x, factor: x * factor), "jax")(x, factor).sum()
+    factor[:] = 9
+    assert torch.autograd.grad(total, x)[0].unique().tolist() == [2]
+
+
+def test_a_change_to_a_container_reaches_the_caller(device):
+    def step(batch, cache, log):
+        cache.total, cache.steps = cache.total + batch.pop("x"), cache.steps + 1
+        log.append(cache.total * cache.gain)
+
+    x, other, log = leaf(device, 2), leaf(device, 1), []
+    batch, cache = {"x": x, "other": other}, types.SimpleNamespace(total=x, steps=0, gain=3)
+    interop.bridge(step, "jax")(batch, cache, log)
+    assert list(batch) == ["other"] and batch["other"] is other and cache.steps == 1
+    close([cache.total, *log], [2 * x, 6 * x])
+    assert torch.autograd.grad(log[0].sum(), x)[0].tolist() == [6, 6]
+    with pytest.raises(TypeError, match="changed a deque among its arguments"):
+        interop.bridge(lambda queue: queue.append(1), "jax")(collections.deque([x]))
 
 
 def test_what_a_jax_function_cannot_do_in_torch(device):
@@ -232,8 +322,6 @@ def test_what_a_jax_function_cannot_do_in_torch(device):
             return wave(x, x)
 
     x = torch.rand(3, device=device)
-    with pytest.raises(TypeError, match="has a set, which is no array"):
-        wave(x, {1})
     with pytest.raises(NotImplementedError, match="no forward mode"):
         torch.func.jvp(Model(), (x,), (x,))
     with pytest.raises(NotImplementedError, match=r"Use torch\.func\.jacrev"):

@@ -45,6 +45,6 @@ def steps(device, rows, width, layers=4):
         "torch's half": from_torch(in_torch),
         "JAX's half": from_jax(in_jax),
         "all in torch": from_torch(in_torch, in_torch),
-        "JAX in torch": from_torch(in_torch, interop.bridge(in_jax, "jax")),
+        "JAX in torch": from_torch(in_torch, interop.bridge(jax.jit(in_jax), "jax")),
         "torch in JAX": from_jax(interop.bridge(in_torch, "torch"), in_jax),
     }

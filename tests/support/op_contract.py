@@ -230,12 +230,29 @@ def test_several_upstream_gradients_as_one_tuple(tensor):
 def test_autograd_hears_of_a_write(tensor):
     weight, x = tensor(BASE).requires_grad_(), tensor(BASE)
     loss = (weight * x).sum()
-    with pytest.warns(RuntimeWarning, match="no gradient passes through what it writes"):
-        add_into(x, weight)
+    add_into(x, weight.detach())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     with pytest.raises(ValueError, match="requires grad"):
         swap(x, weight)
+    with pytest.raises(NotImplementedError, match="no gradient can pass through what it writes"):
+        add_into(x, weight)
+
+
+@pytest.mark.parametrize("how", ["eagerly", "in inference mode", "compiled", "in JAX"])
+def test_a_write_that_was_not_declared_raises(how, tensor, jax_array):
+    import torch
+
+    @interop.op(out=like)
+    def doubled(_, out, x):
+        out.to_torch().copy_(x.to_torch()[:].mul_(2))
+
+    function = torch.compile(doubled, fullgraph=True) if how == "compiled" else doubled
+    with (
+        pytest.raises(Exception, match="doubled wrote to its array 2, an input"),
+        torch.inference_mode(how == "in inference mode"),
+    ):
+        function((jax_array if how == "in JAX" else tensor)(BASE.copy())).tolist()
 
 
 def test_opcheck(tensor):

@@ -70,7 +70,7 @@ def no_rule(stream, out, x):
 def counting():
     """An op whose every call gives the next number."""
     counter = itertools.count()
-    op = interop.op(out=like, pure=False)(lambda _, out, x: out.fill(next(counter)))
+    op = interop.op(out=like)(lambda _, out, x: out.fill(next(counter)))
     op.gradient(lambda upstream, x: upstream)
     return op
 

@@ -32,6 +32,7 @@ public:
     // Whether something still has a share. That keeps the owner alive, if there is one.
     bool end() {
         buffer = {};
+        write_checks = {};
         const bool is_kept = !borrowed_->unique();
         if (is_kept) borrowed_->owner = Owner::object(own(owner_));
         borrowed_->end_borrowing(stream_);
@@ -45,7 +46,13 @@ public:
 
     bool is_dangling() const { return owner_.is_none() && !borrowed_->unique(); }
 
+    bool is_read_only_on(const Allocation* block) const {
+        return borrowed_.get() == block && is_read_only_;
+    }
+
     nb::object buffer;
+    // Null, or a list of functions that say whether a library has written to it.
+    nb::object write_checks;
 
 private:
     void begin(View source, bool writes, bool is_foreign) {
@@ -68,6 +75,7 @@ private:
         borrowed_ = Allocation::make(data + layout.low, layout.high - layout.low, place, stream_,
                                      Library::wrapped);
         borrowed_->begin_borrowing();
+        is_read_only_ = !writes;
         buffer = make_buffer(View{borrowed_, data, std::move(layout), !writes});
     }
 
@@ -76,8 +84,45 @@ private:
     Ref<Allocation> borrowed_;
     View source_;
     Users producers_;
-    bool writes_ = false, is_foreign_ = false;
+    bool writes_ = false, is_foreign_ = false, is_read_only_ = false;
 };
+
+// The bodies that this thread is in.
+struct Call {
+    explicit Call(std::vector<Argument>& given) : arguments(given), outer(innermost) {
+        innermost = this;
+    }
+    ~Call() { innermost = outer; }
+    Call(const Call&) = delete;
+
+    std::vector<Argument>& arguments;
+    Call* const outer;
+    static inline thread_local Call* innermost = nullptr;
+};
+
+Any write_checks(const Buffer& buffer) {
+    for (Call* each = Call::innermost; each; each = each->outer) {
+        for (Argument& argument : each->arguments) {
+            if (!argument.is_read_only_on(buffer.peek().block.get())) continue;
+            if (!argument.write_checks) argument.write_checks = nb::list();
+            return nb::borrow(argument.write_checks);
+        }
+    }
+    return nb::none();
+}
+
+void refuse_writes(const std::vector<Argument>& arguments, nb::handle name) {
+    for (size_t index = 0; index < arguments.size(); ++index) {
+        if (!arguments[index].write_checks) continue;
+        for (nb::handle has_written : arguments[index].write_checks) {
+            if (truth(call(has_written)))
+                fail<std::runtime_error>(
+                    "the body of op ", str_of(name), " wrote to its array ", index + 1,
+                    ", an input that `writes` does not name, and so changed its caller's array. "
+                    "Work on a clone(), or declare the write");
+        }
+    }
+}
 
 // Whether memory that nothing owns has been kept.
 bool end_all(std::vector<Argument>& arguments) {
@@ -105,6 +150,7 @@ void call_body(nb::handle body, nb::handle stream_object, nb::typed<nb::list, An
     std::vector<Argument> arguments;
     arguments.reserve(given.size());
     try {
+        const Call entered(arguments);
         SmallVector<PyObject*, 8> values;
         values.push_back(stream_object.ptr());
         for (nb::handle each : given)
@@ -113,6 +159,7 @@ void call_body(nb::handle body, nb::handle stream_object, nb::typed<nb::list, An
             return PyObject_VectorcallDict(body.ptr(), values.begin(), values.size(),
                                            keywords.ptr());
         }));
+        refuse_writes(arguments, name);
         if (!result.is_none()) call(check_result, name, result, given);
     } catch (const std::exception&) {
         end_all(arguments);
@@ -142,6 +189,9 @@ void bind_body(nb::module_& module) {
     module.def("call_body", call_body, "body"_a, "stream"_a.none(), "arguments"_a, "keywords"_a,
                "check_result"_a, "name"_a,
                "`check_result` gets `name`, a result other than None, and `arguments`.");
+    module.def("write_checks", write_checks,
+               "None unless it is a read-only input of a running body. Otherwise a list of functions, "
+               "none of which may give True when the body returns.");
     module.def("address_in", address_in, "The first element of an unused legacy DLPack capsule.");
     module.def(
         "as_dtype", [](nb::handle spec) -> Any { return numpy_dtype(to_dtype(spec)); },

@@ -22,6 +22,7 @@ inline void* issue_block(RawAllocator& blocks, Library library, size_t size, int
 }
 
 // Null objects until the library's adapter has exported that dtype once.
+nb::object try_data_ptr(const Buffer& buffer);
 nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
 nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 

@@ -35,6 +35,11 @@ Any ask(nb::pointer_and_handle<Buffer> self) {
 constexpr char as_array[] = "as_array", array_interface[] = "array_interface",
                tobytes[] = "tobytes", data_ptr[] = "data_ptr";
 
+Any pointer_for_triton(nb::pointer_and_handle<Buffer> self) {
+    if (nb::object pointer = try_data_ptr(*self.p)) return pointer;
+    return ask<torch, data_ptr>(self);
+}
+
 // NumPy asks before every download, and a C++ exception would take half as long as a small one.
 Any interface_for_numpy(nb::pointer_and_handle<Buffer> self) {
     if (!self.p->is_closed() && self.p->view.kind() != Kind::device)
@@ -86,7 +91,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
             },
             "library"_a, nb::kw_only(), stream, copy,
             "This memory as an array of the library whose adapter has that name.")
-        .def("data_ptr", ask<torch, data_ptr>,
+        .def("data_ptr", pointer_for_triton,
              "The address, ready on torch's current stream. Triton takes an argument by this.")
         .def("__jax_array__", ask<jax, as_array>)
         .def("tobytes", ask<numpy, tobytes>, "A copy of the elements, in C order.")

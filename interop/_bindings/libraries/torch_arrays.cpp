@@ -64,7 +64,7 @@ bool import_plain_tensor(nb::handle tensor, nb::handle stream, View& view) {
 nb::object try_to_torch(const Buffer& buffer, nb::handle stream) {
     const View& seen = buffer.peek();
     if (seen.kind() != Kind::device || seen.layout.has_negative_stride() ||
-        !torch.dtypes.count(seen.layout.dtype))
+        !torch.dtypes.count(seen.layout.dtype) || (seen.readonly && seen.block->is_borrowed()))
         return {};
     const View view = open_for_gpu(buffer);
     const DLDevice device = plain_device(view, false);
@@ -72,6 +72,14 @@ nb::object try_to_torch(const Buffer& buffer, nb::handle stream) {
         stream.is_none() ? from_pointer(current_stream(device.device_id)) : nb::borrow(stream);
     view.lend(*stream_in(*view.block, named));
     return export_exchange(view, device, *torch.api);
+}
+
+nb::object try_data_ptr(const Buffer& buffer) {
+    if (!torch.api || buffer.peek().kind() != Kind::device) return {};
+    const View view = open_for_gpu(buffer);
+    const CUstream current = current_stream(view.block->place.device);
+    view.lend(*stream_in(*view.block, from_pointer(current)));
+    return from_pointer(view.data);
 }
 
 void bind_torch_arrays(nb::module_& module) {

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from interop._runtime import generators
+from interop.adapters.bridges.state import ABSENT, Holder, Place, Snapshot, changes_in
 from interop.adapters.torch import private
 
 _DispatchMode: Any = private.dispatch_mode.get()
@@ -26,6 +28,8 @@ def generator_of(device: Any) -> Any:
 class Habits:
     generators: set[Any] = dataclasses.field(default_factory=set)
     """The global ones from which it draws."""
+    draws_in_python: bool = False
+    """From the global generators of Python and NumPy."""
     has_own_generator: bool = False
     changed: set[int] = dataclasses.field(default_factory=set)
     """The inputs that it writes to."""
@@ -33,8 +37,12 @@ class Habits:
     """Whether it keeps an input, or a tensor made from one, whose graph would keep that."""
     written: list[Any] = dataclasses.field(default_factory=list)
     """Other tensors that it writes to, such as a batch norm's statistics."""
-    assigned: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
-    """The buffers to which it assigns: each a module, and a name."""
+    holders: list[Holder] = dataclasses.field(default_factory=list)
+    """The attributes, variables and containers that it changes."""
+    assigned: list[Place] = dataclasses.field(default_factory=list)
+    """Where it puts a tensor in the place of one like it, as a recurrent state."""
+    counters: list[Place] = dataclasses.field(default_factory=list)
+    """Where it puts a number in the place of another."""
     uses_others: bool = False
     """Whether it uses any tensor that it neither got nor made."""
     modes: dict[Any, bool] = dataclasses.field(default_factory=dict)
@@ -44,17 +52,8 @@ class Habits:
     """False if it could run only on fake tensors."""
 
     @property
-    def state(self) -> list[Any]:
-        return [*self.written, *(getattr(*each).data for each in self.assigned)]
-
-    @property
     def still_hold(self) -> bool:
         return all(module.training == mode for module, mode in self.modes.items())
-
-    @property
-    def is_pure(self) -> bool:
-        is_stateful = self.written or self.assigned
-        return self.is_known and not (self.generators or self.has_own_generator or is_stateful)
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:
@@ -140,37 +139,76 @@ class _Watch(_DispatchMode):
         return result
 
 
-def _undo_assignments(habits: Habits, buffers: dict[tuple[Any, str], Any]) -> None:
-    """One that got another shape or dtype is taken to be a cache."""
-    for place, old in buffers.items():
-        new = getattr(*place, None)
-        if new is not old and new is not None and (new.shape, new.dtype) == (old.shape, old.dtype):
-            habits.assigned.append(place)
-            setattr(*place, old)
+def _is_like(old: Any, new: Any) -> bool:
+    if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+        return False
+    return (old.shape, old.dtype, old.layout) == (new.shape, new.dtype, torch.strided)
 
 
-def observe(
-    function: Callable[[list[Any]], Any], make_inputs: Callable[[], list[Any]]
+def _undo_assignments(habits: Habits, snapshot: Snapshot, lent: set[int]) -> None:
+    for undo in snapshot.generators:
+        undo()
+    for holder, before in snapshot.holders:
+        changes = [each for each in changes_in(holder, before) if id(each[1]) not in lent]
+        habits.holders += [holder] if changes else []
+        for key, old, new in changes:
+            holder.put(key, old)
+            if _is_like(old, new):
+                habits.assigned.append(Place(holder, key))
+            elif type(old) in (bool, int, float) and new is not ABSENT:
+                habits.counters.append(Place(holder, key))
+
+
+def _observe_once(
+    function: Callable[[list[Any]], Any], roots: Any, inputs: list[Any], is_fake: bool
 ) -> tuple[Habits, Any]:
-    """Also gives what the function returns, which should have no tensor in it."""
-    habits, inputs, thread = Habits(), make_inputs(), threading.get_ident()
-
-    buffers: dict[tuple[Any, str], Any] = {}
+    habits, thread, snapshot = Habits(is_known=not is_fake), threading.get_ident(), Snapshot()
+    lent: set[int] = set()
 
     def meet(module: Any, _: Any) -> None:
         if threading.get_ident() == thread and module not in habits.modes:
             habits.modes[module] = module.training
-            for name, each in module.named_buffers(recurse=False):
-                # functional_call() may have put one of the function's own in its place.
-                if not torch.nn.parameter.is_lazy(each) and watch.is_other(each):
-                    buffers[module, name] = each
+            known = len(snapshot.holders)
+            snapshot.add(module)
+            # functional_call() may have put the function's own tensors there, for this call.
+            for _, entries in snapshot.holders[known:]:
+                tensors = _tensors_in([*entries.values()])
+                lent.update(id(each) for each in tensors if is_fake or not watch.is_other(each))
 
+    snapshot.add(roots)
     with contextlib.ExitStack() as undo:
         undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(meet))
-        undo.callback(_undo_assignments, habits, buffers)
+        undo.callback(_undo_assignments, habits, snapshot, lent)
+        watch = _Watch(habits, () if is_fake else inputs, undo)
         # Under a mode, the compiler would give up on a function for good.
-        with torch.compiler.set_stance("force_eager"), _Watch(habits, inputs, undo) as watch:
+        with (
+            torch.compiler.set_stance("force_eager"),
+            contextlib.nullcontext() if is_fake else watch,
+        ):
             result = function(inputs)
-    del inputs
-    habits.keeps = bool(watch.of_inputs or habits.assigned)
+        inputs.clear()
+        habits.keeps = bool(watch.of_inputs)
+    habits.uses_others = habits.uses_others or is_fake
     return habits, result
+
+
+def observe(
+    function: Callable[[list[Any]], Any],
+    roots: Any,
+    make_inputs: Callable[[], list[Any]],
+    is_fake: bool = False,
+) -> tuple[Habits, Any]:
+    """Also gives what the function returns, which should have no tensor in it. `roots` lead to the
+    Python state that it may change."""
+    start, ends = generators.state(), []
+    while True:  # twice if something drew: another thread would not draw as many numbers again
+        try:
+            habits, result = _observe_once(function, roots, make_inputs(), is_fake)
+        finally:
+            ends.append(generators.state())
+            if ends[-1] != start:
+                generators.set_state(start)
+        if ends[-1] == start or len(ends) == 2:
+            habits.draws_in_python = start != ends[0] == ends[-1]
+            habits.keeps = habits.keeps or bool(habits.holders)
+            return habits, result

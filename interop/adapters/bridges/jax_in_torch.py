@@ -4,135 +4,138 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import torch
 
-from interop import _native
-from interop.adapters.bridges import running, trees
-from interop.adapters.bridges.plans import Plans
-from interop.adapters.bridges.programs import Program, picked, replaced
-from interop.adapters.jax import dtypes
-from interop.adapters.torch import private, tangents
+from interop.adapters.bridges import autograd, calls, running, trees
+from interop.adapters.bridges.live import Live
+from interop.adapters.bridges.programs import Program, as_numbers
+from interop.adapters.jax import private as jax_private
+from interop.adapters.torch import private
+
+_WIDE = torch.float64, torch.complex128
+_MOST_PROGRAMS = 64
+_JITTED = type(jax.jit(abs))
 
 
-def _save(ctx: Any, program: Program, arrays: Sequence[Any], residuals: Sequence[Any]) -> None:
-    """Residuals that are JAX's arrays ride on an empty tensor, so that torch frees them with it."""
-    ctx.set_materialize_grads(False)
-    ctx.program = program
-    ctx.others = [None if isinstance(each, torch.Tensor) else each for each in arrays]
-    if residuals and not isinstance(residuals[0], torch.Tensor):
-        carrier = torch.empty(0)
-        carrier.residuals = residuals
-        residuals = [carrier]
-        ctx.has_carrier = True
-    ctx.save_for_backward(*(each for each in arrays if isinstance(each, torch.Tensor)), *residuals)
+def _is_tensor(array: Any) -> bool:
+    return isinstance(array, torch.Tensor)
 
 
-@torch.compiler.disable
-def _backward(ctx: Any, upstream: Sequence[Any], has_residuals: bool) -> tuple[Any, ...]:
-    program, saved = ctx.program, ctx.saved_tensors
-    wanted, is_tensor = ctx.needs_input_grad[1:], [each is None for each in ctx.others]
-    pairs = zip(upstream, program.differentiable, strict=True)
-    used = tuple(each is not None and is_differentiable for each, is_differentiable in pairs)
-    if not any(used):
-        return (None,) * (1 + len(wanted))
-    arrays, upstream = replaced(ctx.others, is_tensor, saved), picked(upstream, used)
-    residuals: Any = saved[sum(is_tensor) :]
-    if hasattr(ctx, "has_carrier"):  # a hook, as in checkpointing, gives back another tensor
-        residuals = getattr(residuals[0], "residuals", None)
-    is_transformed = torch.is_grad_enabled() or private.are_transforms_on()
-    gradients: Sequence[Any]
-    if has_residuals and residuals is not None and not is_transformed:
-        gradients = running.run(program.backward(wanted, used), [*residuals, *upstream])
-    else:
-        gradients = _apply(program.gradients(wanted, used), [*arrays, *upstream])
-    return None, *replaced([None] * len(wanted), wanted, gradients)
+def _is_foreign(array: Any) -> bool:
+    return not isinstance(array, jax.Array)
 
 
-class _Differentiable(torch.autograd.Function):
-    """It keeps what JAX's backward pass needs of the forward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, program: Program, *arrays: Any) -> Any:
-        count = len(program.results)
-        made = running.run_forward(program.halves(ctx.needs_input_grad[1:]), arrays, count)
-        _save(ctx, program, arrays, made[count:])
-        return tuple(made[:count])
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
-        return _backward(ctx, upstream, has_residuals=True)
+def _type_of(leaf: Any) -> Any:
+    return leaf if type(leaf) in running.NUMBERS else autograd.type_in_jax(leaf)
 
 
-class _Transformable(torch.autograd.Function):
-    """The form that torch.func needs. Its backward pass repeats the forward one."""
+class _Jitted:
+    """A function from jax.jit. JAX traces it, by its own rules, and we compile each trace."""
 
-    @staticmethod
-    def forward(program: Program, *arrays: Any) -> Any:
-        return tuple(running.run(program, arrays))
+    def __init__(self, function: Any, options: Any) -> None:
+        self._function, self._programs = function, dict[Any, Any]()
+        self._places, self._names = options.static_argnums, options.static_argnames
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, _output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:], ())
+    def split(self, args: Any, keywords: Any) -> tuple[list[Any], Callable[..., Any]]:
+        """The leaves that are not static, and the function from others to the arguments."""
+        if not (self._places or self._names):
+            leaves, tree = jax.tree.flatten((args, keywords))
+            return leaves, tree.unflatten
+        places = {at % len(args) for at in self._places if -len(args) <= at < len(args)}
+        fixed = {at: trees.settled(args[at]) for at in places}
+        named = {key: trees.settled(keywords[key]) for key in self._names if key in keywords}
+        args = [None if at in fixed else each for at, each in enumerate(args)]
+        leaves, tree = jax.tree.flatten((args, keywords | dict.fromkeys(named)))
 
-    @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
-        return _backward(ctx, upstream, has_residuals=False)
+        def join(others: Any) -> Any:
+            args, keywords = tree.unflatten(others)
+            return [fixed.get(at, each) for at, each in enumerate(args)], keywords | named
 
-    @staticmethod
-    def vmap(info: Any, axes: Any, program: Program, *arrays: Any) -> Any:
-        results = _apply(program.over_batch(int(info.batch_size), tuple(axes[1:])), arrays)
-        return tuple(results), (0,) * len(results)
+        return leaves, join
+
+    def _compile(self, traced: Any, types: Sequence[Any], join: Any) -> tuple[Program, Any]:
+        def flat(*arrays: Any) -> list[Any]:
+            args, keywords = join(arrays)
+            return jax.tree.leaves(self._function(*args, **keywords))
+
+        inputs = [jax.typeof(x) if type(x) in running.NUMBERS else x for x in types]
+        return Program(flat, inputs), jax.tree.structure(traced.out_info)
+
+    def call(self, leaves: list[Any], join: Any) -> Any:
+        args, keywords = join(types := [*map(_type_of, leaves)])
+        traced = self._function.trace(*args, **keywords)
+        found = self._programs.pop(traced.jaxpr, None) or self._compile(traced, types, join)
+        program, tree = self._programs[traced.jaxpr] = found
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._programs.pop(next(iter(self._programs)), None)
+        numbers = [each if type(each) in running.NUMBERS else None for each in leaves]
+        if numbers.count(None) < len(leaves) and running.is_traced(leaves):
+            program = program.with_numbers(numbers)  # an operator takes only tensors
+            leaves = [each for each in leaves if type(each) not in running.NUMBERS]
+        return tree.unflatten(autograd.apply(program, leaves))
 
 
-def _apply(program: Program, arrays: Sequence[Any]) -> Sequence[Any]:
-    tensors = [each for each in arrays if isinstance(each, torch.Tensor)]
-    _refuse_tangents(tensors)
-    if private.are_transforms_on():
-        return _Transformable.apply(program, *arrays)
-    is_tracked = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-    if is_tracked and any(program.differentiable):
-        return _Differentiable.apply(program, *arrays)
-    return running.run(program, arrays)
-
-
-def _refuse_tangents(tensors: Sequence[Any]) -> None:
-    unpack = torch.autograd.forward_ad.unpack_dual
-    if tangents.may_exist() and any(unpack(each).tangent is not None for each in tensors):
-        raise NotImplementedError(
-            "a JAX function has no forward mode inside torch. Use torch.func.vjp or jacrev"
-        )
-
-
-def _type_of(array: Any) -> tuple[Any, Any]:
-    """JAX needs each length, so torch compiles again for another."""
-    if isinstance(array, jax.Array):
-        return array.shape, array.dtype
-    return tuple(map(int, array.shape)), dtypes.narrowed(_native.as_dtype(array.dtype))
+def _plain(leaf: Any) -> Any:
+    """An array or a Python number, or else None."""
+    if _is_tensor(leaf) or type(leaf := trees.settled(leaf)) in running.NUMBERS:
+        return leaf
+    if isinstance(leaf, np.generic):
+        return np.asarray(leaf)
+    return leaf if trees.is_array(leaf) else None
 
 
 class Crossing:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name, self._plans = function, name, Plans(name)
+        self._function, self._name = function, name
+        options = None
+        if jax_private.jit_options and isinstance(function, _JITTED):
+            options = getattr(function, jax_private.jit_options, None)
+        self._jitted = options and _Jitted(function, options)
 
-    def _plan(self, outline: trees.Outline, types: Any) -> tuple[Program, trees.Outline]:
-        outlines = []
-
-        def flat(*arrays: Any) -> list[Any]:
-            args, keywords = trees.join(outline, arrays)
-            result, results = trees.split(self._function(*args, **keywords))
-            outlines.append(result)
-            return results
-
-        return Program(flat, [jax.ShapeDtypeStruct(*each) for each in types]), outlines[0]
-
-    def call(self, args: Any, keywords: Any) -> Any:
-        outline, arrays = trees.split((args, keywords))
-        if not any(isinstance(each, torch.Tensor) for each in arrays):
-            return NotImplemented
+    def _mode_for(self, arrays: Sequence[Any]) -> Any:
+        """Without x64, JAX would round 64-bit floats."""
         if torch.compiler.is_exporting() or private.is_tracing():
             raise NotImplementedError(
                 f"torch.export and torch.jit.trace cannot store {self._name}, a JAX function"
             )
-        types = tuple(map(_type_of, arrays))
-        program, result = self._plans.get(outline, types, lambda: self._plan(outline, types))
-        return trees.join(result, _apply(program, arrays))
+        is_wide = any(_is_tensor(each) and each.dtype in _WIDE for each in arrays)
+        return running.x64_mode(is_wide or jax.config.jax_enable_x64)
+
+    def _call_live(self, arguments: trees.Split) -> Any:
+        function, name, given = self._function, self._name, arguments.outline
+        outlines: list[trees.Outline] = []
+
+        def flat(*arrays: Any) -> list[Any]:
+            outline, results = calls.call(function, given, arrays)
+            if not outlines:
+                outlines.append(outline)
+            elif is_traced and outline != outlines[0]:
+                raise RuntimeError(
+                    f"{name} gave a result that is no array, and not the one that it gave when "
+                    "torch compiled it. Make it an array"
+                )
+            return [*map(as_numbers, results)]
+
+        is_traced = running.is_traced(arguments.arrays)
+        program = Live(flat, name, [*map(autograd.type_in_jax, arguments.arrays)])
+        results = autograd.apply(program, arguments.arrays)
+        if is_traced and calls.has_changes(outlines[0]):
+            raise RuntimeError(
+                f"{name} changed a container among its arguments, which torch's compiler would "
+                "not pass on. Return the new values"
+            )
+        return calls.finish(arguments, outlines[0], results)
+
+    def call(self, args: Any, keywords: Any) -> Any:
+        if self._jitted and not jax.config.jax_disable_jit:
+            leaves, join = self._jitted.split(args, keywords)
+            leaves = [*map(_plain, leaves)]
+            if any(map(_is_tensor, leaves)) and all(each is not None for each in leaves):
+                with self._mode_for(leaves):
+                    return self._jitted.call(leaves, join)
+        arguments = trees.Split((args, keywords), _is_foreign, _is_tensor)
+        if not any(map(_is_tensor, arguments.arrays)):
+            return NotImplemented
+        with self._mode_for(arguments.arrays):
+            return self._call_live(arguments)

@@ -1,8 +1,8 @@
-"""A torch function on JAX's memory: its forward pass, and the same pass again for its gradients.
+"""A torch function in a program of JAX's: its forward pass, and the same again for its gradients.
 
 JAX does not say whether or how often a backward pass will follow, so nothing could free a graph of
 torch's that was kept for one. As in torch's checkpointing, the backward pass repeats the forward
-one, with the same random numbers.
+one, with the same random numbers and state. It then checks that the results are the same.
 """
 
 import contextlib
@@ -15,9 +15,10 @@ import jax
 import torch
 
 from interop import _native
-from interop.adapters.bridges import replay, trees
+from interop.adapters.bridges import calls, indices, replay, trees
 from interop.adapters.bridges.habits import Habits, observe
-from interop.adapters.bridges.programs import Mask, picked, replaced
+from interop.adapters.bridges.programs import Mask, picked, replaced, tolerance
+from interop.adapters.jax import dtypes
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
 
@@ -27,14 +28,61 @@ Pass = Callable[[list[Any]], list[Any]]
 _turn = threading.RLock()
 
 
+def autocast_now() -> tuple[Any, ...]:
+    """For each type of device: its name, and autocast's dtype there or None."""
+    return tuple(
+        (kind, torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None)
+        for kind in ("cpu", "cuda")
+    )
+
+
 @contextlib.contextmanager
-def turn() -> Iterator[None]:
-    """Grad mode is on, as in a direct call: a function may use autograd itself."""
-    with _turn, torch.inference_mode(False), torch.enable_grad():
+def _autocast(modes: Sequence[Any]) -> Iterator[None]:
+    """Its cache would give a later pass the casts of older weights."""
+    with contextlib.ExitStack() as undo:
+        for (kind, dtype), now in zip(modes, autocast_now(), strict=True):
+            if dtype or now[1]:
+                undo.enter_context(torch.autocast(kind, dtype, bool(dtype), cache_enabled=False))
         yield
 
 
-def _made_up(kind: Any, device: Any, number: float = 0.5) -> Any:
+@contextlib.contextmanager
+def turn() -> Iterator[None]:
+    """Grad mode is on, since a function may use autograd itself."""
+    plain = [("cpu", None), ("cuda", None)]
+    with _turn, torch.inference_mode(False), torch.enable_grad(), _autocast(plain):
+        yield
+
+
+def call(function: Callable[..., Any], outline: trees.Outline, tensors: Sequence[Any]) -> Any:
+    """As calls.call(), with tensors for results."""
+    given = tensors if jax.config.jax_enable_x64 else [*map(indices.marked, tensors)]
+    outline, results = calls.call(function, outline, given)
+    return outline, [indices.plain(torch.as_tensor(each)) for each in results]
+
+
+@functools.cache
+def _dtype_in_jax(dtype: Any, _has_x64: bool) -> Any:
+    return own_dtype(dtypes.narrowed(_native.as_dtype(dtype)))
+
+
+def dtype_in_jax(dtype: Any) -> Any:
+    return _dtype_in_jax(dtype, jax.config.jax_enable_x64)
+
+
+def narrowed(result: Any, dtype: Any, name: str) -> Any:
+    if result.dtype == dtype:
+        return result
+    narrow = result.to(dtype)
+    if not ((narrow.to(result.dtype) == result) | (result != result)).all():
+        raise OverflowError(
+            f"{name} gave {result.dtype} values that would change as {dtype}, JAX's widest without "
+            "x64. Cast them, or call jax.config.update('jax_enable_x64', True) first"
+        )
+    return narrow
+
+
+def _made_up(kind: Any, device: Any, number: float) -> Any:
     """Values that most functions accept: valid as indices, probabilities and variances."""
     dtype = own_dtype(_native.as_dtype(kind.dtype))
     value = number if dtype.is_floating_point or dtype.is_complex else dtype == torch.bool
@@ -45,76 +93,87 @@ def _types_of(tensors: Sequence[Any]) -> list[Any]:
     return [(tuple(each.shape), each.dtype) for each in tensors]
 
 
+def _differs(first: Any, again: Any) -> Any:
+    wide = torch.promote_types(first.dtype, torch.float32)
+    gap, size = (
+        torch.linalg.vector_norm(each.nan_to_num(0, 0, 0), dtype=wide)
+        for each in (again.to(first) - first, first)
+    )
+    return gap > tolerance(torch.finfo(first.dtype).eps) * size
+
+
 class Forward:
-    """For one set of types. After the function's results it gives a record, for `again`."""
+    """For one set of types. After the function's results it gives a record, for `again`.
+
+    `samples` has a tensor of real values, or None, for each input.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], name: str, outline: trees.Outline, types: Any
+        self,
+        function: Callable[..., Any],
+        name: str,
+        outline: trees.Outline,
+        types: Any,
+        samples: Sequence[Any],
     ) -> None:
         self._function, self.name, self._outline = function, name, outline
-        self._widens, self._count = not jax.config.jax_enable_x64, len(types)
+        self._count, self._autocast = len(types), autocast_now()
+        self._verdicts: list[tuple[Any, Any]] = []
         with turn():
-            self.habits, (self.result, self._types) = self._try(types)
-            self.has_constants = any(each is not None for each in trees.constants(self.result))
+            self.habits, (self.result, self._types) = self._try(types, samples, 0.5)
+            self.has_constants = bool(calls.constants_of_result(self.result))
             """The caller gets the trial's, so they must be the same in every run."""
-            if self.has_constants:
-                self._require_as_tried(*self._try(types, 0.25)[1])
-        narrowed = jax.dtypes.canonicalize_dtype
+            if self.has_constants and any(each is None for each in samples):
+                self._require_as_tried(*self._try(types, samples, 0.25)[1])
+            self._layout = replay.Layout(self.habits)
         self.results = [
-            jax.ShapeDtypeStruct(shape, narrowed(_native.as_dtype(dtype)))
+            jax.ShapeDtypeStruct(shape, _native.as_dtype(dtype_in_jax(dtype)))
             for shape, dtype in self._types
         ]
-        self._traced = self.habits
-        """JAX has room for the state that these name, though a later trial may find more."""
-        self.record = jax.ShapeDtypeStruct((replay.size_of_record(self._traced.state),), "uint8")
+        self.record = jax.ShapeDtypeStruct((self._layout.size,), "uint8")
 
     def _call(self, tensors: list[Any]) -> tuple[trees.Outline, list[Any]]:
-        if self._widens:  # torch wants 64 bits for labels and indices
-            tensors = [each.long() if each.dtype == torch.int32 else each for each in tensors]
-        args, keywords = trees.join(self._outline, tensors)
-        outline, results = trees.split(self._function(*args, **keywords))
-        return outline, [*map(torch.as_tensor, results)]
+        with _autocast(self._autocast):
+            return call(self._function, self._outline, tensors)
 
     def _describe(self, tensors: list[Any]) -> Any:
         outline, results = self._call(tensors)
         return outline, _types_of(results)
 
-    def _try(self, types: Any, number: float = 0.5) -> tuple[Habits, Any]:
+    def _trial(self, make_inputs: Callable[[], list[Any]], is_fake: bool = False) -> Any:
+        roots = self._function, *trees.constants(self._outline)
+        return observe(self._describe, roots, make_inputs, is_fake)
+
+    def _try(self, types: Any, samples: Sequence[Any], number: float) -> tuple[Habits, Any]:
         """JAX chooses the device later. Fake tensors come last, since a function may cache one."""
         is_on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
-        devices, errors = ["cuda", "cpu"] if is_on_gpu else ["cpu"], []
+        devices = [each.device for each in samples if each is not None][:1]
+        devices += map(torch.device, ["cuda", "cpu"] if is_on_gpu else ["cpu"])
+        errors = []
 
-        def made_up(device: str) -> list[Any]:
-            return [_made_up(each, device, number) for each in types]
+        def inputs(device: Any) -> list[Any]:
+            return [
+                _made_up(kind, device, number) if sample is None else sample.to(device, copy=True)
+                for kind, sample in zip(types, samples, strict=True)
+            ]
 
-        for device in devices:
+        for device in {each.type: each for each in devices}.values():
             try:
-                return observe(self._describe, functools.partial(made_up, device))
+                return self._trial(functools.partial(inputs, device))
             except Exception as error:
                 errors.append(error)
+        if all(each is not None for each in samples):
+            raise errors[0]
         with contextlib.suppress(Exception), private.fake_mode.get()(allow_non_fake_inputs=True):
-            described = self._describe(made_up(devices[0]))
-            return Habits(uses_others=True, is_known=False), described
+            return self._trial(lambda: [_made_up(x, devices[0], number) for x in types], True)
         errors[0].add_note(
-            f"interop.bridge called {self.name} with made-up values, to learn its results' shapes"
+            f"interop.bridge called {self.name} with made-up values, to learn its results' shapes. "
+            "Give it real ones as bridge(..., example=)"
         )
         raise errors[0]
 
     def _observe(self, tensors: list[Any]) -> None:
-        self.habits, _ = observe(self._describe, lambda: [x.detach().clone() for x in tensors])
-
-    @contextlib.contextmanager
-    def _beside_torch(self, device: Any) -> Iterator[None]:
-        """The program uses the function's own tensors on torch's default stream."""
-        if device.type != "cuda" or not self.habits.uses_others:
-            yield
-            return
-        ours, theirs = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
-        ours.wait_stream(theirs)
-        try:
-            yield
-        finally:
-            theirs.wait_stream(ours)
+        self.habits, _ = self._trial(lambda: [each.detach().clone() for each in tensors])
 
     def _run(self, tensors: list[Any]) -> list[Any]:
         changed = self.habits.changed
@@ -133,8 +192,8 @@ class Forward:
     def _require_as_tried(self, outline: trees.Outline, types: Any) -> None:
         if types != self._types:
             raise ValueError(
-                f"{self.name} gave tensors of {types}, but of {self._types} for made-up values. "
-                "Under JAX, shapes and dtypes cannot depend on values"
+                f"{self.name} gave tensors of {types}, but of {self._types} in its trial run. "
+                "In a program of JAX's, shapes and dtypes cannot depend on values"
             )
         if outline != self.result:
             pairs = zip(trees.constants(outline), trees.constants(self.result), strict=False)
@@ -147,33 +206,51 @@ class Forward:
     def own(self, tensors: list[Any]) -> list[Any]:
         """JAX only lends its memory."""
         if not (self.habits.is_known and self.habits.still_hold):
-            with self._beside_torch(tensors[0].device):
-                self._observe(tensors[: self._count])
+            self._observe(tensors[: self._count])
         return [each.clone() for each in tensors] if self.habits.keeps else tensors
 
     def first(self, tensors: list[Any]) -> list[Any]:
-        with self._beside_torch(tensors[0].device):
-            start = replay.Start(self._traced.state, tensors[0].device)
-            results = [*self._run(tensors), start.record()]
-            if start.has_drawn_unseen(self.habits):  # the trial run took another branch
-                self._observe(tensors)
+        start = replay.Start(self._layout, self.habits, tensors[0].device)
+        results = [*self._run(tensors), start.record]
+        if start.has_drawn_unseen(self.habits):  # the trial run took another branch
+            self._observe(tensors)
         return results
 
     def again(self, tensors: list[Any]) -> list[Any]:
-        """From the inputs and the record."""
-        *inputs, record = tensors
-        with replay.replaying(record, self._traced.state, self.habits, self.name):
-            return self._run(inputs)
+        """From the inputs, the record, and those of the first results that are floating."""
+        inputs, (record, *first) = tensors[: self._count], tensors[self._count :]
+        with replay.replaying(record, self._layout, self.habits, self.name):
+            results = self._run(inputs)
+        floating = [
+            each.detach() for each in results if each.is_floating_point() or each.is_complex()
+        ]
+        verdict = torch.stack(
+            [_differs(x.detach(), y) for x, y in zip(first, floating, strict=True)]
+        )
+        verdict = verdict.any().to("cpu", non_blocking=True)
+        # It is read once the backward pass is queued, so that the GPU has work meanwhile.
+        known = torch.cuda.current_stream(record.device).record_event() if record.is_cuda else None
+        self._verdicts.append((verdict, known))
+        return results
 
     @contextlib.contextmanager
-    def leaving_no_trace(self, device: Any) -> Iterator[None]:
-        """Around `again` and its backward pass."""
-        with self._beside_torch(device), contextlib.ExitStack() as undo:
-            for each in (
-                [self.habits] if self._traced is self.habits else [self._traced, self.habits]
-            ):
+    def repeating(self, device: Any) -> Iterator[None]:
+        """Around `again` and its backward pass, which then leave no trace."""
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._verdicts.clear)
+            for each in {id(x): x for x in (self._layout.habits, self.habits)}.values():
                 undo.enter_context(replay.restoring(each, device))
             yield
+            for differs, known in self._verdicts:
+                if known:
+                    known.synchronize()
+                if differs:
+                    raise RuntimeError(
+                        f"{self.name} gave other results when its backward pass repeated it, so "
+                        "its gradient would be wrong. Its weights, mode or state have changed "
+                        "since, or it draws from a generator of its own or that another thread "
+                        "uses. Pass what changes as an argument"
+                    )
 
 
 def tracked(tensors: Sequence[Any], wanted: Mask) -> list[Any]:
@@ -183,20 +260,23 @@ def tracked(tensors: Sequence[Any], wanted: Mask) -> list[Any]:
     return replaced(tensors, wanted, made)
 
 
+def pulled_back(results: Any, inputs: Any, upstream: Any, **options: bool) -> list[Any]:
+    """JAX's gradients are the conjugates of torch's."""
+    pairs = zip(results, upstream, strict=True)
+    live = [(y, g.conj().to(y.device, y.dtype)) for y, g in pairs if y.requires_grad]
+    if not live:
+        return [*map(torch.zeros_like, inputs)]
+    results, upstream = zip(*live, strict=True)
+    found = torch.autograd.grad(results, inputs, upstream, materialize_grads=True, **options)
+    return [each.to_dense().conj() for each in found]
+
+
 def gradients_of(function: Pass, wanted: Mask, used: Mask) -> Pass:
-    """From the function's inputs and the upstream gradients. JAX's are torch's conjugates."""
+    """From the function's inputs and the upstream gradients."""
 
     def gradients(tensors: list[Any]) -> list[Any]:
-        inputs = tracked(tensors[: len(wanted)], wanted)
-        pairs = zip(picked(function(inputs), used), tensors[len(wanted) :], strict=True)
-        live = [(y, g.conj().to(y.device, y.dtype)) for y, g in pairs if y.requires_grad]
-        if not live:
-            return [*map(torch.zeros_like, picked(inputs, wanted))]
-        results, upstream = zip(*live, strict=True)
-        goes_on = any(each.requires_grad for each in tensors)
-        found = torch.autograd.grad(
-            results, picked(inputs, wanted), upstream, create_graph=goes_on, materialize_grads=True
-        )
-        return [each.to_dense().conj() for each in found]
+        inputs, upstream = tracked(tensors[: len(wanted)], wanted), tensors[len(wanted) :]
+        results, goes_on = picked(function(inputs), used), any(x.requires_grad for x in tensors)
+        return pulled_back(results, picked(inputs, wanted), upstream, create_graph=goes_on)
 
     return gradients

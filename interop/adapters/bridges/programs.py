@@ -1,7 +1,6 @@
-"""A JAX function from arrays to arrays, and those that torch's transforms need of it."""
+"""A compiled JAX function from arrays to arrays, and those that torch's transforms need of it."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +9,8 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
 from interop.adapters.jax.dtypes import enable_x64
-from interop.adapters.jax.gradients import is_inexact
 
 Mask = tuple[bool, ...]
-_numbers = itertools.count()
 
 
 def picked(values: Iterable[Any], mask: Iterable[bool]) -> list[Any]:
@@ -25,13 +22,32 @@ def replaced(values: Iterable[Any], mask: Iterable[bool], others: Iterable[Any])
     return [next(given) if marked else each for each, marked in zip(values, mask, strict=True)]
 
 
+def tolerance(epsilon: float) -> float:
+    """How far two passes may differ, relative to their results, if they add in other orders."""
+    return 2 * epsilon if epsilon > 1e-4 else epsilon ** (2 / 3)
+
+
+def type_of(array: Any) -> Any:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
+
+
+def with_axis(kind: Any, axis: int | None, size: int) -> Any:
+    if axis is None:
+        return kind
+    return jax.ShapeDtypeStruct((*kind.shape[:axis], size, *kind.shape[axis:]), kind.dtype)
+
+
 def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def as_numbers(array: Any) -> Any:
+    return jax.random.key_data(array) if isinstance(array, jax.Array) and _is_key(array) else array
+
+
 def _own(array: Any) -> Any:
     """torch may write to a result, which JAX would otherwise share with an input or another."""
-    return jnp.copy(jax.random.key_data(array) if _is_key(array) else array)
+    return jnp.copy(as_numbers(array))
 
 
 def _recipe(leaf: Any, inputs: Sequence[Any], residuals: list[Any]) -> Callable[..., Any]:
@@ -70,9 +86,10 @@ class Program:
     """It is traced once, for one set of types. `wanted` marks the inputs that get gradients, and
     `used` the results that have them. Zeros for the others could turn into NaN."""
 
+    is_live = False
+
     def __init__(self, function: Callable[..., Any], inputs: Iterable[Any]) -> None:
-        self.inputs = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in inputs]
-        self.has_x64, self.number = jax.config.jax_enable_x64, next(_numbers)
+        self.inputs, self.has_x64 = [*map(type_of, inputs)], jax.config.jax_enable_x64
         traced = jax.make_jaxpr(lambda *arrays: [*map(_own, function(*arrays))])(*self.inputs)
         self.results = traced.out_avals
         self._function = jaxpr_as_fun(traced)
@@ -135,13 +152,15 @@ class Program:
 
     @_remembered
     def over_batch(self, size: int, axes: tuple[int | None, ...]) -> "Program":
-        def with_axis(kind: Any, axis: int | None) -> Any:
-            shape = kind.shape if axis is None else (*kind.shape[:axis], size, *kind.shape[axis:])
-            return jax.ShapeDtypeStruct(shape, kind.dtype)
+        inputs = [with_axis(*each, size) for each in zip(self.inputs, axes, strict=True)]
+        return Program(jax.vmap(self._function, axes), inputs)
 
-        return Program(jax.vmap(self._function, axes), map(with_axis, self.inputs, axes))
+    def with_numbers(self, numbers: Sequence[Any]) -> "Program":
+        """Of the inputs for which `numbers` has None."""
+        free = [each is None for each in numbers]
 
-    @functools.cached_property
-    def differentiable(self) -> Mask:
-        """Which results are."""
-        return tuple(map(is_inexact, self.results))
+        def bound(*arrays: Any) -> list[Any]:
+            return self._function(*replaced(numbers, free, arrays))
+
+        with enable_x64(self.has_x64):
+            return Program(bound, picked(self.inputs, free))

@@ -1,19 +1,44 @@
-"""What a second forward pass needs to repeat the first: the generators, and a module's state.
+"""What a second forward pass needs to repeat the first: the generators, and the function's state.
 
-It travels through JAX as one array of bytes, so it lasts as long as a backward pass may come.
+It travels through JAX as one array of bytes, the record, so it lasts as long as a backward pass may
+come. The record has a pickle of what is on the host, and then the values of the state's tensors.
 """
 
 import contextlib
+import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from interop._runtime import generators
 from interop.adapters.bridges.habits import Habits, generator_of
+from interop.adapters.bridges.state import changes_in
 
 _HOST = torch.device("cpu")
-_ROOM = -(-torch.default_generator.get_state().numel() // 64) * 64 + 64
-"""For the state of the host's generator, and then that of a GPU's."""
+_FOR_GENERATORS, _FOR_A_COUNTER = 16 << 10, 64
+
+
+class Layout:
+    """Of the records of one trace. JAX has room for this, though a later trial may find more."""
+
+    def __init__(self, habits: Habits) -> None:
+        self.habits = habits
+        self._types = [(x.shape, x.dtype) for x in (each.get() for each in habits.assigned)]
+        self.head = _FOR_GENERATORS + _FOR_A_COUNTER * len(habits.counters)
+        tensors = [*habits.written, *(each.get() for each in habits.assigned)]
+        self.size = self.head + sum(each.nbytes for each in tensors)
+
+    def assigned(self) -> list[Any]:
+        """Zeros for one that is no longer such a tensor. The check of the results catches that."""
+        tensors = [each.get() for each in self.habits.assigned]
+        return [
+            each.detach()
+            if isinstance(each, torch.Tensor) and (each.shape, each.dtype) == kind
+            else torch.zeros(kind[0], dtype=kind[1])
+            for each, kind in zip(tensors, self._types, strict=True)
+        ]
 
 
 def _widest_first(tensors: Sequence[Any]) -> list[Any]:
@@ -22,34 +47,52 @@ def _widest_first(tensors: Sequence[Any]) -> list[Any]:
 
 
 def _packed(tensors: Sequence[Any], device: Any) -> Any:
-    parts = [each.to(device).contiguous().view(-1).view(torch.uint8) for each in tensors]
+    parts = [x.to(device).contiguous().view(-1).view(torch.uint8) for x in _widest_first(tensors)]
     return torch.cat(parts) if parts else torch.empty(0, dtype=torch.uint8, device=device)
 
 
 def _unpack(packed: Any, tensors: Sequence[Any]) -> None:
+    tensors = _widest_first(tensors)
     for each, part in zip(tensors, packed.split([each.nbytes for each in tensors]), strict=False):
         each.copy_(part.view(each.dtype).view(each.shape))
 
 
 @contextlib.contextmanager
 def restoring(habits: Habits, device: Any) -> Iterator[None]:
-    tensors = _widest_first(habits.state)
-    before, buffers = _packed(tensors, device), [getattr(*each) for each in habits.assigned]
+    values = _packed(habits.written, device)
+    entries = [each.entries() for each in habits.holders]
     try:
         yield
     finally:
-        _unpack(before, tensors)
-        for place, each in zip(habits.assigned, buffers, strict=True):
-            setattr(*place, each)
+        _unpack(values, habits.written)
+        for holder, before in zip(habits.holders, entries, strict=True):
+            for key, old, _ in changes_in(holder, before):
+                holder.put(key, old)
+
+
+def _generators_of(device: Any) -> list[Any]:
+    return [generator_of(each) for each in dict.fromkeys([_HOST, device])]
 
 
 class Start:
     """Made just before a forward pass."""
 
-    def __init__(self, state: Sequence[Any], device: Any) -> None:
-        self._generators = [generator_of(each) for each in dict.fromkeys([_HOST, device])]
+    def __init__(self, layout: Layout, habits: Habits, device: Any) -> None:
+        self._generators = _generators_of(device)
         self._before = [each.get_state() for each in self._generators]
-        self._state = _packed(_widest_first(state), device)
+        counters = [each.get() for each in layout.habits.counters]
+        head = pickle.dumps(
+            (
+                [each.numpy().tobytes() for each in self._before],
+                generators.state() if habits.draws_in_python else None,
+                [each if type(each) in (bool, int, float) else None for each in counters],
+            )
+        )
+        is_pinned = device.type == "cuda"  # so that the upload waits for nothing
+        room = torch.zeros(layout.head, dtype=torch.uint8, device=_HOST, pin_memory=is_pinned)
+        room.numpy()[: len(head)] = np.frombuffer(head, "uint8")
+        state = _packed([*layout.habits.written, *layout.assigned()], device)
+        self.record = torch.cat([room.to(device, non_blocking=True), state])
 
     def has_drawn_unseen(self, habits: Habits) -> bool:
         """On the pass's own device. It may also have been another thread."""
@@ -58,41 +101,29 @@ class Start:
             self._before[-1]
         )
 
-    def record(self) -> Any:
-        """The generators before the pass and after it, and then the state before it."""
-        is_pinned = self._state.is_cuda  # so that the upload waits for nothing
-        both = torch.zeros(2, _ROOM, dtype=torch.uint8, device=_HOST, pin_memory=is_pinned)
-        for row, states in enumerate([self._before, [x.get_state() for x in self._generators]]):
-            both[row, : sum(map(len, states))] = torch.cat(states)
-        return torch.cat([both.view(-1).to(self._state.device, non_blocking=True), self._state])
-
-
-def size_of_record(state: Sequence[Any]) -> int:
-    return 2 * _ROOM + sum(each.nbytes for each in state)
-
 
 @contextlib.contextmanager
-def replaying(record: Any, state: Sequence[Any], habits: Habits, name: str) -> Iterator[None]:
+def replaying(record: Any, layout: Layout, habits: Habits, name: str) -> Iterator[None]:
     """It puts the generators back, but not the state, which a backward pass may still read."""
     if habits.has_own_generator:
         raise NotImplementedError(
             f"{name} draws from a generator of its own, so its backward pass cannot get the same "
             "numbers. Use torch's global one, or pass the numbers as an argument"
         )
-    _unpack(record[2 * _ROOM :], _widest_first(state))
-    ends, start = [], 0
+    traced, assigned = layout.habits, [*map(torch.empty_like, layout.assigned())]
+    _unpack(record[layout.head :], [*traced.written, *assigned])
+    for (holder, key), tensor in zip(traced.assigned, assigned, strict=True):
+        holder.put(key, tensor)
     with contextlib.ExitStack() as undo:
-        for device in dict.fromkeys([_HOST, record.device]) if habits.generators else ():
-            now = (generator := generator_of(device)).get_state()
-            if generator in habits.generators:
-                before, after = record[: 2 * _ROOM].view(2, -1)[:, start : start + len(now)].cpu()
-                undo.callback(generator.set_state, now)
-                generator.set_state(before.clone())
-                ends.append((generator, after))
-            start += len(now)
+        if habits.generators or habits.draws_in_python or traced.counters:
+            states, in_python, counters = pickle.loads(record[: layout.head].cpu().numpy())
+            for generator, state in zip(_generators_of(record.device), states, strict=True):
+                if generator in habits.generators:
+                    undo.callback(generator.set_state, generator.get_state())
+                    generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+            if in_python:
+                undo.callback(generators.set_state, generators.state())
+                generators.set_state(in_python)
+            for (holder, key), count in zip(traced.counters, counters, strict=True):
+                holder.put(key, count)
         yield
-        if not all(generator.get_state().equal(after) for generator, after in ends):
-            raise RuntimeError(
-                f"the backward pass of {name} drew other random numbers than its forward pass. "
-                "Give any other thread that draws a generator of its own"
-            )

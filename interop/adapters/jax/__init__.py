@@ -103,6 +103,14 @@ def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
     return jax.numpy.empty(shape, dtype, device=array.sharding)
 
 
+@functools.cache
+def _gpu(number: int) -> Any:
+    for device in jax.local_devices(backend="gpu"):
+        if device.local_hardware_id == number:
+            return device
+    raise BufferError(f"JAX was started without GPU {number}")
+
+
 def export(buffer: Buffer, stream: Any) -> Any:
     dtypes.require_unnarrowed(buffer.dtype)
     if not _is_compact(buffer):
@@ -119,6 +127,9 @@ def export(buffer: Buffer, stream: Any) -> Any:
         buffer.record_stream(stream)
     reader = buffer.view(readonly=True) if buffer.size else buffer.view(shape=buffer.shape)
     try:
+        if reader.is_device_accessible and private.from_capsule:  # in a third of the time
+            handle = (device := _gpu(reader.device_id)).get_stream_for_external_ready_events()
+            return private.from_capsule(_Producer(reader).__dlpack__(handle), device, handle)
         return jax.dlpack.from_dlpack(_Producer(reader), copy=False)
     except jax.errors.JaxRuntimeError as error:
         raise BufferError(f"JAX cannot take {buffer!r}: {error}") from None

@@ -5,6 +5,7 @@ evaluates it, by differentiating that rule; jax.custom_vjp would refuse forward 
 call is another, for jax.linear_transpose.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from interop.adapters.jax import varying
+from interop.adapters.jax import impure, varying
 
 Transpose = Callable[[Sequence[bool], Sequence[Any], Sequence[Any], Sequence[bool]], list[Any]]
 """For (which arrays are unknown, the arrays with zeros for those, the results' cotangents, which of
@@ -26,10 +27,15 @@ _linear: Any = Primitive("interop_linear")
 _linear.multiple_results = True
 
 
-def apply(run: Callable[..., Any], transpose: Transpose, arrays: Any, like: Any) -> list[Any]:
-    """`run(*arrays)`, whose results are such as `like`."""
+def apply(
+    run: Callable[..., Any], transpose: Any, arrays: Any, like: Any, is_pure: bool = True
+) -> list[Any]:
+    """`run(*arrays)`, whose results are such as `like`. `transpose` is a Transpose, or None if
+    nothing will ask for one."""
     results = tuple(jax.core.ShapedArray(each.shape, each.dtype) for each in like)
-    return _linear.bind(*arrays, run=run, transpose=transpose, results=results) if results else []
+    if is_pure and not results:
+        return []
+    return _linear.bind(*arrays, run=run, transpose=transpose, results=results, is_pure=is_pure)
 
 
 def push(pull_back: PullBack, kept: Sequence[Any], tangents: Sequence[Any], like: Any) -> list[Any]:
@@ -53,8 +59,29 @@ def _evaluate(*arrays: Any, run: Callable[..., Any], **_: Any) -> list[Any]:
     return run(*arrays)
 
 
-def _result_types(first: Any, *_: Any, results: Any, **__: Any) -> list[Any]:
-    return [varying.like(first, each) for each in results]
+def _result_types(first: Any, *_: Any, results: Any, is_pure: bool, **__: Any) -> Any:
+    effects = frozenset(() if is_pure else [impure.EFFECT])
+    return [varying.like(first, each) for each in results], effects
+
+
+def refusal_of_shards(devices: int) -> Exception:
+    return NotImplementedError(
+        f"an op or a bridged torch function cannot take arrays that are sharded over {devices} "
+        "devices. Call it inside jax.shard_map, which gives it one shard at a time"
+    )
+
+
+def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
+    """XLA would gather the shards on each device, and call the function there."""
+    axes = context.module_context.axis_context
+    if hasattr(axes, "manual_axes"):
+        whole = [size for name, size in axes.mesh.shape.items() if name not in axes.manual_axes]
+        devices = math.prod(whole)
+    else:
+        devices = getattr(axes, "num_devices", 1)
+    if devices > 1:
+        raise refusal_of_shards(devices)
+    return mlir.lower_fun(_evaluate)(context, *arrays, **parameters)
 
 
 def _transpose(cotangents: Any, *arrays: Any, transpose: Transpose, **_: Any) -> list[Any]:
@@ -74,7 +101,9 @@ def _differentiate(arrays: Any, tangents: Any, *, run: Callable[..., Any], **_: 
     return jax.jvp(run, tuple(arrays), tuple(map(ad.instantiate_zeros, tangents)))
 
 
-def _batch(arrays: Any, axes: Any, *, run: Any, transpose: Transpose, results: Any) -> Any:
+def _batch(
+    arrays: Any, axes: Any, *, run: Any, transpose: Transpose, results: Any, is_pure: bool
+) -> Any:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(array.shape[axis] for array, axis in pairs if axis is not None)
     batched = [
@@ -88,12 +117,12 @@ def _batch(arrays: Any, axes: Any, *, run: Any, transpose: Transpose, results: A
         return jax.vmap(lambda *row: transpose(unknown, row[0], row[1], used))(arrays, cotangents)
 
     like = [jax.ShapeDtypeStruct((size, *each.shape), each.dtype) for each in results]
-    return apply(jax.vmap(run), transpose_rows, batched, like), [0] * len(results)
+    return apply(jax.vmap(run), transpose_rows, batched, like, is_pure), [0] * len(results)
 
 
 _linear.def_impl(_evaluate)
-_linear.def_abstract_eval(_result_types)
-mlir.register_lowering(_linear, mlir.lower_fun(_evaluate))
+_linear.def_effectful_abstract_eval(_result_types)
+mlir.register_lowering(_linear, _lower)
 ad.primitive_transposes[_linear] = _transpose
 ad.primitive_jvps[_linear] = _differentiate
 batching.primitive_batchers[_linear] = _batch

@@ -2,7 +2,7 @@
 
 import jax
 
-from interop._registry.private import PrivateNames, attribute_name
+from interop._registry.private import PrivateNames, attribute_name, resolve
 
 TABLE = _table = PrivateNames("JAX", jax.__version__)
 _BRIDGE = "jax._src.xla_bridge:"
@@ -24,6 +24,7 @@ array_class = _table.or_off(
     "jax._src.array:ArrayImpl",
     loss="its hand-overs cannot be followed, nor its arrays left free to move",
 )
+from_capsule = _table.or_slower("jax._src.lib:_jax.dlpack_managed_tensor_to_buffer", None)
 IMPORTER = "cuda_array_interface_to_buffer"
 importer = _table.or_error(
     "jax._src.lib:_jax",
@@ -43,5 +44,15 @@ op_parts = _table.or_error(
     "jax.interpreters.batching:primitive_batchers",
     "jax.interpreters.mlir:lower_fun",
     "jax.interpreters.mlir:register_lowering",
+    "jax._src.effects:Effect",
+    "jax._src.effects:lowerable_effects",
+    "jax._src.effects:control_flow_allowed_effects",
+    "jax._src.effects:custom_derivatives_allowed_effects",
+    "jax._src.effects:remat_allowed_effects",
+    "jax._src.lax.control_flow.loops:_scan_known_hoisting",
     loss="an op cannot take its arrays",
 )
+jit_options = _table.or_slower(
+    "jax._src.pjit:PjitInfo.static_argnames", None, find=lambda path: resolve(path) and "_jit_info"
+)
+is_outside_transforms = _table.or_slower("jax._src.core:trace_state_clean", lambda: False)

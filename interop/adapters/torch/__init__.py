@@ -96,7 +96,7 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     return copies.plain_copy(buffer, stream), stream
 
 
-def export(buffer: Buffer, stream: Any) -> Any:
+def _tensor_on(buffer: Buffer, stream: Any) -> Any:
     _meet()
     own_dtype(buffer.dtype)
     if _is_cpu_tensor(buffer):
@@ -110,6 +110,18 @@ def export(buffer: Buffer, stream: Any) -> Any:
     if stream is None:
         stream = private.current_raw_stream(buffer.device_id)
     return _native.export_tensor(_native.lend(buffer, stream), False)
+
+
+def export(buffer: Buffer, stream: Any) -> Any:
+    """torch has no read-only tensors, but it counts the writes to each."""
+    if (checks := _native.write_checks(buffer)) is None:
+        return _tensor_on(buffer, stream)
+    if torch.is_inference_mode_enabled():  # in which it would make one that has no count
+        with torch.inference_mode(False):
+            return export(buffer, stream)
+    tensor = _tensor_on(buffer, stream)
+    checks.append(functools.partial(getattr, tensor, private.version.get()))
+    return tensor
 
 
 def mem_pool(mr: Any) -> AbstractContextManager[Any]:

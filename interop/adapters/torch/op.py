@@ -1,6 +1,6 @@
 """An op called with tensors: at once, or as a torch.library operator while torch is tracing."""
 
-import warnings
+import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ from interop.adapters.torch import autocast, gradients, operators, private, tang
 
 _ADAPTER: Any = lookup.record("torch")
 PLAIN = (torch.Tensor, torch.nn.Parameter)
+_calls = itertools.count()
 
 
 def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
@@ -31,7 +32,10 @@ def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
     operator = operators.operator_for(op, inputs, keywords)
     outputs, is_single = operators.outputs_of(op, inputs, keywords)
     described = " ".join(f"{dtype}{list(shape)}" for shape, dtype in outputs)
-    described += " in the input's order" * op.keeps_order
+    if op.keeps_order:
+        described += " in the input's order"
+    if not op.pure and private.dispatch_modes() and not private.is_tracing():
+        described += f", call {next(_calls)}"
     try:
         result = operator(*inputs, **keywords, **{operators.OUTPUTS: described})
     except (NotImplementedError, TypeError) as error:
@@ -100,16 +104,13 @@ class _WithHiddenTangents(_Transformable):
         )
 
 
-def _warn_of_writes(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> None:
-    """For an op with no outputs, in a call that is being differentiated. It is no error, since what
-    it writes may be a statistic, which needs no gradient."""
+def _refuse_lost_gradient(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> None:
+    """For an op with no outputs, in a call that is being differentiated."""
     written = op.written(0, len(inputs), keywords, lambda at: not _requires_grad(inputs[at]))
     if any(gradients.is_inexact(inputs[at]) for at in written):
-        warnings.warn(
-            f"op {op.name} is being differentiated, but no gradient passes through what it writes. "
-            "Give it an output, or detach its inputs",
-            RuntimeWarning,
-            stacklevel=2,
+        raise NotImplementedError(
+            f"op {op.name} is being differentiated, but no gradient can pass through what it "
+            "writes. Give it an output and a gradient, or detach its inputs"
         )
 
 
@@ -122,7 +123,7 @@ def _in_forward_mode(op: Definition, inputs: Sequence[Any], keywords: Keywords) 
     if not moved:
         return result
     if result is None:
-        _warn_of_writes(op, primals, keywords)
+        _refuse_lost_gradient(op, primals, keywords)
         return None
     duals = tangents.pushed(op, primals, keywords, gradients.as_tuple(result), moved)
     return duals if type(result) is tuple else duals[0]
@@ -162,7 +163,7 @@ def _in_reverse_mode(op: Definition, inputs: Sequence[Any], keywords: Keywords) 
     else:
         result = _Differentiable.apply(op, keywords, *inputs)
     if result is None:
-        _warn_of_writes(op, inputs, keywords)
+        _refuse_lost_gradient(op, inputs, keywords)
     return result
 
 

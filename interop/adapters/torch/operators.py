@@ -14,7 +14,8 @@ from interop.adapters.torch.op_names import Keyword, Signature, name_of
 
 OUTPUTS = "interop_outputs"
 """A keyword that describes the results. Inductor's cache on disk goes by a graph's calls and not by
-what they return, so without it a changed `out` would get the code for the old one."""
+what they return, so without it a changed `out` would get the code for the old one. It also numbers
+the calls of an op that is not pure, since the compiler merges equal ones."""
 
 _ADAPTER: Any = lookup.record("torch")
 _SCHEMA_TYPES = [
@@ -79,9 +80,8 @@ def _over_batch(op: Definition, written: Any, call: Any, restored: Any, /) -> Ca
 
 def _register(op: Definition, signature: Signature) -> Any:
     inputs, outputs, written, kinds = signature
-    # Without one, the compiler would drop the call, or merge two.
-    has_effect = not written and not (outputs and op.pure)
-    effect = private.ordered_effect.get() if has_effect else None
+    # Without one, the compiler would drop the call.
+    effect = None if written or outputs else private.ordered_effect.get()
     parameters = [f"Tensor{f'(a{at}!)' * (at in written)} input{at}" for at in range(inputs)]
     parameters += ["*", *(f"{kind} {key}" for key, kind, _ in kinds), f'str {OUTPUTS}=""']
     results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
@@ -94,7 +94,9 @@ def _register(op: Definition, signature: Signature) -> Any:
 
     def real(*tensors: Any, **keywords: Any) -> Any:
         tensors = tuple(each.detach() if each.requires_grad else each for each in tensors)
-        made = eager.run(op, _ADAPTER, tensors, restored(keywords), bare=True, written=written)
+        exclude, counting = private.counting_writes.get()
+        with exclude(counting, False):  # a dispatch mode stops the count
+            made = eager.run(op, _ADAPTER, tensors, restored(keywords), bare=True, written=written)
         return result(gradients.as_tuple(made))
 
     def fake(*tensors: Any, **keywords: Any) -> Any:
@@ -116,6 +118,8 @@ def _register(op: Definition, signature: Signature) -> Any:
         real,
         mutates_args=[f"input{at}" for at in written],
         schema=f"({', '.join(parameters)}) -> {results}",
+        # A checkpoint then gives the repeated call the same state of torch's generator.
+        tags=[torch.Tag.nondeterministic_seeded] if outputs and not written and not op.pure else [],
     )
     operator.register_fake(fake)
     if outputs and not written:

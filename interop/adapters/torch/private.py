@@ -118,6 +118,11 @@ ordered_effect = _table.or_error(
     "torch._library.effects:EffectType.ORDERED",
     loss="an op that has no outputs and writes nothing cannot be traced",
 )
+_NO_COUNT = "a write to a read-only input of an op or a bridge cannot be noticed"
+version = _table.or_error("torch:Tensor._version", loss=_NO_COUNT, find=attribute_name)
+counting_writes = _table.or_error(
+    "torch:_C._SetExcludeDispatchKeyGuard", "torch:_C.DispatchKey.ADInplaceOrView", loss=_NO_COUNT
+)
 COMPILER = "torch._dynamo"
 allow_in_graph = _table.or_off(
     f"{COMPILER}:allow_in_graph", loss="torch.compile cannot keep an op in its graph"
@@ -136,7 +141,7 @@ model_reader = _table.or_off(
 _NO_BRIDGE = "bridge() cannot run one of its functions under JAX"
 dispatch_mode = _table.or_error("torch.utils._python_dispatch:TorchDispatchMode", loss=_NO_BRIDGE)
 fake_mode = _table.or_error("torch._subclasses:FakeTensorMode", loss=_NO_BRIDGE)
-version = _table.or_error("torch:Tensor._version", loss=_NO_BRIDGE, find=attribute_name)
+without_subclasses = _table.or_error("torch:_C.DisableTorchFunctionSubclass", loss=_NO_BRIDGE)
 schema = _table.or_error("torch._ops:OpOverload._schema", loss=_NO_BRIDGE, find=set_by_init)
 
 # The checker, which lists these as unseen. check.py verifies what it uses of torch's C++.
