@@ -5,7 +5,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from interop._registry.conversions import HOST
 from interop._runtime.imports import Waiting, is_imported
 
 # For a function's library: the one whose callers get gradients.
@@ -15,6 +14,7 @@ _PARTNERS = {"jax": "torch", "torch": "jax"}
 def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords: Any) -> Any:
     """For a caller that has no gradients, or is of the function's own library."""
     from interop._convert import batches, libraries, nesting, targets
+    from interop._registry.conversions import HOST
 
     nest = nesting.Nest((args, keywords), "arguments")
     arrays = [(each, libraries.of_array(each)) for each in nest.arrays]

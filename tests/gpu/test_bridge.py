@@ -6,7 +6,7 @@ from support import cuda, process
 from support.bridge_in_jax import *  # noqa: F403
 from support.bridge_in_jax import ROWS, torch_wave
 from support.bridge_in_torch import *  # noqa: F403
-from support.bridge_in_torch import wave
+from support.bridge_in_torch import both_ways, jitted_wave, wave
 from support.cuda import Latch
 from support.libraries import cupy, jax, torch
 from support.ops import like
@@ -45,7 +45,8 @@ def test_jax_reads_between_two_writes_on_a_held_stream(is_ours):
         assert result.unique().tolist() == [2 if is_ours else 0]
 
 
-def test_a_whole_step_is_queued_behind_a_held_stream():
+@pytest.mark.parametrize("wave", [wave, jitted_wave], ids=["as it is", "jitted"])
+def test_a_whole_step_is_queued_behind_a_held_stream(wave):
     def step():
         return torch.autograd.grad(wave(y := x * 2, y).sum(), x)[0]
 
@@ -57,20 +58,33 @@ def test_a_whole_step_is_queued_behind_a_held_stream():
     assert found.equal(expected)
 
 
+@both_ways
+@pytest.mark.parametrize("is_on_default", [True, False])
 @pytest.mark.parametrize("is_ours", [True, pytest.param(False, marks=pytest.mark.control)])
-def test_a_torch_function_waits_for_the_tensors_that_it_closes_over(is_ours):
+def test_a_torch_function_waits_for_the_tensors_that_it_closes_over(is_ours, is_on_default, jit):
     weight, x = torch.zeros(8, device="cuda"), jax.numpy.ones(8)
     by_hand = interop.op(out=like)(
         lambda _, out, x: torch.mul(x.to_torch(), weight, out=out.to_torch())
     )
-    function = interop.bridge(lambda x: x * weight, "torch") if is_ours else by_hand
-    weight.fill_(0), function(x).tolist(), cuda.sync()
-    with Latch(1):
-        weight.fill_(3)
-        result = function(x)
-        if not is_ours:
-            result.block_until_ready()
+    function = jit(interop.bridge(lambda x: x * weight, "torch") if is_ours else by_hand)
+    with torch.cuda.stream(side := None if is_on_default else torch.cuda.Stream()):
+        cuda.sync(), weight.fill_(0), function(x).tolist(), cuda.sync()
+        with Latch(side or 1):
+            weight.fill_(3)
+            result = function(x)
+            if not is_ours:
+                result.block_until_ready()
     assert result.tolist() == [3 if is_ours else 0] * 8
+
+
+@both_ways
+def test_a_call_stays_where_its_callers_arrays_are(jit):
+    product = jit(interop.bridge(lambda a, b: a * b, "torch"))
+    assert product(ROWS, jax.device_put(ROWS, jax.devices()[0])).device.platform == "gpu"
+    on_gpu = interop.bridge(lambda a, b: a * b, "torch")(ROWS, torch.tensor(ROWS).cuda())
+    assert on_gpu.tolist() == (ROWS * ROWS).tolist()
+    doubled = interop.bridge(jit(lambda x: x * 2), "jax")(torch.ones(64).pin_memory())
+    assert doubled.is_cpu and doubled.unique().tolist() == [2]
 
 
 @pytest.mark.parametrize("function", [wave, torch_wave], ids=["jax", "torch"])

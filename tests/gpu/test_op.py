@@ -180,8 +180,9 @@ def by_hand(x):
     return result.to_torch()
 
 
-@pytest.mark.parametrize("twice", [scale, pytest.param(by_hand, marks=pytest.mark.control)])
-def test_record_stream_protects_a_result(twice):
+@pytest.mark.parametrize("twice", [scale, by_hand])
+@pytest.mark.parametrize("records", [True, pytest.param(False, marks=pytest.mark.control)])
+def test_record_stream_protects_a_result(records, twice):
     x = MAKERS["torch"](BASE)
     with side_stream("torch") as side:
         x * 1, x * 1
@@ -191,12 +192,13 @@ def test_record_stream_protects_a_result(twice):
     with Latch(side):
         with torch.cuda.stream(side):
             seen = result * 1
-        result.record_stream(side)
+        if records:
+            result.record_stream(side)
         del result
         again = [twice(x * 0) for _ in range(2)]
         cuda.sync(1)
     cuda.sync()
-    assert (seen.tolist() == (2 * BASE).tolist()) == (twice is scale) and again
+    assert (seen.tolist() == (2 * BASE).tolist()) == records and again
 
 
 def test_a_result_counts_in_its_librarys_statistics():

@@ -49,7 +49,7 @@ def late_reader(producer, consumer, share, after_reading=lambda: None):
     array = consumer.take(share(native))
     with consumer.hold():
         result = consumer.read(array)
-        del array, native
+        del native, array
         after_reading()
         again = [producer.allocate() for _ in range(2)]
         for _, address in again:
@@ -145,8 +145,9 @@ def test_nothing_waits_for_a_held_consumer(source, route):
     with consumer.hold():
         buffer = share(native)
         result = consumer.read(consumer.take(buffer))
+        del native
         buffer.close()
-        del native, buffer
+        del buffer
         other, address = producer.allocate()
         cuda.write(producer.stream, address, 2)
         seen = cuda.read(producer.stream, address)

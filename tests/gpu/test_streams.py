@@ -114,9 +114,10 @@ def test_safe_keeps_memory_that_leaves_a_tensor_for_as_long_as_its_view(is_ours)
                         layer.weight.untyped_storage().resize_(0)
                 move(layer)
                 others = [torch.full((1 << 20,), 9.0, device="cuda") for _ in range(8)]
-                assert float(cupy.asarray(array).max()) == (1 if {is_ours} else 9)
+                values = array.get() if take is cupy.asarray else array.copy_to_host()
+                assert values.max() == (1 if {is_ours} else 9)
                 del array, others
-                assert torch.cuda.memory_allocated() - before <= 512
+                assert torch.cuda.memory_allocated() - before <= 512, (take, move)
     """
     process.run(program, quiet=False)
 

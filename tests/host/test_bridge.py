@@ -73,7 +73,7 @@ def test_the_gradient_through_shard_map():
     code = """
 import jax, interop, numpy
 jax.config.update("jax_num_cpu_devices", 2)
-square = interop.bridge(lambda x: x * x, "torch")
+square = interop.bridge(lambda x: x * x + 0 * x.clone().uniform_(), "torch")
 mesh, split = jax.sharding.Mesh(jax.devices("cpu"), "i"), jax.sharding.PartitionSpec("i")
 both = jax.shard_map(lambda x, w: square(x) * w, mesh=mesh, in_specs=split, out_specs=split)
 print(jax.grad(lambda x, w: both(x, w).sum())(jax.numpy.ones(4), 10 ** jax.numpy.arange(4.0)))

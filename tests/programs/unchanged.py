@@ -129,7 +129,7 @@ def a_stream_that_cupy_made_keeps_a_tensor_from_reuse():
                 taken = take(made)
             with Latch(stream):
                 seen = cuda.read(stream, made.data_ptr())
-                del taken, made
+                del made, taken
                 again = [torch.empty(size, dtype=torch.uint8, device="cuda") for _ in range(2)]
                 [cuda.write(1, each.data_ptr(), 9) for each in again], cuda.sync(1)
             cuda.sync()
@@ -236,7 +236,7 @@ def every_way_to_ask_for_a_capsule_is_protected():
             taken = take(made)
         with Latch(stream):
             seen = cuda.read(stream, taken.data.ptr)
-            del taken, made
+            del made, taken
             again = [torch.zeros(SIZE // 4, device="cuda") for _ in range(8)]
             cuda.sync(1)
         cuda.sync()

@@ -409,3 +409,15 @@ def test_a_trial_run_gets_real_values_or_the_example(rows, device):
         jax.jit(bridged)(rows, lengths)
     with pytest.raises(ValueError, match=r"example has an array of shape \(1,\) for one of \(2,\)"):
         jax.jit(interop.bridge(packed, "torch", example=(None, numpy.ones(1))))(rows, lengths)
+
+
+def test_the_calls_of_a_function_that_has_a_state_keep_their_order(rows, device):
+    total = torch.zeros((), device=device)
+    step = jax.jit(interop.bridge(lambda x: total.mul_(10).add_(x).clone(), "torch"))
+
+    @jax.jit
+    def program(matrix):
+        slow_one = jax.lax.fori_loop(0, 20, lambda _, v: v @ matrix, matrix)[0, 0]
+        return [step(slow_one), step(2.0), *jax.vmap(step)(jnp.array([3.0, 4.0]))]
+
+    assert [each.item() for each in program(jnp.eye(300))] == [1, 12, 123, 1234]

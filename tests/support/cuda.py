@@ -200,7 +200,9 @@ class RawStream:
             call("cuStreamDestroy", self.handle)
         self.handle = None
 
-    __del__ = destroy
+    def __del__(self, is_finalizing=sys.is_finalizing):
+        if not is_finalizing():  # by when this module may have been emptied
+            self.destroy()
 
 
 def capture_mode():

@@ -52,6 +52,12 @@ class Habits:
     """False if it could run only on fake tensors."""
 
     @property
+    def has_state(self) -> bool:
+        """Whether the order of its calls can matter."""
+        draws = self.generators or self.draws_in_python or self.has_own_generator
+        return bool(draws or self.written or self.holders or not self.is_known)
+
+    @property
     def still_hold(self) -> bool:
         return all(module.training == mode for module, mode in self.modes.items())
 

@@ -8,6 +8,7 @@ import torch
 from interop.adapters.torch import private
 
 _as_plain_tensors = private.without_subclasses.get()
+_NEVER_MARKED = torch.overrides.get_default_nowrap_functions()  # such as a view's base
 _WANTS_64_BITS = re.compile(r"Long|int64|for 'Int'")
 
 
@@ -32,7 +33,7 @@ class Int32(torch.Tensor):
                 written = 1 if function.__name__.endswith("_") else 0
                 args = *args[:written], *map(_widened, args[written:])
                 return function(*args, **{key: _widened(each) for key, each in kwargs.items()})
-            return marked(result)
+            return result if function in _NEVER_MARKED else marked(result)
 
 
 def marked(value: Any) -> Any:

@@ -15,7 +15,7 @@ from interop.adapters.bridges.programs import Mask, picked
 from interop.adapters.jax import private
 
 private.op_parts.get()
-from interop.adapters.jax import linear, op, varying  # noqa: E402
+from interop.adapters.jax import impure, linear, op, varying  # noqa: E402
 from interop.adapters.jax.gradients import is_inexact, with_zero_tangents  # noqa: E402
 
 
@@ -44,7 +44,8 @@ class _Step(NamedTuple):
     def body(self, callers_stream: Any, _stream: Any, *buffers: Any) -> None:
         count, forward = len(self.results), self.forward
         with passes.turn(), contextlib.ExitStack() as stack:
-            tensors = [each.to_torch() for each in buffers[count:]]
+            inputs = buffers[count:] if self.gradients else buffers[count:-1]  # without the ticket
+            tensors = [each.to_torch() for each in inputs]
             device = tensors[0].device
             if device.type == "cuda" and forward.habits.uses_others:
                 streams = {torch.cuda.default_stream(device), callers_stream} - {None}
@@ -99,8 +100,16 @@ def _apply(step: _Step, arrays: Sequence[Any]) -> list[Any]:
     definition = _Callback(step.body, Options(None, pure=is_pure, name=step.forward.name))
     definition.name = step.forward.name
     arrays = varying.alike(arrays)
-    run = op.as_callback(definition, {}, step.results, arrays)
-    differentiable = jax.custom_jvp(lambda *x: linear.apply(run, None, x, step.results, is_pure))
+    callback = op.as_callback(definition, {}, step.results, arrays)
+
+    def run(*given: Any) -> list[Any]:
+        if is_pure:
+            return linear.apply(callback, None, given, step.results)
+        effect = impure.ORDERED if step.forward.habits.has_state else impure.IMPURE
+        with_ticket = varying.alike([*given, jax.numpy.zeros((), "uint8")])
+        return linear.apply(callback, None, with_ticket, step.results, effect)
+
+    differentiable = jax.custom_jvp(run)
     differentiable.defjvp(functools.partial(_push, step), symbolic_zeros=True)
     return differentiable(*arrays)
 

@@ -1,14 +1,21 @@
-"""The effect by which JAX knows a call that may give other results each time.
+"""The effects by which JAX knows a call that may give other results each time.
 
 JAX then saves the results under jax.checkpoint, where it would otherwise repeat the call.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from jax._src import effects
-from jax._src.lax.control_flow import loops
+import jax
+import numpy as np
+from jax._src import core, effects
+from jax.interpreters import mlir
+
+from interop.adapters.jax import private
 
 _Effect: Any = effects.Effect
+_loops, _hoist = private.hoisting.get()
+_CALLBACKS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
 class _Impure(_Effect):
@@ -16,13 +23,38 @@ class _Impure(_Effect):
         return "Impure"
 
 
-EFFECT = _Impure()
-_hoist: Any = loops._scan_known_hoisting
+class _Ordered(_Impure):
+    def __str__(self) -> str:
+        return "Ordered"
+
+
+IMPURE, ORDERED = _Impure(), _Ordered()
+"""Calls with the second also keep their order. The last input of each must be one that it never
+reads, and its last result one that it always has."""
+
+
+def _gate(context: Any, given: Any, kind: Any, result: Any) -> Any:
+    """A call that does nothing, but that XLA must make between its operand and its result."""
+    module = context.module_context
+    module.add_host_callback(lambda *_: ())
+    lower = jax.ffi.ffi_lowering(_CALLBACKS[module.platforms[0]], has_side_effect=True)
+    context = context.replace(avals_in=[kind], avals_out=[result])
+    return lower(context, given, index=np.uint64(len(module.host_callbacks) - 1))[0]
+
+
+def lower_in_order(lower: Callable[..., Any], context: Any, *arrays: Any) -> Any:
+    """XLA orders only by data, and a callback of ours can neither take nor give JAX's token."""
+    token = context.tokens_in.get(ORDERED)
+    ticket = _gate(context, token, core.abstract_token, context.avals_in[-1])
+    results = lower(context.replace(tokens_out=None), *arrays[:-1], ticket)
+    token = _gate(context, results[-1], context.avals_out[-1], core.abstract_token)
+    context.set_tokens_out(mlir.TokenSet({ORDERED: token}))
+    return results
 
 
 def _hoist_unless_impure(body: Any, constants: Any, residuals: int, *more: Any) -> Any:
     """The derivative of a scan takes out of the loop whatever has constant inputs, effects too."""
-    if EFFECT in body.effects:
+    if IMPURE in body.effects or ORDERED in body.effects:
         return body, constants, [False] * residuals, []
     return _hoist(body, constants, residuals, *more)
 
@@ -34,4 +66,6 @@ for allowed in (
     effects.remat_allowed_effects,
 ):
     allowed.add_type(_Impure)
-loops._scan_known_hoisting = _hoist_unless_impure
+effects.ordered_effects.add_type(_Ordered)
+effects.shardable_ordered_effects.add_type(_Ordered)
+setattr(_loops, private.HOISTING, _hoist_unless_impure)

@@ -5,6 +5,7 @@ evaluates it, by differentiating that rule; jax.custom_vjp would refuse forward 
 call is another, for jax.linear_transpose.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,14 +29,14 @@ _linear.multiple_results = True
 
 
 def apply(
-    run: Callable[..., Any], transpose: Any, arrays: Any, like: Any, is_pure: bool = True
+    run: Callable[..., Any], transpose: Any, arrays: Any, like: Any, effect: Any = None
 ) -> list[Any]:
     """`run(*arrays)`, whose results are such as `like`. `transpose` is a Transpose, or None if
-    nothing will ask for one."""
+    nothing will ask for one. `effect` is None, or one of those in impure.py."""
     results = tuple(jax.core.ShapedArray(each.shape, each.dtype) for each in like)
-    if is_pure and not results:
+    if not (effect or results):
         return []
-    return _linear.bind(*arrays, run=run, transpose=transpose, results=results, is_pure=is_pure)
+    return _linear.bind(*arrays, run=run, transpose=transpose, results=results, effect=effect)
 
 
 def push(pull_back: PullBack, kept: Sequence[Any], tangents: Sequence[Any], like: Any) -> list[Any]:
@@ -59,8 +60,8 @@ def _evaluate(*arrays: Any, run: Callable[..., Any], **_: Any) -> list[Any]:
     return run(*arrays)
 
 
-def _result_types(first: Any, *_: Any, results: Any, is_pure: bool, **__: Any) -> Any:
-    effects = frozenset(() if is_pure else [impure.EFFECT])
+def _result_types(first: Any, *_: Any, results: Any, effect: Any, **__: Any) -> Any:
+    effects = frozenset([effect] if effect else [])
     return [varying.like(first, each) for each in results], effects
 
 
@@ -81,7 +82,10 @@ def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
         devices = getattr(axes, "num_devices", 1)
     if devices > 1:
         raise refusal_of_shards(devices)
-    return mlir.lower_fun(_evaluate)(context, *arrays, **parameters)
+    lower = functools.partial(mlir.lower_fun(_evaluate), **parameters)
+    if parameters["effect"] is impure.ORDERED:
+        return impure.lower_in_order(lower, context, *arrays)
+    return lower(context, *arrays)
 
 
 def _transpose(cotangents: Any, *arrays: Any, transpose: Transpose, **_: Any) -> list[Any]:
@@ -102,7 +106,7 @@ def _differentiate(arrays: Any, tangents: Any, *, run: Callable[..., Any], **_: 
 
 
 def _batch(
-    arrays: Any, axes: Any, *, run: Any, transpose: Transpose, results: Any, is_pure: bool
+    arrays: Any, axes: Any, *, run: Any, transpose: Transpose, results: Any, effect: Any
 ) -> Any:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(array.shape[axis] for array, axis in pairs if axis is not None)
@@ -117,7 +121,7 @@ def _batch(
         return jax.vmap(lambda *row: transpose(unknown, row[0], row[1], used))(arrays, cotangents)
 
     like = [jax.ShapeDtypeStruct((size, *each.shape), each.dtype) for each in results]
-    return apply(jax.vmap(run), transpose_rows, batched, like, is_pure), [0] * len(results)
+    return apply(jax.vmap(run), transpose_rows, batched, like, effect), [0] * len(results)
 
 
 _linear.def_impl(_evaluate)

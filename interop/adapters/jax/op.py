@@ -11,7 +11,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from interop import _native
 from interop._calling import eager
 from interop._calling.definition import Definition, Keywords, Output, Spec
-from interop.adapters.jax import dtypes, linear, private, varying
+from interop.adapters.jax import dtypes, impure, linear, private, varying
 from interop.adapters.jax.gradients import Derivative
 
 _CUDA = 2
@@ -50,7 +50,7 @@ def as_callback(op: Definition, keywords: Keywords, like: Any, inputs: Any) -> C
     return lambda *arrays: [varying.along(axes, each) for each in run(*arrays)]
 
 
-def _traced(op: Definition, keywords: Keywords, is_pure: bool, *inputs: Any) -> Any:
+def _traced(op: Definition, keywords: Keywords, effect: Any, *inputs: Any) -> Any:
     specs = [Spec(each.shape, each.dtype) for each in inputs]
     outputs: list[Output]
     outputs, is_single = op.outputs(specs, keywords, symbolic=True)
@@ -59,12 +59,12 @@ def _traced(op: Definition, keywords: Keywords, is_pure: bool, *inputs: Any) -> 
     like = [jax.ShapeDtypeStruct(*output) for output in outputs]
     run = as_callback(op, keywords, like, inputs)
     if not outputs:
-        linear.apply(run, None, jax.lax.stop_gradient(inputs), like, is_pure=False)
+        linear.apply(run, None, jax.lax.stop_gradient(inputs), like, impure.IMPURE)
         return None
     derivative = Derivative(op, keywords, like, inputs)
 
     def transposable(*arrays: Any) -> Any:
-        return linear.apply(run, derivative.transpose, arrays, like, is_pure)
+        return linear.apply(run, derivative.transpose, arrays, like, effect)
 
     def with_tangents(primals: Any, tangents: Any) -> Any:
         results = differentiable(*primals)
@@ -79,9 +79,9 @@ def _traced(op: Definition, keywords: Keywords, is_pure: bool, *inputs: Any) -> 
 def _compiled(op: Definition, keywords: Keywords) -> Callable[..., Any]:
     """Keywords are constants to JAX, so each set of values is compiled once."""
     # A lone call has none to be merged with, and JAX is slow to start a program that has an effect.
-    is_pure = op.pure or private.is_outside_transforms()
-    function = functools.partial(_traced, op, keywords, is_pure)
-    key = is_pure, *((name, repr(value), value) for name, value in sorted(keywords.items()))
+    effect = None if op.pure or private.is_outside_transforms() else impure.IMPURE
+    function = functools.partial(_traced, op, keywords, effect)
+    key = effect, *((name, repr(value), value) for name, value in sorted(keywords.items()))
     cache = op.per_library.setdefault("jax", {})
     try:
         compiled = cache.pop(key, None) or jax.jit(function)

@@ -49,8 +49,17 @@ op_parts = _table.or_error(
     "jax._src.effects:control_flow_allowed_effects",
     "jax._src.effects:custom_derivatives_allowed_effects",
     "jax._src.effects:remat_allowed_effects",
-    "jax._src.lax.control_flow.loops:_scan_known_hoisting",
+    "jax._src.effects:ordered_effects",
+    "jax._src.effects:shardable_ordered_effects",
+    "jax._src.core:abstract_token",
+    "jax.interpreters.mlir:TokenSet",
     loss="an op cannot take its arrays",
+)
+HOISTING = "_scan_known_hoisting"
+hoisting = _table.or_error(
+    "jax._src.lax.control_flow.loops:",
+    f"jax._src.lax.control_flow.loops:{HOISTING}",
+    loss="an op cannot be kept inside a scan",
 )
 jit_options = _table.or_slower(
     "jax._src.pjit:PjitInfo.static_argnames", None, find=lambda path: resolve(path) and "_jit_info"

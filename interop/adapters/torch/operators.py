@@ -1,5 +1,6 @@
 """An op as a torch.library operator. There is one for each signature."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -94,8 +95,9 @@ def _register(op: Definition, signature: Signature) -> Any:
 
     def real(*tensors: Any, **keywords: Any) -> Any:
         tensors = tuple(each.detach() if each.requires_grad else each for each in tensors)
-        exclude, counting = private.counting_writes.get()
-        with exclude(counting, False):  # a dispatch mode stops the count
+        exclude, counting = private.counting_writes.get() or (None, None)
+        # A dispatch mode stops torch's count of the writes to each tensor.
+        with exclude(counting, False) if exclude else contextlib.nullcontext():
             made = eager.run(op, _ADAPTER, tensors, restored(keywords), bare=True, written=written)
         return result(gradients.as_tuple(made))
 

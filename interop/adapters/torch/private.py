@@ -120,7 +120,7 @@ ordered_effect = _table.or_error(
 )
 _NO_COUNT = "a write to a read-only input of an op or a bridge cannot be noticed"
 version = _table.or_error("torch:Tensor._version", loss=_NO_COUNT, find=attribute_name)
-counting_writes = _table.or_error(
+counting_writes = _table.or_off(
     "torch:_C._SetExcludeDispatchKeyGuard", "torch:_C.DispatchKey.ADInplaceOrView", loss=_NO_COUNT
 )
 COMPILER = "torch._dynamo"
