@@ -1,6 +1,5 @@
 """What convert() needs of a library, beyond wrapping and exporting its arrays."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -76,8 +75,7 @@ class Loaders(NamedTuple):
     random_state: Callable[[], bytes]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Conversions:
+class Conversions(NamedTuple):
     has_host: Callable[[], bool] = lambda: True
     has_gpu: Callable[[], bool] = lambda: True
     has_dtype: Callable[[Any], bool] = lambda _: True

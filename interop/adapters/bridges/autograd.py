@@ -9,20 +9,20 @@ import torch
 
 from interop import _native
 from interop.adapters.bridges import running
-from interop.adapters.bridges.programs import picked, replaced, type_of
+from interop.adapters.bridges.programs import picked, replaced
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private, tangents
 
 
 @functools.lru_cache(1024)
 def _type(shape: tuple[int, ...], dtype: Any, _has_x64: bool) -> Any:
-    return jax.ShapeDtypeStruct(shape, dtypes.narrowed(_native.as_dtype(dtype)))
+    return jax.core.ShapedArray(shape, dtypes.narrowed(_native.as_dtype(dtype)))
 
 
 def type_in_jax(array: Any) -> Any:
     """JAX needs each length, so torch compiles again for another."""
     if isinstance(array, jax.Array):
-        return type_of(array)
+        return jax.typeof(array)
     return _type(tuple(map(int, array.shape)), array.dtype, jax.config.jax_enable_x64)
 
 

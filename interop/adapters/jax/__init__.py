@@ -104,7 +104,9 @@ def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
 
 
 @functools.cache
-def _gpu(number: int) -> Any:
+def _device(number: int | None) -> Any:
+    if number is None:
+        return jax.local_devices(backend="cpu")[0]
     for device in jax.local_devices(backend="gpu"):
         if device.local_hardware_id == number:
             return device
@@ -127,10 +129,12 @@ def export(buffer: Buffer, stream: Any) -> Any:
         buffer.record_stream(stream)
     reader = buffer.view(readonly=True) if buffer.size else buffer.view(shape=buffer.shape)
     try:
-        if reader.is_device_accessible and private.from_capsule:  # in a third of the time
-            handle = (device := _gpu(reader.device_id)).get_stream_for_external_ready_events()
-            return private.from_capsule(_Producer(reader).__dlpack__(handle), device, handle)
-        return jax.dlpack.from_dlpack(_Producer(reader), copy=False)
+        if not private.from_capsule:  # which takes a third of the time
+            return jax.dlpack.from_dlpack(_Producer(reader), copy=False)
+        device, handle = _device(gpu := reader.device_id), None
+        if gpu is not None:
+            handle = device.get_stream_for_external_ready_events()
+        return private.from_capsule(_Producer(reader).__dlpack__(handle), device, handle)
     except jax.errors.JaxRuntimeError as error:
         raise BufferError(f"JAX cannot take {buffer!r}: {error}") from None
 

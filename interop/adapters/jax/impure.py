@@ -13,12 +13,11 @@ from jax.interpreters import mlir
 
 from interop.adapters.jax import private
 
-_Effect: Any = effects.Effect
 _loops, _hoist = private.hoisting.get()
 _CALLBACKS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
-class _Impure(_Effect):
+class _Impure(effects.Effect):  # type: ignore[misc]
     def __str__(self) -> str:
         return "Impure"
 
