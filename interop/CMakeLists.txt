@@ -17,7 +17,7 @@ add_module(_native interop SOURCES _core/*.cpp _bindings/*.cpp
   STUB INCLUDE_PRIVATE PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/_bindings/stubs.pat)
 add_module(_engine interop/_check SOURCES _check/*.cpp)
 
-# The wheel must stay under 1 MB. What the checker runs at each launch is built for speed, and the
+# The wheel must stay under 1.5 MB. What the checker runs at each launch is built for speed, and the
 # rest of it for size.
 target_compile_options(_engine PRIVATE -O2)
 file(GLOB seldom_run CONFIGURE_DEPENDS _check/bindings/*.cpp _check/*/graph*.cpp)

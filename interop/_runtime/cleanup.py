@@ -17,8 +17,8 @@ _R = TypeVar("_R")
 def defer_cleanup() -> Iterator[None]:
     """No thread frees memory or takes a context fence until the outermost such block ends.
 
-    Put it around a graph capture on a stream that interop has never been shown, unless torch's
-    CUDAGraph or CuPy's Stream.begin_capture() makes it.
+    A graph capture needs it only where interop cannot hear of that: if it begins before interop's
+    first use of the GPU, or on a machine other than x86-64 unless torch or CuPy makes it.
     """
     deferral = _native.Deferral()
     try:

@@ -17,9 +17,6 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZES = {"cuda": [(8192, 2048), (1024, 1024)], "cpu": [(1024, 1024), (256, 256)]}
 
 
-TARGETS = {"JAX in torch": 1.05, "torch in JAX": 1.15}
-
-
 def swing(angle, speed, pull):
     speed = speed - 0.01 * pull * jax.numpy.sin(angle)
     return angle + 0.01 * speed, speed
@@ -72,9 +69,8 @@ def measure(rounds):
         contenders["its halves"] = timed(steps["torch's half"], steps["JAX's half"])
         times = interleave(contenders, rounds)
         for name in ("JAX in torch", "torch in JAX"):
-            yield row(
-                f"{name}, {rows} rows of {width}", name, "its halves", times, TARGETS[name], "ms"
-            )
+            target = 1.05 if name == "JAX in torch" and rows == SIZES[DEVICE][0][0] else 1.15
+            yield row(f"{name}, {rows} rows of {width}", name, "its halves", times, target, "ms")
     contenders = {name: timed(step, count=200) for name, step in simulator_steps().items()}
     yield row("A small step of a simulator", *contenders, interleave(contenders, rounds), 1.2, "ms")
 

@@ -84,7 +84,10 @@ def test_a_graph_waits_for_work_that_was_pending_when_it_took_the_memory(kind):
 def test_a_wait_that_cannot_be_had_is_an_error():
     first, second = interop.Stream(), interop.Stream()
     buffer = interop.empty(SIZE, "uint8", stream=RawStream())
-    with Graph(first) as outer, Graph(second) as inner:  # the first keeps the second from a fence
+    # The first keeps the second from a fence. A graph cannot be instantiated inside a capture.
+    with Graph(first) as outer:
+        cuda.call("cuStreamBeginCapture", second.handle, cuda.driver_capture_mode())
         with pytest.raises(BufferError, match="queued before a graph capture"):
             buffer.__dlpack__(stream=second.handle)
-    outer.destroy(), inner.destroy()
+        inner = cuda.call("cuStreamEndCapture", second.handle)
+    outer.destroy(), cuda.call("cuGraphDestroy", inner)

@@ -197,3 +197,19 @@ def test_what_a_finished_thread_gave_to_jax_comes_back_unasked():
     before = torch.cuda.memory_allocated()
     on_new_thread(work)
     assert eventually(lambda: torch.cuda.memory_allocated() <= before, gc.collect)
+
+
+@pytest.mark.children
+def test_a_jax_array_may_end_while_a_stream_deletes_its_capsule():
+    process.run(
+        """
+        import jax, torch, interop
+        from jax._src.lib import _jax
+        for _ in range(2000):
+            array = jax.numpy.ones(1 << 20)
+            copy = interop.convert(array, "torch")
+            del array
+            [interop.wrap(copy) and _jax.collect_garbage() for _ in range(10)]
+        """,
+        quiet=False,
+    )

@@ -181,7 +181,8 @@ int new_file(size_t size);
 size_t withheld_on(int device);
 
 // copy_kernels.cpp
-void launch_ours(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes, CUstream stream);
+void launch_ours(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes,
+                 CUstream stream);
 
 // virtual.cpp
 long virtual_objects();
@@ -211,11 +212,12 @@ std::shared_ptr<Block> block_at(uintptr_t address);
 // An entry point that jumps through a pointer, as the real driver's do, and so can be hooked. The
 // old driver has none, so that the other way is tested too.
 #if defined(__x86_64__) && !defined(SIM_CUDA_12_2)
-#define INDIRECT(name, ...)                                                                   \
-    static CUresult name##_body(__VA_ARGS__);                                                 \
-    [[gnu::used, gnu::visibility("hidden")]] void* name##_pointer = (void*)name##_body;       \
-    asm(".pushsection .text; .globl " #name "; .type " #name ", @function; " #name ":"        \
-        "cmp $0x321cba00, %eax; jmp *" #name "_pointer(%rip); .skip 48; .popsection");        \
+#define INDIRECT(name, ...)                                                             \
+    static CUresult name##_body(__VA_ARGS__);                                           \
+    [[gnu::used, gnu::visibility("hidden")]] void* name##_pointer = (void*)name##_body; \
+    asm(".pushsection .text; .globl " #name "; .type " #name ", @function; " #name      \
+        ":"                                                                             \
+        "cmp $0x321cba00, %eax; jmp *" #name "_pointer(%rip); .skip 48; .popsection");  \
     static CUresult name##_body(__VA_ARGS__)
 #else
 #define INDIRECT(name, ...) CUresult name(__VA_ARGS__)

@@ -6,12 +6,14 @@ using namespace sim;
 namespace {
 
 CUevent checked(CUevent event) {
-    if (event->dead || !event->context->alive) violate("dead event handle", CUDA_ERROR_INVALID_HANDLE);
+    if (event->dead || !event->context->alive)
+        violate("dead event handle", CUDA_ERROR_INVALID_HANDLE);
     return event;
 }
 
 void record(CUevent event, CUcontext context, Clock clock, uint64_t capture) {
-    if (checked(event)->context != context) violate("the event is of another context", CUDA_ERROR_INVALID_HANDLE);
+    if (checked(event)->context != context)
+        violate("the event is of another context", CUDA_ERROR_INVALID_HANDLE);
     event->clock = std::move(clock);
     event->captured_in = capture;
 }
@@ -44,7 +46,8 @@ void wait(CUstream stream, CUevent event, unsigned flags) {
     }
     if (source && !stream->capture) {
         // Legal on a GPU, but the capture then fails unless the stream is joined back.
-        if (stream == stream->context->legacy) invalidate(*source, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        if (stream == stream->context->legacy)
+            invalidate(*source, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
         stream->capture = source;
         source->members.insert(stream);
     }

@@ -189,9 +189,10 @@ void bind_body(nb::module_& module) {
     module.def("call_body", call_body, "body"_a, "stream"_a.none(), "arguments"_a, "keywords"_a,
                "check_result"_a, "name"_a,
                "`check_result` gets `name`, a result other than None, and `arguments`.");
-    module.def("write_checks", write_checks,
-               "None unless it is a read-only input of a running body. Otherwise a list of functions, "
-               "none of which may give True when the body returns.");
+    module.def(
+        "write_checks", write_checks,
+        "None unless it is a read-only input of a running body. Otherwise a list of functions, "
+        "none of which may give True when the body returns.");
     module.def("address_in", address_in, "The first element of an unused legacy DLPack capsule.");
     module.def(
         "as_dtype", [](nb::handle spec) -> Any { return numpy_dtype(to_dtype(spec)); },

@@ -38,12 +38,16 @@ private:
 struct Tensor {
     Foreign tensor;
     const void* array;
+    // XLA's deleter lets another thread destroy the buffer before it has ended its own hold, and
+    // then aborts. This keeps the buffer until the deleter has returned.
+    Foreign shard;
 };
 
 void delete_in_turn(void* held) {
     const std::unique_ptr<Tensor> ended(static_cast<Tensor*>(held));
     const Turn turn(ended->array);
     ended->tensor.drop_now();
+    ended->shard.drop_if_shared();
 }
 
 nb::object capsule_of(nb::handle array, nb::handle stream) {
@@ -64,7 +68,10 @@ void bind_turns(nb::module_& module) {
             view.readonly = true;
             view.block->rejoins = false;
             Owner& owner = view.block->owner;
-            owner.keep_alive({new Tensor{owner.take_tensor(), array.ptr()}, delete_in_turn});
+            Foreign shard =
+                own(call_method(NAME("addressable_data"), {array.ptr(), nb::int_(0).ptr()}));
+            owner.keep_alive(
+                {new Tensor{owner.take_tensor(), array.ptr(), std::move(shard)}, delete_in_turn});
             owner.set_witness(own(array));
             return make_buffer(std::move(view));
         },

@@ -103,7 +103,9 @@ public:
     }
     // Makes `stream` wait for any other that the call has named. Null for host memory.
     void end_borrowing(Stream* stream);
-    bool is_borrowed() const { return borrowing_.load(std::memory_order_relaxed) == Borrowing::open; }
+    bool is_borrowed() const {
+        return borrowing_.load(std::memory_order_relaxed) == Borrowing::open;
+    }
     bool borrowing_is_over() const {
         return borrowing_.load(std::memory_order_relaxed) == Borrowing::over;
     }

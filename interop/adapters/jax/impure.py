@@ -17,7 +17,7 @@ _loops, _hoist = private.hoisting.get()
 _CALLBACKS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
-class _Impure(effects.Effect):  # type: ignore[misc]
+class _Impure(effects.Effect):
     def __str__(self) -> str:
         return "Impure"
 
