@@ -137,7 +137,7 @@ class Holder:
     viewed even if the array is given other memory."""
 
     def __init__(self, owner: Any, memory: object) -> None:
-        self._memory, self._owner = memory, owner  # the array's end must find no other user
+        self._owner, self._memory = owner, memory
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_owner"), name)

@@ -118,3 +118,17 @@ def test_the_checker_finds_nothing_in_a_training_step(name):
             torch.testing.assert_close([*interop.convert(each, "torch")], expected)
     """
     process.run(program, quiet=False)
+
+
+def test_an_input_may_be_torchs_memory_and_then_jaxs():
+    def step(x, *passed_on):
+        for _ in range(8):
+            x = jax.numpy.tanh(x @ x)
+        return x, *passed_on
+
+    bridged = interop.bridge(jax.jit(step), "jax")
+    own = [torch.ones(64, 64, device="cuda") * each for each in range(3)]
+    given = own
+    for turn in range(6):
+        given = bridged(*(given if turn % 2 else own))
+        assert given[2].equal(own[2])

@@ -421,3 +421,14 @@ def test_the_calls_of_a_function_that_has_a_state_keep_their_order(rows, device)
         return [step(slow_one), step(2.0), *jax.vmap(step)(jnp.array([3.0, 4.0]))]
 
     assert [each.item() for each in program(jnp.eye(300))] == [1, 12, 123, 1234]
+
+
+def test_an_error_ends_with_its_call(rows):
+    def drop(x):
+        assert x.min() > 0, "it is negative"
+        return torch.dropout(x, 0.0, True) + 0 * torch.rand_like(x)
+
+    bridged = jax.jit(interop.bridge(drop, "torch"))
+    with pytest.raises(Exception, match="it is negative"):
+        bridged(-rows).tolist()
+    assert_allclose(bridged(rows), ROWS)

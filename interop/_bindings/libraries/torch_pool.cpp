@@ -51,7 +51,8 @@ public:
     bool is_in_use(const Owner& owner) const override {
         const bool has_tensor = owner.object() != owner.memory();
         if (has_tensor && Py_REFCNT(held_by(owner).ptr()) > 1) return true;
-        return impl_of(storage(owner)).uses() > (has_tensor ? 2 : 1);
+        // Its Python object has a use, and so has our tensor, or the one that is just ending.
+        return impl_of(storage(owner)).uses() > 2;
     }
 
     Foreign watch(const Owner& owner, Watcher& watcher) const override {

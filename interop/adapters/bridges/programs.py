@@ -94,20 +94,12 @@ class Program:
         self.results = traced.out_avals
         self._function = jaxpr_as_fun(traced)
         # The inputs say on which device it runs, even those that it does not read.
-        self._compiled = jax.jit(self._function, keep_unused=True)
+        self.compiled = jax.jit(self._function, keep_unused=True)
         self.derived: dict[Any, Any] = {}
 
-    def compiled(self, *arrays: Any) -> list[Any]:
-        """XLA keeps a CUDA graph, in which CUDA will not point a copy at another kind of memory.
-        Ours is torch's in one call and JAX's in the next."""
-        try:
-            return self._compiled(*arrays)
-        except jax.errors.JaxRuntimeError as error:
-            if "memcpy D2D node" not in str(error):
-                raise
+    def stop_using_graphs(self) -> None:
         no_graphs = {"xla_gpu_enable_command_buffer": ""}
-        self._compiled = jax.jit(self._function, keep_unused=True, compiler_options=no_graphs)
-        return self._compiled(*arrays)
+        self.compiled = jax.jit(self._function, keep_unused=True, compiler_options=no_graphs)
 
     def _linearize(self, arrays: Sequence[Any], wanted: Mask) -> Any:
         def moved(*some: Any) -> Any:

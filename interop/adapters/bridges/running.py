@@ -80,13 +80,25 @@ def in_torch(results: list[Any], device: Any, may_share: bool) -> list[Any]:
     return _copies(results, "torch", device)
 
 
-def _now(program: Program | Live, arrays: Sequence[Any], count: int | None, needs: Mask) -> Any:
+def _once(program: Program | Live, arrays: Sequence[Any], count: int | None, needs: Mask) -> Any:
     device, may_share = device_of(arrays), not program.is_live
     with x64_mode(program.has_x64):
         inputs = in_jax(arrays, device, may_share)
         results = program.compiled(*inputs)
     made = in_torch(results[:count], device, may_share)
     return [*made, *itertools.compress(inputs, needs), *results[len(made) :]]
+
+
+def _now(program: Program | Live, arrays: Sequence[Any], count: int | None, needs: Mask) -> Any:
+    """XLA keeps a CUDA graph, in which CUDA will not point a copy at another kind of memory. An
+    input can be torch's in one call, and JAX's in the next."""
+    try:
+        return _once(program, arrays, count, needs)
+    except (BufferError, RuntimeError) as error:
+        if isinstance(program, Live) or "memcpy D2D node" not in str(error):
+            raise
+        program.stop_using_graphs()
+    return _once(program, arrays, count, needs)
 
 
 @torch.library.custom_op(

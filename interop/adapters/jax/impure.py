@@ -8,12 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core, effects
+from jax._src import core, dispatch, effects
 from jax.interpreters import mlir
 
 from interop.adapters.jax import private
 
 _loops, _hoist = private.hoisting.get()
+_keep_token = dispatch.RuntimeTokenSet.set_token_result
 _CALLBACKS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
@@ -58,6 +59,15 @@ def _hoist_unless_impure(body: Any, constants: Any, residuals: int, *more: Any) 
     return _hoist(body, constants, residuals, *more)
 
 
+def _keep_others_tokens(tokens: Any, effect: Any, token: Any) -> None:
+    """The token of a program that failed would fail all later ones. A device runs its programs in
+    order without it."""
+    if effect is ORDERED:
+        tokens.current_tokens.pop(effect, None)
+    else:
+        _keep_token(tokens, effect, token)
+
+
 for allowed in (
     effects.lowerable_effects,
     effects.control_flow_allowed_effects,
@@ -67,4 +77,5 @@ for allowed in (
     allowed.add_type(_Impure)
 effects.ordered_effects.add_type(_Ordered)
 effects.shardable_ordered_effects.add_type(_Ordered)
+dispatch.RuntimeTokenSet.set_token_result = _keep_others_tokens
 setattr(_loops, private.HOISTING, _hoist_unless_impure)

@@ -52,6 +52,7 @@ op_parts = _table.or_error(
     "jax._src.effects:ordered_effects",
     "jax._src.effects:shardable_ordered_effects",
     "jax._src.core:abstract_token",
+    "jax._src.dispatch:RuntimeTokenSet.set_token_result",
     "jax.interpreters.mlir:TokenSet",
     loss="an op cannot take its arrays",
 )
