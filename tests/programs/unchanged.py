@@ -221,10 +221,14 @@ def every_way_to_ask_for_a_capsule_is_protected():
         return with_grad().detach()
 
     to_dlpack, stream = torch.utils.dlpack.to_dlpack, cupy_stream()
+
+    def take_view(tensor):
+        return cupy.from_dlpack(tensor.as_subclass(ExportOnly))
+
     for make, take in (
         (sevens, lambda t: cupy.from_dlpack(to_dlpack(data=t))),
         (with_grad, lambda t: cupy.from_dlpack(to_dlpack(t))),
-        (sevens, lambda t: cupy.from_dlpack(t.as_subclass(ExportOnly))),
+        (sevens, take_view),
     ):
         if MODE == "wrap":
             return
@@ -238,7 +242,9 @@ def every_way_to_ask_for_a_capsule_is_protected():
             seen = cuda.read(stream, taken.data.ptr)
             del made, taken
             again = [torch.zeros(SIZE // 4, device="cuda") for _ in range(8)]
-            cuda.sync(1)
+            # A view keeps its base, which may be the program's, so the default stream waits.
+            if MODE == "plain" or take is not take_view:
+                cuda.sync(1)
         cuda.sync()
         assert (seen.view("float32") == (0 if MODE == "plain" else 7)).all()
         del again

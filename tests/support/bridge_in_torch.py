@@ -228,7 +228,8 @@ def test_the_forward_pass_runs_once_and_its_residuals_go_with_the_backward_one(j
     residual = result.grad_fn.saved_tensors[-1].untyped_storage().residuals
     residual = weakref.ref(residual if callable(residual) else residual[-1])
     result.sum().backward()
-    jax.effects_barrier()
+    if jit is jax.jit:  # otherwise it would wait for another test's program, and raise its error
+        jax.effects_barrier()
     assert runs == [1] and residual() is None
 
 
