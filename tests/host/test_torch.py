@@ -267,3 +267,15 @@ def test_what_torch_made_unresizable_meanwhile_stays_so(pin):
 def test_an_empty_tensor_is_free_to_grow():
     with interop.wrap(tensor := torch.empty(0)):
         assert torch.ones(4, out=tensor).tolist() == [1] * 4
+
+
+def test_host_tensors_do_not_start_cuda():
+    process.run(
+        """
+        import torch, interop
+        assert interop.wrap(torch.ones(2)).to_torch().tolist() == [1, 1]
+        assert not torch.cuda.is_initialized()
+        """,
+        gpu=False,
+        quiet=False,
+    )

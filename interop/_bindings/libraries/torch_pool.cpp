@@ -37,7 +37,7 @@ public:
     }
 
     bool records_streams(const Owner& owner) const override {
-        return reaches_torch_allocator() && is_cached(owner);
+        return is_cached(owner) && reaches_torch_allocator();
     }
 
     void record_stream(const Owner& owner, Stream& stream) const override {

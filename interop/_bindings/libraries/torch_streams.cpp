@@ -88,13 +88,26 @@ bool find_allocator() {
     const size_t count = symbol->st_size / sizeof(void*) - preamble;
     slot = std::find(table + preamble, table + preamble + count, method) - (table + preamble);
     table_size = 2 * count;  // another allocator may have methods of its own
+    return slot < count;
+}
+
+// In torch 2.13 the question starts CUDA, and throws where there is no GPU.
+bool takes_handles_as_ids() {
     const TorchStream foreign{cuda_type, 0, 4096};
-    return slot < count && handle_of(&foreign) == reinterpret_cast<CUstream>(foreign.id);
+    try {
+        return handle_of(&foreign) == reinterpret_cast<CUstream>(foreign.id);
+    } catch (const std::exception&) {
+        return false;
+    }
 }
 
 }  // namespace
 
-bool reaches_torch_allocator() { return torch == Torch::heard; }
+bool reaches_torch_allocator() {
+    if (torch != Torch::heard) return false;
+    static const bool takes_ours = takes_handles_as_ids();
+    return takes_ours;
+}
 
 void record_stream(const DataPtr& memory, const Stream& lasting) {
     const int64_t id =

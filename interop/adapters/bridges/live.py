@@ -39,9 +39,21 @@ def _conjugates(arrays: Sequence[Any]) -> list[Any]:
     return [each.conj() if jnp.iscomplexobj(each) else each for each in arrays]
 
 
-def _zero(kind: Any) -> Any:
-    """One that JAX knows to be zero, and so does not multiply by an infinite slope."""
-    return jax.interpreters.ad.Zero(kind.to_tangent_aval())
+def _gate(used: list[bool]) -> Callable[..., Any]:
+    """Passes results on. `used` says later which have a gradient. JAX must know that the others'
+    are zero, or it could multiply them by an infinite slope."""
+
+    def backward(_: None, upstream: Sequence[Any]) -> tuple[Any, ...]:
+        zeros = (jax.custom_derivatives.SymbolicZero(jax.typeof(each)) for each in upstream)
+        return tuple(replaced(zeros, used, picked(upstream, used)))
+
+    gate = jax.custom_vjp(lambda *results: results)
+    gate.defvjp(lambda *results: (results, None), backward)
+    return gate
+
+
+def _zeros(kind: Any) -> Any:
+    return np.broadcast_to(np.zeros((), kind.dtype if is_inexact(kind) else jax.float0), kind.shape)
 
 
 class Live:
@@ -71,13 +83,18 @@ class Live:
     def linearize(self, arrays: Sequence[Any], wanted: Mask) -> tuple[list[Any], Any, Any]:
         """The results, their summary, and the function from `used` and the upstream gradients to
         those of the inputs."""
-        results, pull = jax.vjp(
-            lambda *some: self.compiled(*replaced(arrays, wanted, some)), *picked(arrays, wanted)
-        )
+        latest: list[bool] = []
+
+        def moved(*some: Any) -> list[Any]:
+            results = self.compiled(*replaced(arrays, wanted, some))
+            return [*_gate(latest)(*results)] if len(results) > 1 else results
+
+        results, pull = jax.vjp(moved, *picked(arrays, wanted))
         kinds = [*map(jax.typeof, results)]
 
         def pull_back(used: Mask, upstream: Sequence[Any]) -> list[Any]:
-            return _conjugates(pull(replaced(map(_zero, kinds), used, _conjugates(upstream))))
+            latest[:] = used
+            return _conjugates(pull(replaced(map(_zeros, kinds), used, _conjugates(upstream))))
 
         return results, _summary(results), pull_back
 
@@ -85,14 +102,20 @@ class Live:
         """From the inputs, the summary and the upstream gradients. `more` types the last two."""
 
         def both(*arrays: Any) -> list[Any]:
-            _, again, pull_back = self.linearize(arrays[: len(wanted)], wanted)
-            differs = values.under(_differs(arrays[len(wanted)], again))
+            inputs, (summary, *upstream) = arrays[: len(wanted)], arrays[len(wanted) :]
+
+            def moved(*some: Any) -> tuple[list[Any], Any]:
+                results = self.compiled(*replaced(inputs, wanted, some))
+                return picked(results, used), _summary(results)
+
+            _, pull, again = jax.vjp(moved, *picked(inputs, wanted), has_aux=True)
+            differs = values.under(_differs(summary, again))
             if differs and np.any(jax.device_get(differs.array)):
                 raise RuntimeError(
                     f"{self._name} gave other results when its backward pass repeated it: its "
                     "weights, state or random keys have changed. Pass those as arguments"
                 )
-            return pull_back(used, arrays[len(wanted) + 1 :])
+            return _conjugates(pull(_conjugates(upstream)))
 
         return self._derived(both, [*self.inputs, *more])
 

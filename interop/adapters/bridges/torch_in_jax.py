@@ -5,6 +5,7 @@ graph. Under jit, vmap and a second derivative, it becomes a step of JAX's progr
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -80,10 +81,14 @@ def _examples(example: Any, args: Any, keywords: Any) -> dict[int, Any]:
     return {id(real): _copies([sample], "torch")[0].detach() for sample, real in pairs}
 
 
-def _with_graph(results: Any, inputs: Any, name: str) -> Callable[..., list[Any]]:
+def _with_graph(graph: list[Any], name: str) -> Callable[..., list[Any]]:
     """What linear.push() needs. JAX may pull back any number of times, and under any transform."""
 
     def pull_back(_kept: Any, cotangents: Any, used: Sequence[bool]) -> list[Any]:
+        if not graph:
+            raise RuntimeError(f"the graph of {name} is gone. Keep the function that jax.vjp gave")
+        results, inputs = graph
+
         def gradients(*upstream: Any) -> list[Any]:
             ends, goes_on = picked(results, used), any(each.requires_grad for each in upstream)
             try:
@@ -137,10 +142,13 @@ class Crossing:
         floating = [*map(is_inexact, results)]
         if not (inputs and any(floating)):
             return outline, results
-        pull_back = _with_graph(picked(made, floating), inputs, self._name)
+        # JAX's caches may keep `pull_back`, so the graph ends with an array that only vjp keeps.
+        graph, anchor = [picked(made, floating), inputs], jax.numpy.zeros(1)
+        weakref.finalize(anchor, graph.clear)
+        pull_back = _with_graph(graph, self._name)
 
         def with_tangents(_: Any, tangents: Any) -> Any:
-            pushed = linear.push(pull_back, [], tangents, picked(results, floating))
+            pushed = linear.push(pull_back, [anchor], tangents, picked(results, floating))
             return results, with_zero_tangents(results, pushed)
 
         differentiable = jax.custom_jvp(lambda *_: results)
