@@ -107,6 +107,24 @@ def pytest_collection_finish():
     gc.freeze()  # collections then skip the libraries' own objects
 
 
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture
+def tracker():
+    mr = interop.TrackingResource(interop.DeviceMemoryResource())
+    interop.install(mr, libraries=[])
+    yield mr
+    interop.uninstall()
+
+
 def _settle(expected):
     """Libraries drop arrays from their own threads, and the driver its graphs, a little later."""
     deadline = time.monotonic() + 2

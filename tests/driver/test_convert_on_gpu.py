@@ -25,14 +25,6 @@ def test_every_pair_in_any_layout_and_dtype(source, target, case):
     conversions.check(source, target, (whole, view, None if is_on_gpu_alone else dtype, copy))
 
 
-@pytest.fixture
-def tracker():
-    mr = interop.TrackingResource(interop.DeviceMemoryResource())
-    interop.install(mr, libraries=[])
-    yield mr
-    interop.uninstall()
-
-
 @pytest.mark.sim
 def test_a_cast_between_gpu_arrays_never_goes_through_the_host():
     with pytest.raises(BufferError, match="no library here casts uint8 to float32 on the GPU"):

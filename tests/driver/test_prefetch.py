@@ -21,14 +21,6 @@ LARGE = 2 << 20
 sizes = pytest.mark.parametrize("size", [16, LARGE], ids=["small", "large"])
 
 
-@pytest.fixture
-def tracker():
-    mr = interop.TrackingResource(interop.DeviceMemoryResource())
-    interop.install(mr, libraries=[])
-    yield mr
-    interop.uninstall()
-
-
 def reusing(count, made=None, size=LARGE, array=None):
     """It refills one array, and one dictionary."""
     batch = {"x": numpy.empty(size, "uint8") if array is None else array}

@@ -19,16 +19,6 @@ BASE = numpy.arange(6, dtype="float32").reshape(2, 3)
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
-@pytest.fixture
 def sparse():
     return pytest.importorskip("scipy.sparse")
 

@@ -15,16 +15,6 @@ KINDS = "bool uint8 int8 int16 int64 float16 float64 complex64"
 BATCH = {name: numpy.ones(2, name) for name in KINDS.split()}
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
 @pytest.mark.parametrize("to", ["numpy", "interop", "torch"])
 @pytest.mark.parametrize(
     ("dtype", "cast"),

@@ -12,6 +12,7 @@ from interop.adapters.bridges import running
 from interop.adapters.bridges.programs import picked, replaced
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private, tangents
+from interop.adapters.torch.gradients import is_inexact
 
 
 @functools.lru_cache(1024)
@@ -64,7 +65,7 @@ def _repeated(ctx: Any, arrays: list[Any], used: Any, upstream: list[Any]) -> Se
 @torch.compiler.disable
 def _backward(ctx: Any, upstream: Sequence[Any]) -> tuple[Any, ...]:
     saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-    used = tuple(x is not None and (x.is_floating_point() or x.is_complex()) for x in upstream)
+    used = tuple(map(is_inexact, upstream))
     if not any(used):
         return (None,) * (1 + len(wanted))
     is_tensor, upstream = [each is None for each in ctx.others], picked(upstream, used)

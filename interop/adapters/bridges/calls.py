@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from interop._convert import objects
+from interop._convert import batches, objects, targets
 from interop.adapters.bridges import trees
 
 
@@ -14,6 +14,11 @@ class _Given:
     """Stands for one of the call's arrays or containers."""
 
     index: int
+
+
+def copies(arrays: Sequence[Any], library: str, device: Any = None) -> list[Any]:
+    target = targets.made_from(library, None, device, True, None).but(may_detach=True)
+    return batches.converted(arrays, target, False, lambda _: "an array of a bridged function")
 
 
 def _contents(container: Any) -> list[Any]:

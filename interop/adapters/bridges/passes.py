@@ -21,6 +21,7 @@ from interop.adapters.bridges.programs import Mask, picked, replaced, tolerance
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
+from interop.adapters.torch.gradients import is_inexact
 
 Pass = Callable[[list[Any]], list[Any]]
 
@@ -61,13 +62,8 @@ def call(function: Callable[..., Any], outline: trees.Outline, tensors: Sequence
     return outline, [indices.plain(torch.as_tensor(each)) for each in results]
 
 
-@functools.cache
-def _dtype_in_jax(dtype: Any, _has_x64: bool) -> Any:
-    return own_dtype(dtypes.narrowed(_native.as_dtype(dtype)))
-
-
 def dtype_in_jax(dtype: Any) -> Any:
-    return _dtype_in_jax(dtype, jax.config.jax_enable_x64)
+    return own_dtype(dtypes.narrowed(_native.as_dtype(dtype)))
 
 
 def narrowed(result: Any, dtype: Any, name: str) -> Any:
@@ -121,13 +117,12 @@ class Forward:
         self._verdicts: list[tuple[Any, Any]] = []
         with turn():
             self.habits, (self.result, self._types) = self._try(types, samples, 0.5)
-            self.has_constants = bool(calls.constants_of_result(self.result))
-            """The caller gets the trial's, so they must be the same in every run."""
-            if self.has_constants and any(each is None for each in samples):
+            # The caller gets the trial's constants, so they must be the same in every run.
+            if calls.constants_of_result(self.result) and any(each is None for each in samples):
                 self._require_as_tried(*self._try(types, samples, 0.25)[1])
             self._layout = replay.Layout(self.habits)
         self.results = [
-            jax.ShapeDtypeStruct(shape, _native.as_dtype(dtype_in_jax(dtype)))
+            jax.ShapeDtypeStruct(shape, dtypes.narrowed(_native.as_dtype(dtype)))
             for shape, dtype in self._types
         ]
         self.record = jax.ShapeDtypeStruct((self._layout.size,), "uint8")
@@ -221,9 +216,7 @@ class Forward:
         inputs, (record, *first) = tensors[: self._count], tensors[self._count :]
         with replay.replaying(record, self._layout, self.habits, self.name):
             results = self._run(inputs)
-        floating = [
-            each.detach() for each in results if each.is_floating_point() or each.is_complex()
-        ]
+        floating = [each.detach() for each in results if is_inexact(each)]
         verdict = torch.stack(
             [_differs(x.detach(), y) for x, y in zip(first, floating, strict=True)]
         )

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import torch
 
-from interop._convert import batches, targets
 from interop._native import wrap
+from interop.adapters.bridges import calls
 from interop.adapters.bridges.live import Live
 from interop.adapters.bridges.programs import Mask, Program
 from interop.adapters.jax.dtypes import enable_x64
@@ -43,11 +43,6 @@ def _shared(tensor: Any, device: Any) -> Any:
     return buffer.to_jax(copy=None) if buffer.is_device_accessible == tensor.is_cuda else None
 
 
-def _copies(arrays: list[Any], library: str, device: Any) -> list[Any]:
-    target = targets.made_from(library, None, device, True, None).but(may_detach=True)
-    return batches.converted(arrays, target, False, lambda _: "an array of a bridged function")
-
-
 def in_jax(arrays: Sequence[Any], device: Any, may_share: bool) -> list[Any]:
     """A live function may keep or donate its arrays, and so gets copies."""
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
@@ -66,7 +61,9 @@ def in_jax(arrays: Sequence[Any], device: Any, may_share: bool) -> list[Any]:
         else:
             made.append(_shared(array, device) if may_share else None)
     if left := [at for at, each in enumerate(made) if each is None]:
-        for at, copy in zip(left, _copies([arrays[at] for at in left], "jax", device), strict=True):
+        for at, copy in zip(
+            left, calls.copies([arrays[at] for at in left], "jax", device), strict=True
+        ):
             made[at] = copy
     return made
 
@@ -77,7 +74,7 @@ def in_torch(results: list[Any], device: Any, may_share: bool) -> list[Any]:
         jax.effects_barrier()
     if may_share:
         return [wrap(each).to_torch() for each in results]
-    return _copies(results, "torch", device)
+    return calls.copies(results, "torch", device)
 
 
 def _once(program: Program | Live, arrays: Sequence[Any], count: int | None, needs: Mask) -> Any:

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import torch
 
-from interop._convert import batches, targets
 from interop.adapters.bridges import calls, passes, staged, trees, values
 from interop.adapters.bridges.programs import picked
 from interop.adapters.jax import linear
@@ -30,11 +29,6 @@ def _is_foreign(array: Any) -> bool:
     return not isinstance(array, torch.Tensor)
 
 
-def _copies(arrays: Sequence[Any], library: str, device: Any = None) -> list[Any]:
-    target = targets.made_from(library, None, device, True, None)
-    return batches.converted(arrays, target, False, lambda _: "an array of a bridged function")
-
-
 def _device_of(arrays: Sequence[Any]) -> Any:
     """That of the first which is committed to one, as in JAX's own functions."""
     for array in arrays:
@@ -47,7 +41,7 @@ def _sample(value: values.Value | None) -> Any:
     """A tensor of the first row of each vmap."""
     if value is None:
         return None
-    (tensor,) = _copies([value.array], "torch")
+    (tensor,) = calls.copies([value.array], "torch")
     for axis in reversed(value.axes):
         if not tensor.shape[axis]:
             return None
@@ -78,7 +72,7 @@ def _examples(example: Any, args: Any, keywords: Any) -> dict[int, Any]:
             raise ValueError(
                 f"example has an array of shape {tuple(sample.shape)} for one of {real.shape}"
             )
-    return {id(real): _copies([sample], "torch")[0].detach() for sample, real in pairs}
+    return {id(real): calls.copies([sample], "torch")[0].detach() for sample, real in pairs}
 
 
 def _with_graph(graph: list[Any], name: str) -> Callable[..., list[Any]]:
@@ -131,14 +125,14 @@ class Crossing:
             if any(is_moving):
                 modes.enter_context(torch.inference_mode(False))
                 modes.enter_context(torch.enable_grad())
-            tensors = _copies(known, "torch", device)
+            tensors = calls.copies(known, "torch", device)
             inputs = [each.requires_grad_() for each in picked(tensors, is_moving)]
             tensors = [_Alias.apply(x) if x.requires_grad else x for x in tensors]
             outline, made = passes.call(self._function, outline, tensors)
         narrow = [
             passes.narrowed(x.detach(), passes.dtype_in_jax(x.dtype), self._name) for x in made
         ]
-        results = _copies(narrow, "jax", device)
+        results = calls.copies(narrow, "jax", device)
         floating = [*map(is_inexact, results)]
         if not (inputs and any(floating)):
             return outline, results
@@ -190,7 +184,7 @@ class Crossing:
         if not any(map(_is_in_jax, arguments.arrays)):
             return NotImplemented
         with jax.ensure_compile_time_eval():
-            arrays = [x if _is_in_jax(x) else _copies([x], "jax")[0] for x in arguments.arrays]
+            arrays = [x if _is_in_jax(x) else calls.copies([x], "jax")[0] for x in arguments.arrays]
         found = [*map(values.under, arrays)]
         known = [each.array for each in found if each and not each.axes]
         derivatives = {id(one) for each in found if each for one in each.derivatives}
