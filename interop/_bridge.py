@@ -17,18 +17,22 @@ def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords
     from interop._registry.conversions import HOST
 
     nest = nesting.Nest((args, keywords), "arguments")
-    arrays = [(each, libraries.of_array(each)) for each in nest.arrays]
-    foreign = [each for each in arrays if not each[1] or each[1].name != home]
+    arrays, sources = [*nest.arrays], [*map(libraries.of_array, nest.arrays)]
+    foreign = [at for at, library in enumerate(sources) if not library or library.name != home]
     if not foreign:
         return function(*args, **keywords)
-    places = [libraries.place_of(library, array) for array, library in arrays if library]
+    caller = arrays[foreign[0]] if sources[foreign[0]] else "interop"
+    pairs = zip(sources, arrays, strict=True)
+    places = [libraries.place_of(library, array) for library, array in pairs if library]
     gpu = next((each for each in places if each not in (None, HOST)), None)
     there = targets.made_from(home, None, gpu, None, None)
-    moved = batches.converted([array for array, _ in foreign], there, True, nest.name_of)
-    by_id = {id(array): new for (array, _), new in zip(foreign, moved, strict=True)}
-    args, keywords = nest.rebuilt([by_id.get(id(each), each) for each in nest.arrays])
-    back = targets.made_from(foreign[0][0] if foreign[0][1] else "interop", None, None, None, None)
-    return batches.convert(function(*args, **keywords), back.but(may_detach=True), "result")
+    given = [arrays[at] for at in foreign]
+    moved = batches.converted(given, there, True, lambda at: nest.name_of(foreign[at]))
+    for at, array in zip(foreign, moved, strict=True):
+        arrays[at] = array
+    args, keywords = nest.rebuilt(arrays)
+    back = targets.made_from(caller, None, None, None, None).but(may_detach=True)
+    return batches.convert(function(*args, **keywords), back, "result")
 
 
 def _name_of(library: Any) -> str:

@@ -126,3 +126,8 @@ for function in (interop.bridge(lambda x: x * x, "torch"), scale):
             call(x)
 """
     process.run(code, quiet=False)
+
+
+def test_an_error_names_the_argument_that_failed():
+    with pytest.raises(ValueError, match=r"arguments\[0\]\[1\]: its value"):
+        wave(jax.numpy.ones(1), numpy.array([2**40]))
