@@ -300,3 +300,25 @@ def test_a_data_loaders_pinned_tensors_are_taken_as_written(monkeypatch):
     with Latch(1):
         (uploaded,) = prefetch(loader, "interop")
     assert (numpy.array(uploaded) == 3).all()
+
+
+def test_a_break_leaves_a_datasets_own_generator_where_a_plain_loop_does(torch):
+    class Noisy:
+        def __init__(self):
+            self.generator = numpy.random.default_rng(0)
+
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, _):
+            return numpy.full(LARGE, self.generator.integers(256), "uint8")
+
+    def epochs(around):
+        loader = around(torch.utils.data.DataLoader(Noisy()))
+        return [
+            numpy.asarray(interop.convert(batch, "numpy"))[0, 0]
+            for _ in range(2)
+            for _, batch in zip(range(4), loader, strict=False)
+        ]
+
+    assert epochs(lambda loader: prefetch(loader, "interop")) == epochs(lambda loader: loader)

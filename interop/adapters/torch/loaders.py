@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import data
 
@@ -113,6 +114,12 @@ def _starts_afresh(sampler: Any) -> bool:
     return is_stock and not getattr(sampler, "generator", None) and _starts_afresh(inner)
 
 
+def _only_holds(dataset: Any) -> bool:
+    if type(dataset) is data.Subset:
+        return _only_holds(dataset.dataset)
+    return type(dataset) in (data.TensorDataset, list, tuple, range, torch.Tensor, np.ndarray)
+
+
 def _reading(loader: Any, iterator: Iterator[Any]) -> Reading:
     def read() -> tuple[Any, None]:
         return next(iterator), None
@@ -129,7 +136,9 @@ def _reading(loader: Any, iterator: Iterator[Any]) -> Reading:
         return Reading(functools.partial(_read_without_a_trace, iterator), asked_for, as_written)
     else:
         samplers = loader.sampler, loader.batch_sampler
-        may_read_ahead = not (loader.num_workers or hasattr(loader.dataset, "state_dict"))
+        # The program's own dataset or collate_fn may have a state, such as a generator.
+        is_stock = loader.collate_fn in (data.default_collate, data.default_convert)
+        may_read_ahead = is_stock and not loader.num_workers and _only_holds(loader.dataset)
         may_read_ahead = may_read_ahead and all(map(_starts_afresh, samplers))
     return Reading(read, sys.maxsize if may_read_ahead else 0, as_written)
 
