@@ -11,6 +11,8 @@ INCOMPLETE = 3
 
 @dataclass
 class Outcome:
+    status: int = 0
+    """The program's, as a shell gives it."""
     findings: list[Entry] = field(default_factory=list)
     """The certain ones first."""
     unseen: list[str] = field(default_factory=list)
@@ -49,4 +51,6 @@ def merged(races: Iterable[Entry]) -> list[Entry]:
         first = found.setdefault(_identity(race), race)
         if first is not race and first["certain"] == race["certain"]:
             first["count"] += race["count"]
-    return list(found.values())
+    # A comparison of bytes gives no second line. A trap may have shown that since.
+    known = {_identity(race)[:2] for race in found.values() if race["later"]["site"]}
+    return [r for r in found.values() if r["later"]["site"] or _identity(r)[:2] not in known]

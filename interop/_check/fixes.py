@@ -6,6 +6,7 @@ from interop._check import sources
 from interop._check.findings import Entry, line_of
 
 _CALLS = {"torch": r"\btorch\.", "cupy": r"\b(cupy|cp)\.", "jax": r"\b(jax|jnp)\."}
+_MAKES_BUFFER = re.compile(r"= *interop\.(empty|zeros)\([^()]*(\([^()]*\))?[^()]*\) *(#|$)")
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 
 
@@ -28,17 +29,28 @@ def _export_for(hand_over: Entry) -> str:
     return f"{method}({', '.join([first, *stream])})"
 
 
+def _is_across_threads(first: Entry | None, second: Entry | None) -> bool:
+    return bool(first and second and first["thread"] != second["thread"])
+
+
 def _by_protecting(finding: Entry) -> str | None:
     hand_over, is_reuse = finding["hand_over"], finding["kind"] == "early reuse"
     if not hand_over or not hand_over["producer"]:
         return None
+    earlier, at = finding["earlier"]["site"], _line(hand_over["site"])
     has_moved = not hand_over["on_its_stream"]
-    would_wait = hand_over["after_earlier_use"] and hand_over["follows_earlier_use"]
-    if not is_reuse and (has_moved or not would_wait):
+    if not is_reuse and (has_moved or not hand_over["after_earlier_use"]):
         return None
-    advice = f"use interop.wrap(array).{_export_for(hand_over)} at {_line(hand_over['site'])}"
+    if not is_reuse and not hand_over["follows_earlier_use"]:
+        if not _is_across_threads(earlier, hand_over["site"]):
+            return None
+        return (
+            f"after {_line(earlier)}, on that thread, make buffer = interop.wrap(array). "
+            f"Pass that on, and use buffer.{_export_for(hand_over)} at {at}"
+        )
+    advice = f"use interop.wrap(array).{_export_for(hand_over)} at {at}"
     if has_moved:
-        advice += f", with the stream of {_line(finding['earlier']['site'])}"
+        advice += f", with the stream of {_line(earlier)}"
     # Only a consumer that names no stream has the memory kept for all of them.
     is_named = hand_over["protocol"] == "DLPack"
     return advice if has_moved and is_named else f"{advice}, or `interop run --safe`"
@@ -56,39 +68,83 @@ def _inherits_handle(earlier: Entry, later: Entry) -> bool:
     return is_same and not (earlier["in_graph"] or later["in_graph"])
 
 
+def _is_jaxs(use: Entry) -> bool:
+    stack = use["site"]["stack"] if use["site"] else []
+    is_copy = use["kernel"].startswith("cuMem") and stack and "/jax/" in stack[-1]["file"]
+    return bool(use["on_jaxs_stream"] or is_copy)
+
+
+def _for_the_host(finding: Entry) -> str:
+    first, site = _line(finding["earlier"]["site"]), finding["later"]["site"]
+    then = _line(site) if site else "the host changes that memory again"
+    if _is_jaxs(finding["earlier"]):
+        return f"before {then}, call jax.block_until_ready() on the result of {first}"
+    return (
+        f"before {then}, wait for the work of {first}: "
+        "record an event after it, and call event.synchronize()"
+    )
+
+
+def _for_a_graph(finding: Entry) -> str:
+    block, owner = finding["earlier"]["block"], finding["later"]["block"]
+    if owner["in_capture"] and owner != block:
+        return (
+            f"make the array of {_line(owner['allocated'])} before the capture: "
+            "it got the memory of a temporary, which each replay writes again"
+        )
+    if finding["earlier"]["workspace"]:
+        return (
+            f"do not clear cuBLAS's workspaces, as {_line(block['freed'])} does, "
+            "for as long as the graph is replayed"
+        )
+    return (
+        f"keep the array from {_line(block['allocated'])}, at that size, for as long as the "
+        "graph is replayed, and copy new values into it"
+    )
+
+
+def _by_recording(finding: Entry) -> str | None:
+    """The call that keeps the block from its next owner, if the program has something to call."""
+    earlier, hand_over = finding["earlier"], finding["hand_over"]
+    block = earlier["block"]
+    is_ours = block["pool"] == "interop" or (hand_over and not hand_over["producer"])
+    is_tensor = (earlier["operation"] or "").startswith("aten::")
+    if block["pool"] == "torch" or (is_ours and is_tensor):
+        return "tensor.record_stream(stream)"
+    source = sources.text(block["allocated"] and block["allocated"]["inner"])
+    return "buffer.record_stream(stream)" if _MAKES_BUFFER.search(source) else None
+
+
 def fix(finding: Entry) -> str:
-    earlier, block = finding["earlier"], finding["earlier"]["block"]
-    first, then = _line(earlier["site"]), _line(finding["later"]["site"])
+    earlier, later, block = finding["earlier"], finding["later"], finding["earlier"]["block"]
+    first, then = _line(earlier["site"]), _line(later["site"])
     is_reuse = finding["kind"] == "early reuse"
+    until = _line(block["freed"]) if is_reuse and block["freed"] else then
     if finding["kind"] == "host access":
-        return (
-            f"before {then}, wait for the work of {first}: "
-            "record an event after it, and call event.synchronize()"
-        )
+        return _for_the_host(finding)
     if finding["kind"] == "stale graph":
-        return (
-            f"keep the array from {_line(block['allocated'])}, at that size, for as long as the "
-            "graph is replayed, and copy new values into it"
-        )
-    if _inherits_handle(earlier, finding["later"]):
+        return _for_a_graph(finding)
+    if _inherits_handle(earlier, later):
         return (
             f"keep the stream of {first} for the later work too, or call stream.synchronize() "
             "before you drop it: it was destroyed, and a new stream has its handle"
         )
     if _is_collective(earlier):
-        before = _line(block["freed"]) if is_reuse and block["freed"] else then
-        return f"before {before}, call work.wait() on what {first} returns with async_op=True"
-    if advice := _by_protecting(finding):
+        return f"before {until}, call work.wait() on what {first} returns with async_op=True"
+    # A pool holds a block back for other streams, and never for the block's own.
+    needs_wait = not is_reuse or earlier["access"] == "allocation" or earlier["on_blocks_stream"]
+    if not (is_reuse and needs_wait) and (advice := _by_protecting(finding)):
         return advice
-    if not is_reuse or earlier["access"] == "allocation":
-        return (
-            f"before {then}, have its stream wait for the other: "
-            "stream.wait_stream(other) in torch, stream.wait_event(other.record()) in CuPy"
-        )
-    if finding["hand_over"] or block["pool"] == "interop":
-        call = "buffer.record_stream(stream)"
-    elif block["pool"] == "torch":
-        call = "tensor.record_stream(stream)"
-    else:
-        call = "stream.synchronize()"
-    return f"after {first}, call {call} with the stream of that line"
+    if _is_jaxs(earlier):
+        return f"before {until}, call jax.block_until_ready() on the result of {first}"
+    if not needs_wait and (call := _by_recording(finding)):
+        return f"after {first}, call {call} with the stream of that line"
+    # A program can name neither JAX's streams nor, as a rule, another thread's.
+    is_apart = _is_jaxs(later) or _is_across_threads(earlier["site"], later["site"])
+    if not needs_wait or (is_apart and not earlier["in_graph"]):
+        return f"after {first}, call stream.synchronize() with the stream of that line"
+    return (
+        f"before {then}, have its stream wait for the other: "
+        "stream.wait_stream(other) in torch, stream.wait_event(other.record()) in CuPy. "
+        "If a library hides either stream, synchronize the device there"
+    )

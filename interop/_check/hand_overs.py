@@ -66,6 +66,9 @@ def _note(export: Export) -> None:
         lease.attach(export.result)
         key = id(export.array)
         _leases[key] = weakref.ref(export.array, functools.partial(_leases.pop, key)), lease
+    reader = export.options["stream"] if export.protocol == exports.DLPACK else -1
+    if reader != -1 and rules.is_being_written and rules.is_being_written(export.array):
+        _engine.note_writer(start, size, reader or 1)
     device = _engine.current_device()
     route = export.producer, export.protocol, export.consumer
     streams = _writer(export, device), _readers(export, device)

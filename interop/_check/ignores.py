@@ -1,5 +1,6 @@
 """Which races a team has chosen to live with: by a comment, or by a pattern."""
 
+import difflib
 import linecache
 import os
 import re
@@ -7,11 +8,15 @@ import tomllib
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from interop._check import sources
 from interop._check.findings import Entry, line_of
 
 _COMMENT = re.compile(r"#\s*interop:\s*ignore\b")
+_TABLE = ("tool", "interop", "check")
+# For a file that is not TOML: a header or a key of ours.
+_HAS_TABLE = re.compile(rb"^[\s\[]*tool\W+interop\b", re.M)
 _FORMS = {
     "file": (r"\S(.*\S)?", "a path or a glob, and perhaps a line, as in file:data/*.py:12"),
     "function": (r"[\w.<>*?\[\]]+", "a function's name or a glob, as in function:Cache.evict"),
@@ -85,8 +90,33 @@ def checked(patterns: str | Iterable[str]) -> list[str]:
     return listed
 
 
+def _require_right_spelling(table: dict[str, Any], above: tuple[str, ...] = ()) -> None:
+    for key, inner in table.items():
+        path = (*above, key)
+        if not isinstance(inner, dict) or path == _TABLE or len(path) > len(_TABLE):
+            continue
+        name = ".".join(path)
+        is_close = difflib.get_close_matches(name, [".".join(_TABLE), "interop.check"], cutoff=0.85)
+        is_below_ours = path[:2] == _TABLE[:2] and inner.keys() - {"check"}
+        if is_below_ours or (is_close and "ignore" in inner):
+            raise ValueError(f"[{name}] is not a table of ours. Write [tool.interop.check]")
+        _require_right_spelling(inner, path)
+
+
 def _patterns_in(path: Path) -> list[str] | None:
-    match tomllib.loads(path.read_text("utf-8-sig")):
+    """None if it has no table of ours. Other faults of the file are not ours to report."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    try:
+        whole = tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError:
+        if _HAS_TABLE.search(content):
+            raise
+        return None
+    _require_right_spelling(whole)
+    match whole:
         case {"tool": {"interop": {"check": {"ignore": list(patterns), **rest}}}} if not rest:
             return checked(patterns)
         case {"tool": {"interop": {"check": table}}} if table != {}:
@@ -99,9 +129,9 @@ def of_project(start: Path | None = None) -> list[str]:
     start = start or Path.cwd()
     for path in (folder / "pyproject.toml" for folder in (start, *start.parents)):
         try:
-            if path.is_file() and (patterns := _patterns_in(path)) is not None:
+            if (patterns := _patterns_in(path)) is not None:
                 return patterns
-        except (OSError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise ValueError(f"{path}: {error}") from None
     return []
 

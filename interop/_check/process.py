@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from interop import _native
-from interop._check import _engine, libraries, origins
+from interop._check import _engine, libraries, origins, threads
+from interop._registry import lookup
 
 FOLDER = "INTEROP_CHECK"
 """The variable that has the folder in which each process keeps its journal."""
@@ -45,9 +46,11 @@ def _cupti_paths() -> Iterator[str]:
 
 def _subscribe(journals: str, is_late: bool) -> None:
     reasons, main_globals = [], id(vars(sys.modules["__main__"]))
+    kineto = next((each.kineto for each in lookup.in_use() if each.kineto), "")
     for path in _cupti_paths():
         try:
-            return _engine.start(path, journals, origins.by_prefix(), main_globals, is_late)
+            prefixes = origins.by_prefix()
+            return _engine.start(path, kineto, journals, prefixes, main_globals, is_late)
         except RuntimeError as error:
             reasons.append(f"{path}: {error}")
     if not reasons:
@@ -82,6 +85,7 @@ def start(journals: str, is_late: bool = False) -> None:
     _subscribe(journals, is_late)
     folder = journals
     _native.set_observer(_engine.interop_observer())
+    threads.watch(_undo)
     libraries.watch(_undo)
     atexit.register(_finish, os.getpid())
 
@@ -93,7 +97,7 @@ def stop() -> None:
     atexit.unregister(_finish)
     _native.set_observer(0)
     _engine.stop()
-    _engine.unsubscribe()
+    _engine.stop_callbacks()
     _undo.close()
 
 
@@ -102,7 +106,7 @@ def require_cupti() -> None:
     if not folder:
         _subscribe("", False)
         _engine.stop()
-        _engine.unsubscribe()
+        _engine.stop_callbacks()
 
 
 def _remove(path: str, pid: int) -> None:

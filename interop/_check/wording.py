@@ -1,5 +1,6 @@
 """Puts findings into words."""
 
+import signal
 from collections.abc import Iterator
 
 from interop import _native
@@ -101,10 +102,19 @@ def count(number: int, one: str, many: str) -> str:
     return f"{number or 'no':{',' if number else ''}} {one if number == 1 else many}"
 
 
+def _early_end(status: int) -> str | None:
+    number = status - 128
+    if number not in signal.valid_signals():
+        return None
+    return f"the program was ended by signal {number} ({signal.strsignal(number)})"
+
+
 def summary(outcome: Outcome, strict: bool) -> str:
     certain = len(outcome.failing(False))
     possible = len(outcome.findings) - certain
     text = count(certain, "race", "races")
+    if end := _early_end(outcome.status):
+        text = f"{end}, so the check is incomplete. Until then: {certain} certain"
     if possible:
         text += f", and {possible} possible" + " (--strict fails on those too)" * (not strict)
     if outcome.ignored:

@@ -1,11 +1,11 @@
 """Parses the command line."""
 
 import argparse
-import contextlib
 import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import interop
 from interop._cli import launch
@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         help="file:GLOB, function:GLOB, package:NAME or op:GLOB; give it once for each",
     )
     check.add_argument("--stacks", action="store_true", help="show the whole stack of each line")
-    check.add_argument("--json", metavar="FILE", help="also write the findings there")
+    check.add_argument("--json", type=Path, metavar="FILE", help="also write the findings there")
     for each in (run, check):
         each.add_argument(
             "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
@@ -110,12 +110,12 @@ def _check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> in
     except ValueError as error:
         parser.error(str(error))
     command = _command(parser, arguments)
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context(open(arguments.json, "w")) if arguments.json else None
-        except OSError as error:
-            parser.error(f"--json: {error}")
-        return checker.run(command, arguments.strict, arguments.stacks, patterns, file)
+    try:
+        if arguments.json:
+            checker.require_room_for_report(arguments.json)
+    except OSError as error:
+        parser.error(f"--json: {error}")
+    return checker.run(command, arguments.strict, arguments.stacks, patterns, arguments.json)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

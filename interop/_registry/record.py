@@ -67,6 +67,8 @@ class HandOvers(NamedTuple):
     plain: Callable[[Any], Any] | None = None
     writer: Callable[[Any, int], Any] | None = None
     """For (an array, its GPU): the stream that has its latest work, if that can change."""
+    is_being_written: Callable[[Any], bool] | None = None
+    """For arrays that are written once: whether the work that makes this one is not over."""
     hides_stream: bool = False
     """Its arrays can be ordered only through their capsules."""
     hold: Callable[[Any], object] | None = None
@@ -120,6 +122,8 @@ class Adapter(NamedTuple):
     hand_overs: HandOvers | None = None
     watch: Callable[[ExitStack], None] | None = None
     """Until the stack closes, tells the checker of its blocks and what its operations touch."""
+    kineto: str | None = None
+    """The shared library that has its copy of that profiler, which keeps CUPTI from us."""
     unseen: str | None = None
     """What the checker cannot see of it."""
     leases_blocks: bool = False

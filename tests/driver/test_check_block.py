@@ -191,12 +191,45 @@ def test_it_refuses_while_a_profiler_has_cupti_and_works_afterwards(run):
     """)
 
 
+def test_it_attaches_once_and_makes_way_for_a_later_tool(run):
+    run("""
+        library = cupti.library()
+        assert [races(race) for _ in "abc"] == [ONE] * 3 and library.count_subscriptions() == 1
+        handle, callback = ctypes.c_void_p(), ctypes.CFUNCTYPE(None)(print)
+        with interop.check():
+            assert library.cuptiSubscribe(ctypes.byref(handle), callback, None)
+        assert not library.cuptiSubscribe(ctypes.byref(handle), callback, None)
+        library.cuptiUnsubscribe(handle)
+        assert races(race) == ONE
+    """)
+
+
+def test_a_small_pinned_block_from_before_the_block(run):
+    run("""
+        import mmap, numpy
+        h = numpy.frombuffer(mmap.mmap(-1, 4), "u1")  # a shared mapping, as the driver's are
+        call("cuMemHostRegister", h.ctypes.data, 4, 0)
+        assert races(lambda: (copy(a, h, x), h[0])) == [("host access", True, 1)]
+    """)
+
+
+def test_a_thread_that_has_blocked_signals_since_before_the_block(run):
+    run("""
+        import signal
+        from concurrent.futures import ThreadPoolExecutor
+        h, older = pinned(), ThreadPoolExecutor(1)
+        older.submit(signal.pthread_sigmask, signal.SIG_BLOCK, signal.valid_signals()).result()
+        assert races(lambda: (copy(a, h[:64], x), older.submit(h[64:].fill, 7).result())) == []
+        assert races(lambda: (copy(a, x, h[:64]), h[:8].fill(7))) == [("host access", True, 1)]
+    """)
+
+
 def test_no_page_is_protected_after_the_block(run):
     run("""
         h = pinned()
         with interop.check():
             copy(a, h, x)
-        assert ctypes.CDLL(None).syscall(1, os.pipe()[1], ctypes.c_void_p(h.ctypes.data), 64) == 64
+        assert ctypes.CDLL(None).getcwd(ctypes.c_void_p(h.ctypes.data), 4096)
     """)
 
 

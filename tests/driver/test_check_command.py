@@ -97,6 +97,29 @@ def test_a_signal_reaches_the_program_and_there_is_still_a_report(check):
     assert (result.status, len(result.findings)) == (128 + signal.SIGTERM, 1)
 
 
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV", "SIGINT"])
+def test_a_run_that_ends_by_a_signal_is_not_called_clean(check, name):
+    result = check(f"import signal\nfill(a, x)\nsignal.raise_signal(signal.{name})")
+    assert result.returncode == 128 + getattr(signal, name) and "no races" not in result.stderr
+    assert f"was ended by signal {getattr(signal, name):d}" in result.stderr
+
+
+def test_a_report_replaces_only_an_earlier_report_and_only_at_the_end(env, tmp_path):
+    def check_into(name, program=""):
+        (tmp_path / "x.py").write_text(program)
+        return process.python("-m", "interop", "check", "--json", name, "x.py", cwd=tmp_path, **env)
+
+    for text in ("print(1)", '{"lr": 1}', "{broken"):
+        (tmp_path / "mine").write_text(text)
+        result = check_into("mine", "print('ran')")
+        assert (result.returncode, result.stdout) == (2, "") and "is no report" in result.stderr
+        assert (tmp_path / "mine").read_text() == text
+    assert not check_into("report", "import os; assert not os.path.exists('report')").returncode
+    assert not check_into("report", "assert 'findings' in open('report').read()").returncode
+    assert check_into("made", "open('made', 'w').write('weights')").returncode == 2
+    assert (tmp_path / "made").read_text() == "weights"
+
+
 def test_modules_and_commands(check, tmp_path):
     shown = RACE + "print(sys.argv[1:])"
     for words in (["-m", "script"], ["--", "-m", "script"], ["tool"], ["./tool"]):

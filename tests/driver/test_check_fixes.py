@@ -8,7 +8,8 @@ from support import checking, cupti
 pytestmark = pytest.mark.sim
 
 LIBRARIES = """
-import numpy
+import numpy, threading
+from concurrent.futures import ThreadPoolExecutor
 from support import dlpack
 from support.checked import *
 from interop._check import _engine
@@ -16,6 +17,17 @@ import interop
 
 c = int(call("cuStreamCreate", 1))
 free, kept = [device(), device()], []
+
+class Current(threading.local):
+    stream = a
+
+current = Current()
+
+def on_a_thread(work):
+    def start():
+        cuda.prepare()
+        current.stream = c
+    return ThreadPoolExecutor(1, initializer=start).submit(work).result()
 
 class Array:
     "Its pool reuses a block at once, and its exports order nothing."
@@ -36,7 +48,8 @@ class Array:
         kept.append(producer)
         return producer.capsule()
 
-interop.register_adapter("pooled", arrays=Array, export=print, stream_of=lambda _: a)
+interop.register_adapter("pooled", arrays=Array, export=print, stream_of=lambda _: current.stream)
+
 """
 READER = """
 import weakref, interop
@@ -101,6 +114,25 @@ STORIES = {
         "view = None\nfill(b, at)\n" + REUSE,
         "call stream.synchronize()",
         ("fill(b, at)", "fill(b, at), cuda.sync(b)"),
+    ),
+    "the next owner is on another stream than the block's": (
+        "view = None\nfill(a, at)\n" + REUSE.replace("fill(a", "fill(b"),
+        WAIT,
+        ("fill(b, again.ptr)", "wait(b, a), fill(b, again.ptr)"),
+    ),
+    "another thread wrote it": (
+        "on_a_thread(lambda: fill(c, at))\nfill(b, at)",
+        "call stream.synchronize()",
+        ("fill(c, at)", "(fill(c, at), cuda.sync(c))"),
+    ),
+    "another thread wrote it, and this one hands it over": (
+        "made = on_a_thread(lambda: (fill(c, at), array)[1])\n"
+        "view = reader.View(made)\nfill(b, at)",
+        "on that thread, make buffer = interop.wrap(array)",
+        (
+            "array)[1])\nview = reader.View(made)",
+            "interop.wrap(array))[1])\nview = made.export('reader')",
+        ),
     ),
     "our own pool": (
         "own = interop.empty(64, 'u1')\nown.__dlpack__(stream=1)\n"

@@ -82,6 +82,50 @@ def test_graphs_that_share_a_private_pool():
     assert races == []
 
 
+OVER_A_TEMPORARY = """
+    with cuda.Graph(a) as graph:
+        temporary = take(0)
+        fill(a, temporary)  # captured
+        give(temporary)
+        lasting = take(0)
+        {}
+    fill(a, lasting, value=5)
+    graph.replay()  # replayed
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "expected"),
+    [
+        ("copy(a, x + 2048, lasting)", "", STALE),
+        ("", "copy(a, x + 2048, lasting)", STALE),
+        ("fill(a, lasting)", "copy(a, x + 2048, lasting)", []),
+        ("", "fill(a, lasting), copy(a, x + 2048, lasting)", []),
+    ],
+)
+def test_an_array_on_a_temporarys_bytes_is_stale_if_its_old_values_are_read(
+    inside, after, expected
+):
+    races, result = check(OVER_A_TEMPORARY.format(inside, after))
+    assert races == expected
+    assert all("before the capture" in found["fix"] for found in result.findings)
+
+
+def test_an_input_whose_address_the_library_checks_may_be_a_new_array():
+    races, _ = check("""
+        source, workspace = take(0), take(1)
+        _engine.vouch_for_inputs([source])
+        with cuda.Graph(a) as graph:
+            copy(a, x + 2048, source)
+            fill(a, workspace)  # captured
+        _engine.vouch_for_inputs(None)
+        give(source), take(0), give(workspace)
+        graph.replay()  # replayed
+    """)
+    assert races == STALE
+
+
 @pytest.mark.parametrize(
     ("branches", "expected"),
     [

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import checking
+from support import checking, process
 from support.checking import verdicts
 
 pytestmark = [
@@ -148,6 +148,22 @@ import subprocess
 subprocess.run(["true"], check=True)
 if not os.fork(): os._exit(int(h[0]))
 assert not os.wait()[1]""",
+    "a thread that blocks signals": """
+import signal, threading
+def work(): signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); mine[0] = 7
+thread = threading.Thread(target=work)
+thread.start(), thread.join()
+assert mine[0] == 7""",
+    "calls through ctypes": """
+libc, at = ctypes.CDLL("libc.so.6"), ctypes.c_void_p(mine.ctypes.data)
+zero = os.open("/dev/zero", 0)
+assert libc.read(zero, at, 8) == libc.syscall(0, zero, at, 8) == libc.getrandom(at, 8, 0) == 8""",
+    "a library that is loaded late": """
+from support import extension
+assert extension.host_helpers().read_zeros(ctypes.c_void_p(mine.ctypes.data), 8) == 8""",
+    "a handler that jumps out": """
+from support import extension
+assert extension.host_helpers().survive_faults(3) == 3""",
     "a copy on the host": "copy(b, np.empty(512, 'u1'), mine)",
 }
 
@@ -168,6 +184,85 @@ def test_one_harmless_access_does_not_hide_the_next():
 def test_a_busy_neighbour_gets_the_page_until_the_next_call_and_that_is_owned_up_to():
     races, result = verdicts(BUSY + "for i in range(512): mine[i] = 1\nh[0]")
     assert races == [] and "a pinned page" in result.unseen[0]
+
+
+RING = """
+rows = pinned(8 * 4000).reshape(8, 4000)
+done = [record(a) for _ in rows]
+def lap(value, waits=True):
+    for index, row in enumerate(rows):
+        waits and call("cuEventSynchronize", done[index])
+        row[:] = value  # then
+        copy(a, x, row)  # first
+        done[index] = record(a)
+def is_protected():
+    for span, rights, *_ in map(str.split, open("/proc/self/maps")):
+        if int(span.partition("-")[2], 16) > rows[-1].ctypes.data:
+            return "w" not in rights
+for value in range(12):
+    lap(value)
+"""
+
+
+def test_a_correct_ring_with_odd_rows_stops_trapping():
+    races, result = verdicts(RING + "assert not is_protected()\ncuda.sync()")
+    assert races == [] and not any("ends of a copy" in what for what in result.unseen)
+
+
+def test_control_a_page_is_protected_until_its_neighbours_have_been_busy():
+    assert verdicts(RING.replace("range(12)", "range(1)") + "assert is_protected()")[0] == []
+
+
+def test_a_race_in_such_a_ring_is_found_by_its_bytes_and_the_next_at_its_line(tmp_path):
+    once = checking.simulated(tmp_path, RING + "rows[3, 0] = 99\ncuda.sync()")
+    (found,) = once.certain
+    assert (found["kind"], found["later"]["site"]) == ("host access", None)
+    assert "before the host changes that memory again" in once.stderr
+    again = "for value in range(2):\n    rows[3, 0] = 99\n    cuda.sync(), lap(value)"
+    races, _ = verdicts(RING + again.replace("99", "99  # late"))
+    assert races == [("host access", "first", "late", True)]
+
+
+def test_bytes_that_the_gpu_changes_in_order_are_no_race():
+    program = """
+        from interop._check import _engine
+        _engine.spare_neighbours()
+        h = pinned()[:64]
+        with cuda.Latch(a):
+            fill(a, x, value=5), copy(a, x + 64, h), copy(a, h, x), copy(a, x + 64, h)
+        cuda.sync()
+    """
+    assert verdicts(program)[0] == []
+
+
+def test_a_thread_that_lists_libraries_does_not_deadlock_with_a_launch():
+    races, _ = verdicts("""
+        import faulthandler, threading
+        faulthandler.dump_traceback_later(60, exit=True)
+        h, is_over = pinned(), False
+        visit = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(lambda *_: 0)
+        def work():
+            while not is_over: ctypes.CDLL(None).dl_iterate_phdr(visit, None)
+        thread = threading.Thread(target=work)
+        thread.start()
+        holding_the_gil = ctypes.PyDLL("libcuda.so.1").cuStreamQuery
+        for _ in range(200_000): holding_the_gil(ctypes.c_void_p(a))
+        is_over = True
+    """)
+    assert races == []
+
+
+def test_no_library_is_left_more_writable_than_it_was(tmp_path):
+    program = """
+import sys
+maps = [line.split() for line in open("/proc/self/maps")]
+for part in maps:
+    if part[1] == "rw-p" and ("/libc.so" in part[-1] or "libpython" in part[-1]):
+        print(part[-1], part[2])"""
+    (tmp_path / "plain.py").write_text(program)
+    checked = checking.simulated(tmp_path, BUSY + program).stdout
+    plain = process.python(tmp_path / "plain.py").stdout
+    assert checked and sorted(checked.splitlines()) == sorted(plain.splitlines())
 
 
 def test_threads_beside_copies():
@@ -238,7 +333,7 @@ def test_a_crash_is_still_a_crash(tmp_path, crash, number, handler):
         (
             "h = np.zeros(SIZE + 1, 'u1')[1:]\ncall('cuMemHostRegister', h.ctypes.data, SIZE, 0)\n"
             "copy(a, h, x)",
-            "first and last page",
+            "the ends of a copy",
         ),
     ],
 )

@@ -22,6 +22,11 @@ def evict(stream, x):
     driver.cuMemsetD8Async(x, 3, 64, stream)
 def churn(a, b, x):
     offload(a, x), prefetch(b, x), evict(a, x)
+def later(event, stream, x):
+    driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+    event.wait(), prefetch(stream, x)
+def compiled(graph, stream, x):
+    return lambda *inputs: offload(stream, x) or graph(*inputs)
 """
 FILL = "from cuda.bindings.driver import cuMemsetD8Async as put\n"
 
@@ -70,16 +75,43 @@ def test_repeats_are_told_apart_by_the_inner_lines(check):
     ]
 
 
-def test_a_packages_own_thread_keeps_its_line_and_borrows_the_programs(check):
-    result = check("""
+@pytest.mark.parametrize(
+    "start",
+    [
+        "done = pool.submit(cache.later, go, b, x).result",
+        "(thread := Thread(target=cache.later, args=(go, b, x))).start(); done = thread.join",
+    ],
+)
+def test_a_packages_thread_keeps_its_line_and_borrows_the_one_that_gave_it_work(check, start):
+    result = check(f"""\
         from model import cache
         from concurrent.futures import ThreadPoolExecutor
+        from threading import Event, Thread
+        pool, go = ThreadPoolExecutor(1), Event()
+        pool.submit(int).result()
+        {start}
         cache.offload(a, x)
-        ThreadPoolExecutor(1, initializer=cuda.prepare).submit(cache.prefetch, b, x).result()
+        go.set(), done()
     """)
     (found,) = result.findings
     site = found["later"]["site"]
-    assert (site["inner"]["line"], site["line"], site["other_thread"]) == (8, FIRST + 3, True)
+    assert (site["inner"]["line"], site["line"], site["other_thread"]) == (8, FIRST + 5, True)
+
+
+def test_a_compiled_function_is_blamed_on_its_call(check):
+    pytest.importorskip("torch")
+    result = check("""\
+        import torch
+        from model import cache
+        def backend(graph, _):
+            return cache.compiled(graph, a, x)
+        @torch.compile(backend=backend)
+        def double(t):
+            return t * 2
+        double(torch.ones(1))
+        fill(b, x)
+    """)
+    assert [found["earlier"]["site"]["line"] for found in result.findings] == [FIRST + 7]
 
 
 def test_a_program_that_is_all_in_a_package(check, tmp_path):

@@ -63,6 +63,9 @@ def test_safe_ends_each_race_of_a_hand_over():
         "jax_training",
         "cudnn_on_its_own_streams",
         "graphs_with_dropout",
+        "compiled_graphs_with_ever_new_weights",
+        "jax_computes_on_the_host",
+        "a_torch_module_as_diffraxs_vector_field",
     ],
 )
 def test_no_false_alarm(name):
@@ -207,15 +210,3 @@ assert not os.wait()[1] and not torch.cuda.is_available()
     result = check("--", "-c", program)
     assert not result.returncode and result.launches, result.stderr
     assert any("profiler" in what for what in result.unseen)
-
-
-def test_it_says_when_a_profiler_has_cupti():
-    program = """
-        import tempfile, torch, pytest
-        from interop._check import process
-        with torch.profiler.profile():
-            torch.ones(4, device="cuda")
-            with pytest.raises(process.CannotCheckError, match="a profiler already has it"):
-                process.start(tempfile.gettempdir())
-    """
-    process.run(program, quiet=False)

@@ -9,6 +9,7 @@ from support.marks import Marked
 
 pytestmark = pytest.mark.children
 HIDDEN, LOOKALIKES = Marked(PROGRAMS / "hidden_races.py"), PROGRAMS / "lookalikes.py"
+INDIRECT = Marked(PROGRAMS / "indirect_races.py")
 
 
 def test_each_hidden_race_is_certain_at_its_lines():
@@ -24,10 +25,24 @@ def test_control_the_races_on_managed_memory_corrupt_under_a_latch():
     assert rights == [False, False]
 
 
-def test_each_twin_is_right_and_silent():
-    result = check(HIDDEN.path, "fixed", "held", **LATCHES)
+@pytest.mark.parametrize("marked", [HIDDEN, INDIRECT], ids=["hidden", "indirect"])
+def test_each_twin_is_right_and_silent(marked):
+    result = check(marked.path, "fixed", "held", **LATCHES)
     assert not result.returncode and not result.findings, result.stderr
-    assert json.loads(result.stdout) == dict.fromkeys(HIDDEN.programs, True)
+    assert json.loads(result.stdout) == dict.fromkeys(marked.programs, True)
+
+
+def test_each_indirect_race_is_certain_and_blamed_on_the_programs_own_lines():
+    result = check(INDIRECT.path, "racy", "held", **LATCHES)
+    print(result.stdout, result.stderr)
+    assert not result.status and INDIRECT.missed(result.certain) == []
+    for name, (_, marks) in INDIRECT.programs.items():
+        found = INDIRECT.findings_in(name, result.certain)
+        lines = [[each[use]["site"]["line"] for use in ("earlier", "later")] for each in found]
+        assert [marks["first"], marks["then"]] in lines, name
+    # A latch cannot make two FFTs overlap, and JAX's block may hold the right values already.
+    right = {name for name, is_right in json.loads(result.stdout).items() if is_right}
+    assert right <= {"two_ffts_share_a_plan", "torch_reads_a_jax_capsule_on_another_stream"}
 
 
 def test_a_kernel_for_each_chunk_is_no_certain_race():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import process
-from support.checking import LATCHES, PROGRAMS
+from support.checking import LATCHES, PROGRAMS, check
 from support.marks import Marked
 
 pytestmark = pytest.mark.children
@@ -67,6 +67,71 @@ with torch.profiler.profile() as profile:
 assert any(event.device_type.name == "CUDA" for event in profile.events())
 """
     process.run(START + program, quiet=False, PYTORCH_CUDA_ALLOC_CONF=settings)
+
+
+def test_blocks_and_torchs_profiler_take_turns_and_a_block_works_inside_it():
+    program = """
+x = torch.ones(1 << 20, device="cuda")
+def race():
+    with torch.cuda.stream(side):
+        x.add_(1)
+    x.sum()
+def has_kernels(work):
+    with torch.profiler.profile() as profile:
+        work()
+    return any(event.device_type.name == "CUDA" for event in profile.events())
+for _ in range(2):
+    assert has_kernels(x.sum)
+    assert kinds(race) == ["unordered access"]
+assert has_kernels(lambda: (print(kinds(race)), x.sum()))
+"""
+    assert process.run(START + program, quiet=False) == "['unordered access']\n"
+
+
+def test_many_blocks_beside_busy_threads():
+    program = """
+import threading
+def work():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        while not is_over:
+            torch.ones(64, device="cuda").sum().item()
+with interop.check():
+    is_over, threads = False, [threading.Thread(target=work) for _ in range(4)]
+[thread.start() for thread in threads]
+try:
+    for _ in range(20):
+        with interop.check():
+            torch.ones(64, device="cuda").sum().item()
+finally:
+    is_over = True
+"""
+    process.run(START + program, quiet=False)
+
+
+def test_a_block_sees_a_small_pinned_block_that_torch_had_cached():
+    program = """
+def read_a_download():
+    source.to("cpu", non_blocking=True).numpy()[0]
+for size in (1, 200, 1 << 18):
+    source = torch.ones(size, device="cuda")
+    read_a_download()
+    assert kinds(read_a_download) == ["host access"]
+"""
+    process.run(START + program, quiet=False)
+
+
+def test_cupys_arrays_that_outlive_its_modules_are_freed_in_silence():
+    program = "import cupy, sys; sys.kept = [cupy.ones(4) for _ in range(3)]; cupy.kept = sys.kept"
+    result = check("--", "-c", program)
+    assert not result.returncode and "Error" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("name", ["torch_async_save", "torchvision_decode_jpeg"])
+def test_a_race_in_a_released_package_bites_on_a_busy_gpu(name):
+    racy, mended = (check(PROGRAMS / "released.py", name, *words) for words in ([], ["mended"]))
+    print(racy.stdout, racy.stderr, mended.stderr)
+    assert racy.certain and int(racy.stdout)
+    assert not mended.certain and not int(mended.stdout)
 
 
 def provoked(folder, *program, twin):

@@ -200,5 +200,54 @@ def a_million_launches():
     print(sizes[-1] - sizes[0])
 
 
+def compiled_graphs_with_ever_new_weights():
+    """torch records again for each new address, replays for an old one, and at last gives up."""
+    import torch
+    from torch._inductor import config
+
+    config.triton.cudagraph_unexpected_rerecord_limit = 4
+    step = torch.compile(lambda x, weight: (x @ weight).relu(), mode="reduce-overhead")
+    x, kept = torch.ones(64, 64, device="cuda"), []
+    for turn in range(24):
+        weight = torch.nn.Parameter(torch.full((64, 64), float(turn), device="cuda"))
+        with torch.no_grad():
+            assert step(x, weight).max().item() == 64 * turn
+        if turn % 3 == 2:
+            kept.append(weight)
+        del weight
+
+
+def jax_computes_on_the_host():
+    import jax
+    from jax.experimental.compute_on import compute_on
+
+    on_host = compute_on(
+        lambda x: x * 2, compute_type="device_host", out_memory_spaces=jax.memory.Space.Device
+    )
+    step = jax.jit(lambda x: on_host(x + 1) / 2)
+    x = jax.numpy.zeros(1 << 16)
+    for _ in range(40):
+        x = step(x)
+    assert (x == 40).all()
+
+
+def a_torch_module_as_diffraxs_vector_field():
+    import diffrax
+    import jax
+    import torch
+
+    import interop
+
+    module = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh()).cuda()
+    field = interop.bridge(module.requires_grad_(False), "torch")
+    term = diffrax.ODETerm(lambda _t, y, _: field(y))
+
+    def loss(start):
+        return diffrax.diffeqsolve(term, diffrax.Euler(), 0, 1, 0.1, start).ys.sum()
+
+    for function in (loss, jax.grad(loss)):
+        assert jax.numpy.isfinite(function(jax.numpy.ones((4, 8)))).all()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

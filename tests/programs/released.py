@@ -62,6 +62,54 @@ def timm_prefetch_loader():
     return _wrong_batches(PrefetchLoader(_numbered_batches(), mean=(0,) * 3, std=(1 / 255,) * 3))
 
 
+def _keep_busy():
+    """As a training step does."""
+    square = torch.ones(8192, 8192, device="cuda")
+    for _ in range(8):
+        square @ square
+
+
+def torch_async_save():
+    import tempfile
+
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.staging import DefaultStager
+
+    weight, stale = torch.zeros(1 << 20, device="cuda"), 0
+    stager = DefaultStager()
+    for step in range(1, 9):
+        _keep_busy()
+        weight.add_(1)
+        if is_mended:
+            torch.cuda.current_stream().synchronize()
+        with tempfile.TemporaryDirectory() as folder:
+            saving = checkpoint.async_save(
+                {"weight": weight}, checkpoint_id=folder, async_stager=stager, no_dist=True
+            )
+            saving.upload_completion.result()
+            saved = {"weight": torch.empty(1 << 20)}
+            checkpoint.load(saved, checkpoint_id=folder, no_dist=True)
+        stale += not (saved["weight"] == step).all().item()
+    stager.close()
+    return stale
+
+
+def torchvision_decode_jpeg():
+    from torchvision import io
+
+    shades = range(20, 220, 10)
+    images = [torch.full((3, 256, 256), shade, dtype=torch.uint8) for shade in shades]
+    means = []
+    for file in io.encode_jpeg(images):
+        if is_mended:
+            torch.cuda.current_stream().synchronize()
+        image = io.decode_jpeg(file, device="cuda")
+        _keep_busy()
+        means.append(image.mean(dtype=torch.float32))
+        del image
+    return sum(abs(mean.item() - shade) > 2 for mean, shade in zip(means, shades, strict=True))
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     print(globals()[sys.argv[1]]())

@@ -1,5 +1,6 @@
 """Builds extensions against the installed interop.h."""
 
+import ctypes
 import functools
 import importlib.util
 import os
@@ -31,3 +32,10 @@ def load(name, command):
 def build(with_kernel=False):
     source = sim.ROOT / "tests" / "extension" / "extension.cpp"
     return load("extension", [*(NVCC if with_kernel else [*CXX, "-std=c++11"]), source])
+
+
+def host_helpers():
+    """Builds and loads tests/extension/host_helpers.c, in the current folder."""
+    source = sim.ROOT / "tests" / "extension" / "host_helpers.c"
+    subprocess.run(["cc", source, "-shared", "-fPIC", "-Wall", "-Werror", "-o", "h.so"], check=True)
+    return ctypes.CDLL("./h.so")

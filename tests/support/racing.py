@@ -1,8 +1,8 @@
-"""Runs a file of racy programs, or their corrected twins: FILE racy|fixed [held] [sanitized]
+"""Runs a file of racy programs, or their twins: FILE racy|fixed [held] [sanitized] [streams]
 
 Each returns an array, which should be N times `value` in sum. Comments mark the lines that a
 finding must name. With `held`, latches make the races go wrong. It prints which were right, or with
-`sanitized`, which torch's sanitizer objected to.
+`sanitized`, which torch's sanitizer objected to. `streams` adds the streams that they can name.
 """
 
 import gc
@@ -19,7 +19,7 @@ from support import cuda
 N = 1 << 16
 GRID = (N // 256, 256)
 PROGRAMS = []
-is_held, value = False, 1
+is_held, value, running = False, 1, None
 
 
 def program(function):
@@ -44,6 +44,15 @@ other = cupy.cuda.Stream(non_blocking=True)
 stream = cuda.independent(lambda: cupy.cuda.Stream(non_blocking=True), 1, side, other)
 
 
+def named_streams():
+    """The handle of each stream that the programs can name."""
+    names = globals() | vars(sys.modules["__main__"])
+    names["capture"] = torch.cuda.graph.default_capture_stream
+    kinds = torch.cuda.Stream, cupy.cuda.Stream, cuda.RawStream
+    handles = {name: cuda.handle_of(it) for name, it in names.items() if isinstance(it, kinds)}
+    return {name: handle for name, handle in handles.items() if handle} | {"default": 1}
+
+
 def _is_right(function):
     total = function("fixed" in sys.argv)
     cuda.sync()
@@ -64,10 +73,11 @@ def _is_flagged(function):
 
 def main(second_value=1):
     """A block that is read too soon may still have the right value from the first turn."""
-    global is_held, value
+    global is_held, value, running
     verdict = _is_flagged if "sanitized" in sys.argv else _is_right
     verdicts = {}
     for function in PROGRAMS:
+        running = function.__name__
         interop.drain()
         gc.collect(0)
         cuda.sync()
@@ -77,4 +87,4 @@ def main(second_value=1):
         for is_held, value in ((False, 1), ("held" in sys.argv, second_value)):  # noqa: B007
             verdicts[function.__name__] = verdict(function)
             interop.drain()
-    print(json.dumps(verdicts))
+    print(json.dumps([verdicts, named_streams()] if "streams" in sys.argv else verdicts))

@@ -77,6 +77,15 @@ public:
     File file_of(const Position& at) { return known_file(at.code).name; }
     static std::string function_of(const Position& at) { return to_utf8(at.code->co_qualname); }
 
+    // Whether its code has a global or an attribute whose name starts so.
+    static bool uses_name(const Position& at, std::string_view start) {
+        for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(at.code->co_names); ++index) {
+            if (to_utf8(PyTuple_GET_ITEM(at.code->co_names, index)).rfind(start, 0) == 0)
+                return true;
+        }
+        return false;
+    }
+
     // The search starts at the top of the table, which takes microseconds in a long function.
     int line_of(const Position& at) {
         const std::string_view table(PyBytes_AS_STRING(at.code->co_linetable),

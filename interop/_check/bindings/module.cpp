@@ -11,6 +11,7 @@
 
 #include <utility>
 
+#include "_check/host/host.h"
 #include "_check/watch/calls.h"
 #include "_check/watch/kernels.h"
 #include "_core/base/observer.h"
@@ -42,15 +43,19 @@ void restart(const std::string& folder) {
     forget_kernels(nullptr);
 }
 
-void start(const std::string& cupti, const std::string& folder,
+void start(const std::string& cupti, const std::string& kineto, const std::string& folder,
            std::map<std::string, Origin> origins, uintptr_t main_globals, bool is_late) {
     if (Watched::is_on) throw std::runtime_error("this process is being watched already");
-    const std::vector<std::string> refused = subscribe(cupti);
+    const std::vector<std::string> refused = start_callbacks(cupti, kineto);
     if (!Watched::engine) make_engine();
     set_origins({std::move(origins), main_globals});
     restart(folder);
     Watched()->pages.close(HostPages::everything);
     for (const std::string& call : refused) note_fault("the calls of " + call);
+    for (const std::string& why : intercept_c_library()) {
+        note_unseen("the system calls of " + why);
+        Watched()->pages.spare_neighbours();
+    }
     Watched::is_late = is_late;
     Watched::is_on = true;
 }
@@ -62,19 +67,23 @@ void stop() {
     restart("");
 }
 
+Key as_libraries_know_it(Key stream) { return stream > 2 ? stream : default_stream; }
+
 void allocated(uintptr_t start, size_t bytes, Name pool, Key home) {
     if (!Watched::is_on) return;
     discover(start);
     Block block{{start, start + bytes}, pool, current_site(), home};
+    block.reused_on = home;
     note_torch_allocation(block.range);
     Watched()->allocate(std::move(block));
 }
 
 // A pool's block that may be older than the check.
-void found(uintptr_t start, size_t bytes, const std::string& pool) {
+void found(uintptr_t start, size_t bytes, const std::string& pool, std::optional<Key> stream) {
     if (!Watched::is_late) return;
     discover(start);
     Block block{{start, start + bytes}, intern(pool)};
+    if (stream) block.reused_on = as_libraries_know_it(*stream);
     Watched()->memory.adopt(std::move(block));
 }
 
@@ -84,8 +93,6 @@ void freed(uintptr_t start, const std::string& pool) {
     const Name name = intern(pool);
     Watched()->memory.free(start, name, site);
 }
-
-Key as_libraries_know_it(Key stream) { return stream > 2 ? stream : default_stream; }
 
 void handed_over(HandOver hand_over) {
     discover(hand_over.range.begin);
@@ -108,6 +115,16 @@ void handed_over_by_library(uintptr_t start, size_t bytes, const std::string& pr
                   });
     }
     handed_over(std::move(made));
+}
+
+// Its producer has just made `reader` wait for the work that is still writing the array.
+void note_writer(uintptr_t start, size_t bytes, Key reader) {
+    CUcontext context = nullptr;
+    if (DRIVER(cuCtxGetCurrent, &context) || !context) return;
+    on_stream({nullptr, nullptr, context, false}, reinterpret_cast<CUstream>(reader),
+              [&](Engine& engine, const Order::Stream& stream) {
+                  engine.memory.note_writer({start, start + bytes}, stream.clock);
+              });
 }
 
 int current_device() {
@@ -142,11 +159,28 @@ void bind_watching(nb::module_& module) {
         .value("program", Origin::program)
         .value("package", Origin::package)
         .value("plumbing", Origin::plumbing);
-    module.def("start", start, "cupti"_a, "folder"_a, "origins"_a, "main_globals"_a, "is_late"_a,
+    module.def("start", start, "cupti"_a, "kineto"_a, "folder"_a, "origins"_a, "main_globals"_a,
+               "is_late"_a, nb::call_guard<nb::gil_scoped_release>(),
                "Watches this process, and writes its journal in `folder`.");
     module.def("flush", [] { Watched()->flush(); });
     module.def("stop", stop);
-    module.def("unsubscribe", unsubscribe);
+    module.def("stop_callbacks", stop_callbacks, nb::call_guard<nb::gil_scoped_release>());
+    module.def("spare_neighbours", [] { Watched()->pages.spare_neighbours(); });
+    nb::class_<Site>(module, "Line")
+        .def(
+            "__init__", [](Site* self) { new (self) Site(current_site()); }, "This thread's.")
+        .def("give_work", [](const Site& self) { given_by = self; }, "To this thread.");
+    module.def("begin_backward", begin_backward);
+    module.def(
+        "vouch_for_inputs",
+        [](std::optional<std::vector<uintptr_t>> addresses) {
+            vouched_inputs = std::move(addresses);
+        },
+        "addresses"_a.none());
+    module.def("watch_blas_workspaces", watch_blas_workspaces);
+    module.def("watch_fft_workspaces", watch_fft_workspaces);
+    module.def("watch_torch_pinned_blocks", watch_torch_pinned_blocks);
+    module.def("note_writer", note_writer, "start"_a, "size"_a, "reader"_a);
     module.def("is_for_cuda_12", is_for_cuda_12);
     module.def("is_still_subscribed", is_still_subscribed);
     module.def("note_unseen", [](const std::string& what) { note_unseen(what); });
@@ -170,7 +204,7 @@ void bind_watching(nb::module_& module) {
             allocated(start, bytes, intern(pool), as_libraries_know_it(stream));
         },
         "start"_a, "size"_a, "pool"_a, "stream"_a);
-    module.def("found", found, "start"_a, "size"_a, "pool"_a);
+    module.def("found", found, "start"_a, "size"_a, "pool"_a, "stream"_a = nb::none());
     module.def("freed", freed, "start"_a, "pool"_a);
     module.def("handed_over", handed_over_by_library, "start"_a, "size"_a, "producer"_a,
                "protocol"_a, "consumer"_a.none(), "is_a_look"_a, "writer"_a.none(), "readers"_a);

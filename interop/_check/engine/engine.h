@@ -13,11 +13,13 @@ struct Engine {
     void run(const Work& work, Order::Stream& stream, Site site) {
         order.step(stream);
         journal.count_work();
+        stale_graphs.check_work(work);
         touch(work, stream, site, false);
     }
 
     // As part of the stream's latest step.
-    void touch(const Work& work, const Order::Stream& stream, Site site, bool in_graph) {
+    void touch(const Work& work, Order::Stream& stream, Site site, bool in_graph) {
+        stream.is_jaxs |= work.maker == Maker::xla;
         memory.run(work, stream, site, in_graph);
         for (const Touch& each : work.touches) {
             if (each.effect == Effect::writes) counters.forget(each.reach());
@@ -79,6 +81,7 @@ struct Engine {
     }
 
     void flush() {
+        pages.compare_all();
         judge.give_up();
         journal.flush();
     }
@@ -89,7 +92,7 @@ struct Engine {
     Memory memory{order, judge, journal};
     Counters counters{order};
     StaleGraphs stale_graphs{memory, journal};
-    HostPages pages{order, journal};
+    HostPages pages{order, judge, journal};
     int captures = 0;  // that are under way
 };
 

@@ -43,8 +43,10 @@ struct Site {
     // The program's line that led there, or else the best that there is.
     const Frame* own = nullptr;
     const Frame* stack = nullptr;
-    // The thread runs none of the program's code, so `own` is the latest line of another thread.
+    // The thread runs none of the program's code, so `own` is the line that gave it its work.
     bool borrowed = false;
+    // Autograd's threads, and others that Python did not start, go by the one that they work for.
+    uint32_t thread = 0;
 };
 
 struct Range {
@@ -72,6 +74,8 @@ struct HandOver {
 
 // As a block's home: the legacy stream, or the per-thread one.
 inline constexpr Key default_stream = 1;
+// As a block's writer.
+inline constexpr Key outside_graphs = 1;
 
 // The kinds of memory that the host can touch too. It may have written them before their first use.
 enum class Host { none, pinned, registered, managed };
@@ -86,12 +90,19 @@ struct Block {
     bool maybe_divided = false;
     // A block inside another inherits these two.
     Host host = Host::none;
-    Range host_pages = {};  // those that may be protected, to see the host's accesses
+    // Those that may be protected, to see the host's accesses. {0, 0} if we may not even read them.
+    Range host_pages = {};
     // Its pool does not tell us of allocations, so a use after its free is by the next owner.
     bool reused_unseen = false;
 
     // It was allocated while a graph was being captured.
     bool in_capture = false;
+    // The graph that last wrote it, or `outside_graphs`, or 0. Kept only if it is `in_capture`.
+    Key writer = 0;
+    // The stream in whose order its pool reuses it, or 0. Unlike `home`, it vouches for no pointer.
+    Key reused_on = 0;
+    // It is a work area of cuFFT's, all of which a kernel of that library may write.
+    bool is_for_fft = false;
 
     bool live = true;
     Site freed = {};
@@ -112,12 +123,19 @@ struct Touch {
     // Unless it is 0, not even the first byte is known: the kernel also has numbers that may be
     // offsets. It is a digest of those, so two touches with the same one start at the same place.
     uint64_t shift = 0;
+    // A write whose result depends on what was there.
+    bool is_update = false;
+    // A workspace that the kernel was given, and may not use. It only has to stay allocated.
+    bool is_workspace = false;
 
     // The bytes that lead us to its blocks.
     Range reach() const { return {range.begin, std::max(range.end, range.begin + 1)}; }
     // Those that it touches for certain.
     Range known() const { return dense ? range : Range{range.begin, range.begin + !shift}; }
 };
+
+// Whose kernel it is, where that matters.
+enum class Maker { unknown, xla, cufft };
 
 // A kernel, a copy or a fill.
 struct Work {
@@ -130,6 +148,7 @@ struct Work {
     Key code = 0;
     // The host waits for it before the call returns.
     bool is_awaited = false;
+    Maker maker = Maker::unknown;
 };
 
 struct Use : Touch {
@@ -149,6 +168,13 @@ struct Use : Touch {
     Key code = 0;
     // Its stream's clock, if that was behind a hold.
     std::shared_ptr<const Clock> held = {};
+    bool is_on_jaxs_stream = false;
 };
+
+inline Use use_by_host(Touch touch, Site site, std::shared_ptr<Block> block) {
+    static const Name host = intern("the host");
+    return {touch, {},  0, StreamKind::host, host, nullptr, false, site, std::move(block),
+            false, ~0ul};
+}
 
 }  // namespace check

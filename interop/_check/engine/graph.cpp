@@ -60,6 +60,10 @@ Capture::Capture(Work given, Key stream, Site site, Memory& memory)
 
 void StaleGraphs::forget(Range range) {
     reserved_.erase(reserved_.lower_bound(range.begin), reserved_.lower_bound(range.end));
+    for (auto each = overwritten_.begin(); each != overwritten_.end();) {
+        const bool is_gone = !each->first->live || range.overlaps(each->first->range);
+        each = is_gone ? overwritten_.erase(each) : std::next(each);
+    }
 }
 
 bool StaleGraphs::is_reserved(const Block& block) const {
@@ -70,24 +74,75 @@ bool StaleGraphs::is_reserved(const Block& block) const {
 }
 
 // A temporary of the capture itself is always freed, and does no harm until someone else has it.
-void StaleGraphs::check_replay(const Capture& capture, const Order::Stream& stream, Site site) {
+void StaleGraphs::check_freed(Use captured, Use replayed, const Capture::Owner& owner) {
+    const bool is_bare = owner.touch.range.begin == owner.touch.range.end;
+    const Range reach = is_bare && !owner.block->maybe_divided
+                            ? Range{owner.touch.range.begin, owner.bytes.end}
+                            : owner.touch.range.within(owner.bytes);
+    memory_.for_each_block(reach, [&](Range, const auto& block) {
+        if (block->live && !block->in_capture && !block->maybe_divided) replayed.block = block;
+    });
+    const bool certain =
+        !owner.block->in_capture || replayed.block != owner.block || !memory_.block_at(reach.begin);
+    journal_.race(Race::stale_graph, certain, captured, replayed);
+}
+
+// An array that only this graph has written is one of its results, perhaps by a write that we
+// missed.
+void StaleGraphs::note_overwrites(Use captured, Use replayed, Key graph) {
+    const Range known = captured.known();
+    if (known.begin == known.end) return;
+    memory_.for_each_block(known, [&](Range bytes, const auto& block) {
+        if (!block->live || !block->writer || block->writer == graph) return;
+        replayed.block = block;
+        overwritten_.insert_or_assign(block.get(),
+                                      Overwrite{captured, replayed, known.within(bytes)});
+    });
+}
+
+void StaleGraphs::check_read(const Touch& touch, const Block& block) {
+    const auto found = overwritten_.find(&block);
+    if (found == overwritten_.end() || (touch.effect != Effect::reads && !touch.is_update)) return;
+    const auto& [captured, replayed, bytes] = found->second;
+    if (!touch.sure || !touch.known().overlaps(bytes)) return;
+    journal_.race(Race::stale_graph, true, captured, replayed);
+    overwritten_.erase(found);
+}
+
+void StaleGraphs::check_replay(const Capture& capture, Key graph, const Order::Stream& stream,
+                               Site site) {
     for (const Capture::Owner& owner : capture.owners) {
-        if (owner.block->live || !owner.touch.sure || is_reserved(*owner.block)) continue;
+        if (owner.block->live && !owner.is_vouched_for) check_read(owner.touch, *owner.block);
+    }
+    for (const Capture::Owner& owner : capture.owners) {
+        if (owner.block->live && owner.touch.effect != Effect::reads) {
+            overwritten_.erase(owner.block.get());
+            if (owner.block->in_capture) owner.block->writer = graph;
+        }
+        if (owner.block->live || !owner.touch.sure || owner.is_vouched_for) continue;
+        const bool has_its_pool = is_reserved(*owner.block);
+        if (has_its_pool && (owner.touch.effect != Effect::writes || owner.touch.is_workspace))
+            continue;
         const Use captured = use_of(capture, owner);
         Use replayed = captured;
         replayed.stream = stream.key;
         replayed.stream_kind = stream.kind;
         replayed.site = site;
-        const bool is_bare = owner.touch.range.begin == owner.touch.range.end;
-        const Range reach = is_bare && !owner.block->maybe_divided
-                                ? Range{owner.touch.range.begin, owner.bytes.end}
-                                : owner.touch.range.within(owner.bytes);
-        memory_.for_each_block(reach, [&](Range, const auto& block) {
-            if (block->live && !block->in_capture && !block->maybe_divided) replayed.block = block;
-        });
-        const bool certain = !owner.block->in_capture || replayed.block != owner.block ||
-                             !memory_.block_at(reach.begin);
-        journal_.race(Race::stale_graph, certain, captured, replayed);
+        has_its_pool ? note_overwrites(captured, replayed, graph)
+                     : check_freed(captured, replayed, owner);
+    }
+}
+
+// A program may keep a temporary's address on purpose, so a read counts only from a block's start.
+void StaleGraphs::check_work(const Work& work) {
+    if (overwritten_.empty()) return;
+    for (const Touch& touch : work.touches) {
+        const Block* block = memory_.block_at(touch.range.begin);
+        if (block && block->live && block->range.begin == touch.range.begin)
+            check_read(touch, *block);
+    }
+    for (const Touch& touch : work.touches) {
+        if (touch.effect != Effect::reads) overwritten_.erase(memory_.block_at(touch.range.begin));
     }
 }
 

@@ -10,6 +10,8 @@ struct Capture {
         Touch touch;
         Range bytes;  // that it had there
         std::shared_ptr<Block> block;
+        // The graph's maker sees to it that the right array is there at each replay.
+        bool is_vouched_for = false;
     };
 
     Capture(Work work, Key stream, Site site, Memory& memory);
@@ -29,14 +31,28 @@ public:
     // A pool gives these bytes to graphs alone, so that a free there takes nothing from a graph.
     void reserve(Range range) { reserved_[range.begin] = range.end; }
     void forget(Range range);
-    void check_replay(const Capture& capture, const Order::Stream& stream, Site site);
+    // For each node of the graph, in order.
+    void check_replay(const Capture& capture, Key graph, const Order::Stream& stream, Site site);
+    // For work outside graphs.
+    void check_work(const Work& work);
 
 private:
+    // A replay has written a temporary of its own over an array that has those bytes now. That is
+    // how graphs share a pool, and does harm only if the array's old values are then read.
+    struct Overwrite {
+        Use captured, replayed;
+        Range bytes;
+    };
+
     bool is_reserved(const Block& block) const;
+    void check_freed(Use captured, Use replayed, const Capture::Owner& owner);
+    void note_overwrites(Use captured, Use replayed, Key graph);
+    void check_read(const Touch& touch, const Block& block);
 
     Memory& memory_;
     Journal& journal_;
     std::map<uintptr_t, uintptr_t> reserved_;
+    std::map<const Block*, Overwrite> overwritten_;
 };
 
 struct Vertex {

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <utility>
+
 #include "_check/engine/erase_if.h"
 
 namespace check {
@@ -9,6 +11,8 @@ namespace {
 
 // Each is a mapping to the kernel, which gives a process only 65,530.
 constexpr size_t max_spans = 8192;
+constexpr int max_turns_with_neighbours = 4;
+constexpr size_t max_copies_remembered = 1 << 16;
 
 }  // namespace
 
@@ -23,6 +27,7 @@ bool HostPages::Counts::operator==(const Counts& other) const {
 }
 
 void HostPages::change(Range pages, int64_t Counts::* count, int by) {
+    if (pages.begin == pages.end) return;
     const auto start_at = [&](uintptr_t address) {
         return spans_.try_emplace(address, std::prev(spans_.upper_bound(address))->second).first;
     };
@@ -71,39 +76,120 @@ bool HostPages::has_room_for(const Use& use) {
     return !lost;
 }
 
-void HostPages::guard(const Use& use) {
-    if (!use.sure || use.effect == Effect::allocates) return;
+Range HostPages::pages_to_protect(const Use& use) const {
+    const Range bytes = use.known();
+    const auto turns = turns_with_neighbours_.find({use.site.stack, bytes.begin});
+    const bool spares = spares_neighbours_ || (turns != turns_with_neighbours_.end() &&
+                                               turns->second >= max_turns_with_neighbours);
+    const Range pages = (spares ? pages_within : pages_around)(bytes).within(use.block->host_pages);
+    return pages.begin < pages.end ? pages : Range{bytes.end, bytes.end};
+}
+
+std::string HostPages::read_spared(const Guard& guard) {
+    std::string bytes;
+    for (const Range part :
+         {Range{guard.bytes.begin, guard.pages.begin}, Range{guard.pages.end, guard.bytes.end}}) {
+        if (part.begin >= part.end) continue;
+        const bool is_closed =
+            forbids(part.begin, Effect::reads) || forbids(part.end - 1, Effect::reads);
+        if (is_closed) open(pages_around(part));
+        bytes.append(reinterpret_cast<const char*>(part.begin), part.end - part.begin);
+        if (is_closed) close(pages_around(part));
+    }
+    return bytes;
+}
+
+// After a race its pages are protected again, so that the next one has its line.
+void HostPages::compare(Guard& guard) {
+    if (guard.spared.empty() || guard.spared == read_spared(guard)) return;
+    guard.spared.clear();
+    turns_with_neighbours_.erase({guard.use.site.stack, guard.bytes.begin});
+    guard.had_neighbour = false;
+    judge_.weigh(guard.use, use_by_host({guard.bytes, Effect::writes, true}, {}, guard.use.block));
+}
+
+void HostPages::compare_all() {
+    for (auto& [_, queued] : guards_) {
+        for (Guard& guard : queued) compare(guard);
+    }
+}
+
+void HostPages::stop_comparing(Range bytes) {
+    if (!has_compared_) return;
+    for (auto& [_, queued] : guards_) {
+        for (Guard& guard : queued) {
+            if (guard.bytes.overlaps(bytes)) guard.spared.clear();
+        }
+    }
+}
+
+// Whoever opens everything may write anywhere, in a stream's order.
+void HostPages::open(Range pages) {
+    if (pages.covers(everything)) stop_comparing(pages);
+    change(pages, &Counts::openings, 1);
+}
+
+void HostPages::guard(const Use& use, bool is_awaited, bool is_only_read) {
+    if (use.effect != Effect::reads) stop_comparing(use.dense ? use.range : use.block->range);
+    if (is_awaited || !use.sure || use.effect == Effect::allocates) return;
     static const Name vague = intern(
         "some of the host's use of pinned or managed memory beside a kernel or a strided copy, "
         "whose bytes are unknown");
     if (!use.dense || use.effect == Effect::unknown) journal_.unseen(vague);
     const Range bytes = use.known();
-    if (use.effect == Effect::unknown || bytes.begin == bytes.end) return;
-    const Range pages = pages_around(bytes).within(use.block->host_pages);
-    if (!pages.covers(bytes)) {
-        static const Name rest = intern(
-            "the host's use of pinned memory that cannot be protected, such as the first and last "
-            "page of a registered array");
-        journal_.unseen(rest);
-    }
-    if (pages.begin >= pages.end || !has_room_for(use)) return;
+    if (use.effect == Effect::unknown || bytes.begin == bytes.end || !has_room_for(use)) return;
     const auto count = use.effect == Effect::reads ? &Counts::readers : &Counts::writers;
     std::deque<Guard>& queued = guards_[use.moment.lane];
     if (!queued.empty()) {
         Guard& latest = queued.back();
         if (latest.count == count && bytes.covers(latest.bytes) && latest.bytes.covers(bytes))
-            return void(latest.tick = use.moment.tick);
+            return void(latest.use.moment = use.moment);
     }
-    queued.push_back({bytes, pages, use.moment.tick, count, use.block->host == Host::managed});
-    begin(queued.back());
+    Guard guard{use, bytes, pages_to_protect(use), count, use.block->host == Host::managed};
+    if (!guard.pages.covers(bytes)) {
+        static const Name rest = intern(
+            "the host's use of pinned or managed memory at the ends of a copy, on pages that have "
+            "other data too");
+        // To read managed memory would move it.
+        const bool can_compare = is_only_read && !guard.is_managed && use.block->host_pages.end &&
+                                 !spans_.begin()->second.openings;
+        if (can_compare) guard.spared = read_spared(guard);
+        can_compare ? void(has_compared_ = true) : journal_.unseen(rest);
+    }
+    if (guard.pages.begin == guard.pages.end && guard.spared.empty()) return;
+    begin(queued.emplace_back(std::move(guard)));
+}
+
+void HostPages::note_neighbour(Range page) {
+    for (auto& [_, queued] : guards_) {
+        for (Guard& guard : queued) guard.had_neighbour |= guard.pages.overlaps(page);
+    }
+}
+
+void HostPages::spare_neighbours() {
+    if (std::exchange(spares_neighbours_, true)) return;
+    for (auto& [_, queued] : guards_) {
+        for (Guard& guard : queued) {
+            end(guard);
+            guard.pages = pages_to_protect(guard.use);
+            guard.spared.clear();
+            begin(guard);
+        }
+    }
 }
 
 void HostPages::drop_finished() {
     for (auto each = guards_.begin(); each != guards_.end();) {
-        auto& [lane, queued] = *each;
-        while (!queued.empty() && order_.has_finished({lane, queued.front().tick})) {
-            end(queued.front());
-            queued.pop_front();
+        std::deque<Guard>& queued = each->second;
+        for (; !queued.empty() && order_.has_finished(queued.front().use.moment);
+             queued.pop_front()) {
+            Guard& guard = queued.front();
+            end(guard);
+            compare(guard);
+            if (!guard.had_neighbour) continue;
+            if (turns_with_neighbours_.size() == max_copies_remembered)
+                turns_with_neighbours_.clear();
+            ++turns_with_neighbours_[{guard.use.site.stack, guard.bytes.begin}];
         }
         each = queued.empty() ? guards_.erase(each) : std::next(each);
     }

@@ -46,6 +46,7 @@ std::string json(const Site& site) {
                    {"line", std::to_string(site.own->line)},
                    {"function", json(site.own->function)},
                    {"other_thread", flag(site.borrowed)},
+                   {"thread", std::to_string(site.thread)},
                    {"stack", json(site.stack)}});
 }
 
@@ -53,6 +54,7 @@ std::string json(const Block& block) {
     return object({{"pool", json(block.pool)},
                    {"address", std::to_string(block.range.begin)},
                    {"bytes", std::to_string(block.range.end - block.range.begin)},
+                   {"in_capture", flag(block.in_capture)},
                    {"allocated", json(block.allocated)},
                    {"freed", json(block.freed)}});
 }
@@ -73,6 +75,9 @@ std::string json(const Use& use) {
                    {"operation", json(use.operation)},
                    {"in_graph", flag(use.in_graph)},
                    {"stream", stream_of(use)},
+                   {"on_jaxs_stream", flag(use.is_on_jaxs_stream)},
+                   {"on_blocks_stream", flag(use.stream && use.handle() == use.block->reused_on)},
+                   {"workspace", flag(use.is_workspace)},
                    {"access", json(effects[int(use.effect)])},
                    {"block", json(*use.block)}});
 }

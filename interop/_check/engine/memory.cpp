@@ -71,7 +71,7 @@ Memory::Piece* Memory::piece_at(uintptr_t address) {
     return found != pieces_.end() && found->second.range.has(address) ? &found->second : nullptr;
 }
 
-const Block* Memory::block_at(uintptr_t address) {
+Block* Memory::block_at(uintptr_t address) {
     const Piece* piece = piece_at(address);
     return piece ? piece->block.get() : nullptr;
 }
@@ -199,6 +199,7 @@ void Memory::run(const Work& work, const Order::Stream& stream, Site site, bool 
     ++serial_;
     const auto held = order_.is_held(stream.clock) ? order_.follow(stream) : nullptr;
     for (const Touch& each : work.touches) {
+        if (each.is_workspace) continue;
         const Range reach = each.reach();
         for (auto at = from(reach.begin); at != pieces_.end() && at->first < reach.end; ++at) {
             Piece& piece = at->second;
@@ -209,15 +210,37 @@ void Memory::run(const Work& work, const Order::Stream& stream, Site site, bool 
             }
             Use use{each,           stream.latest, stream.key, stream.kind, work.name,
                     work.operation, in_graph,      site,       piece.block, false,
-                    serial_,        work.call,     work.code,  held};
+                    serial_,        work.call,     work.code,  held,        stream.is_jaxs};
             use.range = reach.within(piece.range);
             if (each.range.begin == each.range.end && !piece.block->maybe_divided)
                 use.range.end = piece.range.end;
-            if (piece.block->host != Host::none && !work.is_awaited && on_shared_use)
-                on_shared_use(use);
+            if (work.maker == Maker::cufft && piece.block->is_for_fft && piece.block->live)
+                static_cast<Touch&>(use) = {piece.range, Effect::writes, true};
+            if (piece.block->host != Host::none && on_shared_use)
+                on_shared_use(use, work.is_awaited, is_only_read(piece, use));
             touch(piece, std::move(use), stream.clock);
             if (piece.range.end >= reach.end) break;  // stepping on would be another miss
         }
+    }
+}
+
+bool Memory::is_only_read(const Piece& piece, const Use& use) const {
+    const auto may_write = [&](const Use& each) {
+        return each.effect != Effect::reads && (!each.dense || each.range.overlaps(use.range)) &&
+               !order_.has_finished(each.moment);
+    };
+    return !may_write(use) && std::none_of(piece.uses.begin(), piece.uses.end(), may_write);
+}
+
+void Memory::note_writer(Range range, const Clock& awaited) {
+    Piece* piece = piece_at(range.begin);
+    if (!piece) return;
+    for (auto use = piece->uses.rbegin(); use != piece->uses.rend(); ++use) {
+        if (use->range.begin != range.begin || !awaited.covers(use->moment)) continue;
+        if (use->effect == Effect::unknown)
+            static_cast<Touch&>(*use) = {range.within(piece->range), Effect::writes, true,
+                                         use->sure};
+        return;
     }
 }
 
@@ -228,6 +251,8 @@ void Memory::touch(Piece& piece, Use use, const Clock& clock) {
         use.is_first = !block.uses++ && block.host == Host::none;
         if (use.is_first && use.effect == Effect::unknown) use.effect = Effect::writes;
     }
+    if (block.in_capture && !use.in_graph && use.effect == Effect::writes)
+        block.writer = outside_graphs;
     auto& uses = piece.uses;
     // One that has lost a race is dropped, or every later line would be blamed for it too.
     const auto is_done_with = [&](const Use& earlier) {
@@ -248,13 +273,10 @@ void Memory::touch(Piece& piece, Use use, const Clock& clock) {
 
 // All work that is queued later comes after the host's access, so there is nothing to remember.
 bool Memory::touch_from_host(Range range, Effect effect, Site site) {
-    static const Name host = intern("the host");
     bool is_race = false;
     for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at) {
         Piece& piece = at->second;
-        const Use use{
-            {range, effect, true}, {},    0,      StreamKind::host, host, nullptr, false, site,
-            piece.block,           false, serial_};
+        const Use use = use_by_host({range, effect, true}, site, piece.block);
         erase_if(piece.uses, [&](const Use& earlier) {
             if (order_.has_finished(earlier.moment)) return true;
             const bool is_known =

@@ -30,6 +30,8 @@ public:
     // The bytes are no longer the ones that were at these addresses.
     void forget(Range range);
     void hand_over(const HandOver& hand_over);
+    // The array is still being written, and whoever has `awaited` has waited for just that.
+    void note_writer(Range range, const Clock& awaited);
     // `work` is the latest on `stream`.
     void run(const Work& work, const Order::Stream& stream, Site site, bool in_graph);
 
@@ -42,11 +44,11 @@ public:
         for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at)
             visit(at->second.range, at->second.block);
     }
-    const Block* block_at(uintptr_t address);
+    Block* block_at(uintptr_t address);
     size_t records() const;
 
     // Is told of each use of memory that the host can touch too.
-    std::function<void(const Use&)> on_shared_use;
+    std::function<void(const Use&, bool is_awaited, bool is_only_read)> on_shared_use;
 
 private:
     // Bytes that have had the same owners. `uses` can be those of earlier owners too.
@@ -69,6 +71,7 @@ private:
         return starts_[start * 0x9E3779B97F4A7C15 >> 52];
     }
     Piece& carve(Block&& block);
+    bool is_only_read(const Piece& piece, const Use& use) const;
     void touch(Piece& piece, Use use, const Clock& clock);
 
     Order& order_;

@@ -22,6 +22,8 @@ public:
         Moment latest;
         // It leaves out what has_finished(), which comes before all new work anyway.
         Clock clock;
+        // It has run one of XLA's kernels, so the program cannot name it.
+        bool is_jaxs = false;
     };
 
     Stream* find(Key stream);

@@ -2,6 +2,7 @@
 // Managed memory counts as pinned here. A program that has no race must not notice.
 #pragma once
 
+#include "_check/watch/library.h"
 #include "_check/watch/watch.h"
 
 namespace check {
@@ -13,7 +14,10 @@ inline constexpr bool can_watch_host = true;
 inline constexpr bool can_watch_host = false;
 #endif
 
-// watching.cpp. Nothing is set up until the program first pins memory.
+// watching.cpp. Steps into the C library's calls that a protected page would disturb, for the rest
+// of the process. Call it without the GIL. Returns as replace_everywhere() does.
+std::vector<std::string> intercept_c_library();
+// We take no signal until the program first pins memory.
 void note_pinned(Range range);
 bool has_pinned();
 // Takes no lock. False only if none of the bytes was ever pinned.
@@ -24,14 +28,14 @@ void leave_driver();
 
 // traps.cpp
 inline thread_local bool is_in_driver = false;
-// Puts our handlers in front of whichever the program has.
+// Puts our handlers in front of the program's.
 void take_signals();
 // Protects the pages again that a trap has left open, for this thread's call of the driver or for a
 // long run of harmless accesses.
 void close_after_traps();
 
-// The function that a library gets in place of one of the C library's, or null.
-void* signal_call(std::string_view name);  // traps.cpp
-void* system_call(std::string_view name);  // system_calls.cpp
+// What libraries get in place of the C library's functions.
+void add_signal_calls(std::vector<Replacement>& replacements);  // traps.cpp
+void add_system_calls(std::vector<Replacement>& replacements);  // system_calls.cpp
 
 }  // namespace check

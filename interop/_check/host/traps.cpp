@@ -47,10 +47,7 @@ bool is_write(const ucontext_t& context) {
 }
 
 void pass_on(int number, siginfo_t* info, void* context) {
-    // A handler that was set behind our back takes ours for the one before it.
-    static thread_local siginfo_t* passing = nullptr;
-    Action action = programs(number);
-    if (passing == info) action.sa_handler = SIG_DFL;
+    const Action action = programs(number);
     const bool was_sent = info->si_code <= 0;
     if (action.sa_handler == SIG_IGN && was_sent) return;
     if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
@@ -59,10 +56,8 @@ void pass_on(int number, siginfo_t* info, void* context) {
         return;
     }
     if (action.sa_flags & SA_RESETHAND) programs(number) = {};
-    passing = info;
     action.sa_flags& SA_SIGINFO ? action.sa_sigaction(number, info, context)
                                 : action.sa_handler(number);
-    passing = nullptr;
 }
 
 void let_through(Engine& engine, Range page, ucontext_t& context) {
@@ -70,7 +65,9 @@ void let_through(Engine& engine, Range page, ucontext_t& context) {
     has_stepped = true;
     const bool can_step =
         thread.pages < std::size(thread.stepping) && !sigismember(&context.uc_sigmask, SIGTRAP);
-    if (can_step && ++steps_on[page.begin] <= max_steps) {
+    const int steps = ++steps_on[page.begin];
+    if (steps == 1) engine.pages.note_neighbour(page);
+    if (can_step && steps <= max_steps) {
         thread.stepping[thread.pages++] = page;
         context.uc_mcontext.gregs[REG_EFL] |= trap_flag;
         return;
@@ -135,8 +132,26 @@ void on_trap(int number, siginfo_t* info, void* context) {
 
 bool is_ours(int number) { return (number == SIGSEGV || number == SIGTRAP) && getpid() == process; }
 
+// The kernel kills a thread that traps while it blocks the signal.
+sigset_t without_ours(sigset_t blocked) {
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGTRAP);
+    return blocked;
+}
+
+template <int (*original)(int, const sigset_t*, sigset_t*)>
+int set_mask(int how, const sigset_t* next, sigset_t* old) {
+    if (!next || how == SIG_UNBLOCK) return original(how, next, old);
+    const sigset_t blocked = without_ours(*next);
+    return original(how, &blocked, old);
+}
+
 int set_action(int number, const Action* next, Action* old) {
-    if (!is_ours(number)) return sigaction(number, next, old);
+    if (!is_ours(number)) {
+        Action action = next ? *next : Action{};
+        action.sa_mask = without_ours(action.sa_mask);
+        return sigaction(number, next ? &action : nullptr, old);
+    }
     const Action before = programs(number);
     if (next) programs(number) = *next;
     if (old) *old = before;
@@ -154,13 +169,11 @@ sighandler_t set_handler(int number, sighandler_t handler) {
 }  // namespace
 
 void take_signals() {
-    const Watched lock;
     for (const int number : {SIGSEGV, SIGTRAP}) {
-        Action ours{}, old{};
+        Action ours{};
         ours.sa_sigaction = number == SIGSEGV ? on_fault : on_trap;
         ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
-        sigaction(number, &ours, &old);
-        if (old.sa_sigaction != ours.sa_sigaction) programs(number) = old;
+        sigaction(number, &ours, &programs(number));
     }
     process = getpid();
 }
@@ -175,14 +188,20 @@ void close_after_traps() {
     steps_on.clear();
 }
 
-void* signal_call(std::string_view name) {
-    if (name == "sigaction") return reinterpret_cast<void*>(set_action);
-    return name == "signal" ? reinterpret_cast<void*>(set_handler) : nullptr;
+void add_signal_calls(std::vector<Replacement>& replacements) {
+    const auto add = [&](const char* symbol, auto* ours) {
+        replacements.push_back(
+            {symbol, dlsym(RTLD_DEFAULT, symbol), reinterpret_cast<void*>(ours)});
+    };
+    add("sigaction", set_action);
+    add("signal", set_handler);
+    add("sigprocmask", set_mask<sigprocmask>);
+    add("pthread_sigmask", set_mask<pthread_sigmask>);
 }
 #else
 void take_signals() {}
 void close_after_traps() {}
-void* signal_call(std::string_view) { return nullptr; }
+void add_signal_calls(std::vector<Replacement>&) {}
 #endif
 
 }  // namespace check

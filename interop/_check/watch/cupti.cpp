@@ -26,11 +26,15 @@ struct Route {
     Handler handler;
     Name name;
     bool per_thread;
+    const char* symbol;
 };
 
 void *cupti = nullptr, *subscriber = nullptr;
 auto& routes = *new std::vector<Route>(max_calls);
 uint32_t first_enabled = 0;
+// Over subscribing, which another tool may do on any thread.
+std::recursive_mutex subscription_mutex;
+bool are_callbacks_on = false;
 
 template <class... Arguments>
 int call_cupti(const char* name, Arguments... arguments) {
@@ -48,8 +52,11 @@ void require_success(int status) {
     throw std::runtime_error(std::string("it reports ") + name);
 }
 
-void on_call(void*, int, uint32_t id, const CallbackData* data) noexcept {
+void on_call(void*, int domain, uint32_t id, const CallbackData* data) noexcept {
     static thread_local bool is_inside = false;
+    // torch's profiler may turn on more, through an old handle that has come to mean ours.
+    if (domain != driver_api || id >= max_calls || !routes[id].name) return;
+    if (data->site && !Watched::is_on) leave_driver();
     if (is_inside || !Watched::is_on) return;
     const Route& route = routes[id];
     const auto* result = data->site ? static_cast<const CUresult*>(data->result) : nullptr;
@@ -83,11 +90,8 @@ bool matters(std::string_view name) {
                     "Synchronize", "MemOp", "cuIpcOpenEvent", "Recapture"});
 }
 
-// Returns the names of those that could not be enabled.
-std::vector<std::string> enable_calls() {
-    std::vector<std::string> refused;
-    int refusal = 0;
-    first_enabled = 0;
+// Once, since other threads may be in the handlers from then on.
+void make_routes() {
     Handlers handlers;
     for (const auto add : {add_order_handlers, add_context_handlers, add_counter_handlers,
                            add_host_function_handlers, add_memory_handlers, add_copy_handlers,
@@ -105,14 +109,96 @@ std::vector<std::string> enable_calls() {
         const auto found = handlers.find(name);
         if (found == handlers.end() && !matters(name)) continue;
         routes[id] = {found == handlers.end() ? unknown : found->second,
-                      intern(name.substr(0, name.find("_v"))), suffix != name.npos};
-        refusal = call_cupti("cuptiEnableCallback", 1u, subscriber, driver_api, id);
+                      intern(name.substr(0, name.find("_v"))), suffix != name.npos, full};
+    }
+}
+
+// Returns the names of those that could not be enabled.
+std::vector<std::string> enable_calls(bool is_on) {
+    std::vector<std::string> refused;
+    int refusal = 0;
+    first_enabled = 0;
+    for (uint32_t id = 1; id < max_calls; ++id) {
+        if (!routes[id].name) continue;
+        refusal = call_cupti("cuptiEnableCallback", uint32_t(is_on), subscriber, driver_api, id);
         if (!refusal && !first_enabled) first_enabled = id;
         // A CUPTI that is newer than the driver knows of calls that no program can make.
-        if (refusal && driver_symbol(full)) refused.push_back(full);
+        if (refusal && driver_symbol(routes[id].symbol)) refused.push_back(routes[id].symbol);
     }
-    if (!first_enabled) require_success(refusal);
+    if (is_on && !first_enabled) require_success(refusal);
     return refused;
+}
+
+void unsubscribe() { call_cupti("cuptiUnsubscribe", std::exchange(subscriber, nullptr)); }
+
+// The first version ignores the last argument.
+using Subscribe = int(void** handle, void* callback, void* data, void* parameters);
+Subscribe* original_subscribe[2];
+
+template <int version>
+int make_way_and_subscribe(void** handle, void* callback, void* data, void* parameters) {
+    const std::lock_guard lock(subscription_mutex);
+    if (subscriber && !are_callbacks_on) unsubscribe();
+    return original_subscribe[version](handle, callback, data, parameters);
+}
+
+void make_way_for_other_tools() {
+    std::vector<Replacement> replacements;
+    const auto add = [&](const char* symbol, Subscribe*& original, Subscribe* ours) {
+        original = reinterpret_cast<Subscribe*>(dlsym(cupti, symbol));
+        if (original)
+            replacements.push_back(
+                {symbol, reinterpret_cast<void*>(original), reinterpret_cast<void*>(ours)});
+    };
+    add("cuptiSubscribe", original_subscribe[0], make_way_and_subscribe<0>);
+    add("cuptiSubscribe_v2", original_subscribe[1], make_way_and_subscribe<1>);
+    replace_everywhere(replacements);
+}
+
+// torch's profiler stays subscribed after it has ended, though it records without that. We learn
+// its handle by having it turn a callback off. Null if it has none.
+void* subscriber_of_torch(const std::string& path) {
+    using Enable = int(uint32_t, void*, int, uint32_t);
+    static Enable* original = nullptr;
+    static thread_local void** wanted = nullptr;
+    const Library library(path);
+    void* (*singleton)(void** shared_pointer);
+    bool (*disable)(void* self, int domain, uint32_t id);
+    library.find(singleton, "_ZN9libkineto16CuptiCallbackApi9singletonEv");
+    library.find(disable,
+                 "_ZN9libkineto16CuptiCallbackApi15disableCallbackE20CUpti_CallbackDomainj");
+    library.redirect<Enable>("cuptiEnableCallback", original,
+                             [](uint32_t is_on, void* handle, int domain, uint32_t id) {
+                                 if (!wanted) return original(is_on, handle, domain, id);
+                                 *wanted = handle;
+                                 return 0;
+                             });
+    // Some versions give a std::shared_ptr, and some a reference. On x86-64, this call suits both.
+    void *shared_pointer[2] = {}, *handle = nullptr;
+    void* const result = singleton(shared_pointer);
+    wanted = &handle;
+    disable(result == shared_pointer ? shared_pointer[0] : result, driver_api, 1);
+    wanted = nullptr;
+    return handle;
+}
+
+void subscribe(const std::string& library, const std::string& kineto) {
+    cupti = dlopen(library.c_str(), RTLD_NOW);
+    if (!cupti) throw std::runtime_error(dlerror());
+    const auto ask = [] {
+        void *handle = nullptr, *const none = nullptr;
+        const int status = call_cupti("cuptiSubscribe", &handle, on_call, none);
+        if (!status) subscriber = handle;
+        return status;
+    };
+    int status = ask();
+    if (status == has_other_subscriber && can_watch_host && !kineto.empty()) {
+        void* const torchs = subscriber_of_torch(kineto);
+        if (torchs && !call_cupti("cuptiUnsubscribe", torchs)) status = ask();
+    }
+    require_success(status);
+    static std::once_flag once;
+    std::call_once(once, [] { make_routes(), make_way_for_other_tools(); });
 }
 
 }  // namespace
@@ -122,21 +208,27 @@ void* driver_symbol(const char* symbol) {
     return driver ? dlsym(driver, symbol) : nullptr;
 }
 
-std::vector<std::string> subscribe(const std::string& library) {
-    cupti = dlopen(library.c_str(), RTLD_NOW);
-    if (!cupti) throw std::runtime_error(dlerror());
-    require_success(
-        call_cupti("cuptiSubscribe", &subscriber, on_call, static_cast<void*>(nullptr)));
+std::vector<std::string> start_callbacks(const std::string& library, const std::string& kineto) {
+    const std::lock_guard lock(subscription_mutex);
+    uint32_t is_on = 0;
+    // Another tool may have shut CUPTI down.
+    if (subscriber && call_cupti("cuptiGetCallbackState", &is_on, subscriber, driver_api, 1u))
+        subscriber = nullptr;
+    if (!subscriber) subscribe(library, kineto);
     try {
-        return enable_calls();
+        std::vector<std::string> refused = enable_calls(true);
+        are_callbacks_on = true;
+        return refused;
     } catch (...) {
-        call_cupti("cuptiUnsubscribe", subscriber);
+        unsubscribe();
         throw;
     }
 }
 
-void unsubscribe() {
-    if (is_still_subscribed()) call_cupti("cuptiUnsubscribe", subscriber);
+void stop_callbacks() {
+    const std::lock_guard lock(subscription_mutex);
+    if (is_still_subscribed()) enable_calls(false);
+    are_callbacks_on = false;
 }
 
 bool is_for_cuda_12() {

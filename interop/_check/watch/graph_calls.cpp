@@ -56,7 +56,8 @@ void replay(Engine& engine, CUgraphExec instance, Order::Stream& stream, Site si
     engine.journal.count_work();
     for (const Node& node : nodes) {
         if (!node.is_enabled) continue;
-        if (node.capture) engine.stale_graphs.check_replay(*node.capture, stream, site);
+        if (node.capture)
+            engine.stale_graphs.check_replay(*node.capture, key_of(instance), stream, site);
         engine.touch(node.work, stream, site, true);
     }
     engine.order.record(key_of(instance), stream);

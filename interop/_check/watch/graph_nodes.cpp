@@ -94,8 +94,14 @@ void remember_captured(CUstream stream, Work work) {
     work.is_awaited = false;
     const Site site = current_site();
     const Watched engine;
-    captured[graph][latest[0]] =
-        std::make_shared<const Capture>(std::move(work), key_of(stream), site, engine->memory);
+    auto capture = std::make_shared<Capture>(std::move(work), key_of(stream), site, engine->memory);
+    for (Capture::Owner& owner : capture->owners) {
+        const auto has = [&](uintptr_t input) { return owner.block->range.has(input); };
+        owner.is_vouched_for =
+            vouched_inputs && (owner.block->in_capture ||
+                               std::any_of(vouched_inputs->begin(), vouched_inputs->end(), has));
+    }
+    captured[graph][latest[0]] = std::move(capture);
 }
 
 void forget_capture(CUgraph graph) {
@@ -131,6 +137,11 @@ Nodes read_graph(CUgraph graph, CUgraphNode root) {
         node.work.call = 0;
         nodes.push_back(std::move(node));
     }
+    // The driver promises no order, and a replay is checked in that of the capture.
+    std::stable_sort(nodes.begin(), nodes.end(), [](const Node& left, const Node& right) {
+        return (left.capture ? left.capture->serial : 0) <
+               (right.capture ? right.capture->serial : 0);
+    });
     return nodes;
 }
 

@@ -91,6 +91,9 @@ void add_pointer(Work& work, const Arguments& arguments, size_t index, const Rol
     const uintptr_t start = arguments.word(index);
     std::optional<Touch> touch = Touch{{start, start}, role.effect};
     if (role.ndim >= 0) touch = array_touch(arguments, index, role);
+    if (role.length_index)
+        touch = {
+            {start, start + arguments.word(role.length_index) * role.itemsize}, role.effect, true};
     if (!touch) return;
     if (!role.is_whole) touch->shift += role.is_indirect ? shifts.indirect : shifts.direct;
     work.touches.push_back(*touch);
@@ -126,6 +129,7 @@ Work kernel_work(CUfunction function, void** parameters, void** extra, Operation
     const std::shared_ptr<const Kernel> kernel = kernel_of(function);
     Work work = begin_work(kernel->name, operation);
     work.code = key_of(function);
+    if (!operation) work.maker = kernel->maker;
     if (const size_t count = std::exchange(foretold.count, 0)) {
         work.touches.assign(foretold.touches, foretold.touches + count);
         return work;
@@ -140,6 +144,10 @@ Work kernel_work(CUfunction function, void** parameters, void** extra, Operation
         for (size_t at = 0; at + 8 <= end; at += 8) {
             const uintptr_t word = arguments.word(index, at);
             if (!could_be_address(word)) continue;
+            if (operation && workspace_of(*operation).has(word)) {
+                work.touches.push_back({{word, word}, Effect::writes});
+                work.touches.back().is_workspace = true;
+            }
             Touch operand = operation ? operand_at(*operation, word) : Touch();
             if (operand.range.end) {
                 if (role.effect == Effect::reads) operand.effect = Effect::reads;

@@ -29,6 +29,7 @@ Kernel inspect(CUfunction function) {
     is_function ? DRIVER(cuFuncGetModule, &module, function)
                 : DRIVER(cuKernelGetName, &symbol, handle);
     Kernel kernel{intern(short_name(symbol)), {}};
+    kernel.maker = maker_of(*kernel.name);
     for (size_t index = 0, offset, size;; ++index) {
         const CUresult status = is_function
                                     ? DRIVER(cuFuncGetParamInfo, function, index, &offset, &size)

@@ -15,6 +15,8 @@ struct Role {
     int ndim = -1;
     size_t axes_at = 0, itemsize = 1;
     bool is_whole = false;
+    // Unless it is 0, the parameter that has the number of elements, all of which are touched.
+    size_t length_index = 0;
 };
 
 struct Kernel {
@@ -25,6 +27,7 @@ struct Kernel {
 
     Name name;
     std::vector<Parameter> parameters;
+    Maker maker = Maker::unknown;
 };
 
 std::shared_ptr<const Kernel> kernel_of(CUfunction function);
@@ -39,6 +42,7 @@ void foretell_touch(Touch touch);
 
 // mangling.cpp. A name without its namespaces, template arguments, parameters and result.
 std::string short_name(const char* symbol);
+Maker maker_of(std::string_view short_name);
 // Empty if it is not mangled.
 std::vector<Role> roles_in_name(const char* symbol);
 

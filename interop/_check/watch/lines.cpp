@@ -54,6 +54,9 @@ private:
 
     Origin origin_of(const Position& at) {
         const frames::Reader::File file = reader_.file_of(at);
+        // torch.compile puts the call of what it has compiled on the function's first line.
+        if (reader_.line_of(at) == at.first_line && frames::Reader::uses_name(at, "__compiled_fn"))
+            return Origin::plumbing;
         // Code from `python -c` has the same name as any that a library generates.
         if (key_of(at.globals) == origins_.main_globals && *file == "<string>")
             return Origin::program;
@@ -97,29 +100,60 @@ private:
     std::vector<Step> trails_[64];     // by thread, from the outermost
 };
 
-// Both are under Watched.
+// These are under Watched.
 auto& stacks = *new Stacks;
-Site latest;  // of any thread
+Site latest, backward;  // of any thread
+
+bool is_autograds_thread() {
+    static thread_local const bool answer = this_threads_name().rfind("pt_autograd", 0) == 0;
+    return answer;
+}
+
+bool is_started_by_python(const Frame* stack) {
+    static const Name bootstrap = intern("Thread._bootstrap");
+    while (stack && stack->caller) stack = stack->caller;
+    return stack && stack->function == bootstrap;
+}
 
 }  // namespace
 
 void set_origins(Origins origins) {
     const Watched lock;
     stacks.set_origins(std::move(origins));
-    latest = {};
+    latest = backward = {};
+}
+
+std::string this_threads_name() {
+    char name[16] = "";
+    pthread_getname_np(pthread_self(), name, sizeof name);
+    return name;
 }
 
 const void* current_frame() { return frames::Reader::innermost(); }
 
-// autograd's thread has no Python, and a package's own thread has none of the program's.
 Site current_site() {
+    static std::atomic<uint32_t> threads{0};
+    static thread_local const uint32_t thread = ++threads;
     const Watched lock;
     const Frame* stack = stacks.current();
-    if (stack && stack->own) return latest = {stack->own, stack};
+    const bool is_for_backward = backward.own && is_autograds_thread();
+    if (stack && stack->own)
+        return latest = {stack->own, stack, false, is_for_backward ? backward.thread : thread};
+    // Who a thread works for is a guess only if neither Python nor autograd started it.
+    const bool is_pythons = !is_for_backward && is_started_by_python(stack);
+    const Site giver = is_for_backward ? backward : is_pythons ? given_by : latest;
+    const uint32_t whose = is_pythons || !giver.own ? thread : giver.thread;
     if (!stack || !stack->inner)
-        return latest.own ? Site{latest.own, latest.stack, true} : Site{stack, stack};
-    if (latest.own && latest.own->origin == Origin::program) return {latest.own, stack, true};
-    return latest = {stack->inner, stack};
+        return giver.own ? Site{giver.own, giver.stack, true, whose}
+                         : Site{stack, stack, false, whose};
+    if (giver.own && giver.own->origin == Origin::program) return {giver.own, stack, true, whose};
+    return latest = {stack->inner, stack, false, thread};
+}
+
+void begin_backward() {
+    const Site site = current_site();
+    const Watched lock;
+    backward = site;
 }
 
 }  // namespace check

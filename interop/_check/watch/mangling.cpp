@@ -1,4 +1,4 @@
-// What a C++ kernel's symbol tells.
+// What a kernel's symbol tells.
 #include <cxxabi.h>
 
 #include <cstring>
@@ -31,7 +31,43 @@ Role role_of(std::string_view type) {
     return {};
 }
 
+// CUB's reductions and scans, which CuPy uses, read their first parameter from its start. They do
+// not declare it const.
+void describe_cub(std::vector<Role>& roles, const std::string& name, std::string_view input) {
+    const bool is_reduction =
+        name == "DeviceReduceKernel" || name == "DeviceReduceSingleTileKernel";
+    if (!is_reduction && name != "DeviceScanKernel" &&
+        name != "DeviceFixedSizeSegmentedReduceKernel")
+        return;
+    if (roles.size() < 3 || roles[0].kind != Role::pointer) return;
+    roles[0].effect = Effect::reads;
+    roles[0].is_whole = true;
+    constexpr std::pair<const char*, size_t> itemsizes[] = {{"bool*", 1},
+                                                            {"char*", 1},
+                                                            {"short*", 2},
+                                                            {"__half*", 2},
+                                                            {"int*", 4},
+                                                            {"float*", 4},
+                                                            {"long*", 8},
+                                                            {"double*", 8},
+                                                            {"complex<float>*", 8},
+                                                            {"complex<double>*", 16}};
+    for (const auto& [type, itemsize] : itemsizes) {
+        if (!is_reduction || !ends_with(input, type)) continue;
+        roles[0].itemsize = itemsize;
+        roles[0].length_index = 2;
+    }
+}
+
 }  // namespace
+
+Maker maker_of(std::string_view name) {
+    const auto starts_with = [&](const char* start) { return name.rfind(start, 0) == 0; };
+    const bool is_fusion = name.find("fusion") != name.npos &&
+                           (starts_with("loop_") || starts_with("input_") || starts_with("gemm_"));
+    if (is_fusion || starts_with("wrapped_")) return Maker::xla;
+    return name.find("_fft") != name.npos ? Maker::cufft : Maker::unknown;
+}
 
 std::string short_name(const char* symbol) {
     std::string name;
@@ -50,13 +86,16 @@ std::vector<Role> roles_in_name(const char* symbol) {
     std::vector<Role> roles;
     if (!ends_with(full, ")")) return roles;
     int depth = 0;
+    std::string_view type;
     for (size_t end = full.size() - 1, at = end; at-- && depth <= 0;) {
         depth += nesting(full[at]);
         if (depth <= 0 && (depth || full[at] != ',')) continue;
         const size_t start = at + 1 + (full[at] == ',');
-        roles.insert(roles.begin(), role_of(std::string_view(full).substr(start, end - start)));
+        type = std::string_view(full).substr(start, end - start);
+        roles.insert(roles.begin(), role_of(type));
         end = at;
     }
+    describe_cub(roles, short_name(symbol), type);
     return roles;
 }
 

@@ -1,4 +1,7 @@
 // The driver's own blocks, which are Numba's arrays and every pool's segments.
+#include <cinttypes>
+#include <cstdio>
+
 #include "_check/host/host.h"
 #include "_check/watch/calls.h"
 
@@ -36,12 +39,49 @@ void allocated(uintptr_t start, size_t bytes, bool is_pooled = false) {
     add(std::move(block), is_pooled);
 }
 
-void shared(uintptr_t start, size_t bytes, Host host, Range pages) {
+void shared(uintptr_t start, size_t bytes, Host host, Range pages, bool is_pooled = false) {
     Block block = driver_block(start, bytes, current_site());
     block.host = host;
     block.host_pages = pages;
     note_pinned(block.range);
-    add(std::move(block));
+    add(std::move(block), is_pooled);
+}
+
+struct Pointee {
+    Range range;  // empty if the driver does not know the address
+    Host host;
+    bool is_pooled;
+};
+
+Pointee ask_driver(uintptr_t address) {
+    unsigned type = 0, is_managed = 0;
+    CUdeviceptr start = 0;
+    size_t bytes = 0;
+    CUmemoryPool pool = nullptr;
+    CUpointer_attribute questions[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+    void* answers[] = {&type, &is_managed, &start, &bytes, &pool};
+    if (DRIVER(cuPointerGetAttributes, std::size(questions), questions, answers, address) || !type)
+        return {};
+    const Host host = is_managed                   ? Host::managed
+                      : type == CU_MEMORYTYPE_HOST ? Host::pinned
+                                                   : Host::none;
+    return {{start, start + bytes}, host, pool != nullptr};
+}
+
+// The driver's own pinned memory is, and malloc()'s never is.
+bool is_in_shared_mapping(uintptr_t address) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"),
+                                                     std::fclose);
+    Range range;
+    char rights[5];
+    while (maps && std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &range.begin,
+                               &range.end, rights) == 3) {
+        if (range.has(address)) return rights[1] == 'w' && rights[3] == 's';
+    }
+    return false;
 }
 
 // The rest of its first and last page may be anyone's, even malloc()'s.
@@ -81,7 +121,9 @@ void freed(const Call& call, uintptr_t start) {
 void allocated_on_stream(const Call& call, CUdeviceptr start, size_t bytes, CUstream handle) {
     const std::optional<Key> key = running_stream(call, handle);
     if (!key) return note_unseen("memory that a graph allocates for itself");
-    allocated(start, bytes, true);
+    const Host host = ask_driver(start).host;
+    host == Host::none ? allocated(start, bytes, true)
+                       : shared(start, bytes, host, pages_around({start, start + bytes}), true);
     const Site site = current_site();
     const Work work{call.name, nullptr, {{{start, start + bytes}, Effect::allocates, true}}};
     const Watched engine;
@@ -103,30 +145,21 @@ void freed_on_stream(const Call& call, CUdeviceptr start, CUstream handle) {
 
 }  // namespace
 
-// Pinned memory may have been registered, so only its whole pages are ours to protect.
+// Pinned memory may have been registered, and then only its whole pages are ours to protect.
 void discover(uintptr_t address) {
     if (!Watched::is_late || Watched()->memory.block_at(address)) return;
-    unsigned type = 0, is_managed = 0;
-    CUdeviceptr start = 0;
-    size_t bytes = 0;
-    CUmemoryPool pool = nullptr;
-    CUpointer_attribute questions[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
-    void* answers[] = {&type, &is_managed, &start, &bytes, &pool};
-    const CUresult status =
-        DRIVER(cuPointerGetAttributes, std::size(questions), questions, answers, address);
-    Block block = driver_block(start, bytes, {});
-    if (status || !type || !block.range.has(address)) return;
+    const auto [range, host, is_pooled] = ask_driver(address);
+    if (!range.has(address)) return;
+    Block block = driver_block(range.begin, range.end - range.begin, {});
     block.uses = 2;  // its first use is not still to come
-    if (is_managed || type == CU_MEMORYTYPE_HOST) {
-        block.host = is_managed ? Host::managed : Host::registered;
-        block.host_pages = (is_managed ? pages_around : pages_within)(block.range);
-        note_pinned(block.range);
+    if (host != Host::none) {
+        const bool has_own_pages = host == Host::managed || is_in_shared_mapping(address);
+        block.host = has_own_pages ? host : Host::registered;
+        block.host_pages = (has_own_pages ? pages_around : pages_within)(range);
+        note_pinned(range);
     }
     const Watched engine;
-    allocations.try_emplace(start, Allocation{bytes, pool != nullptr});
+    allocations.try_emplace(range.begin, Allocation{range.end - range.begin, is_pooled});
     engine->memory.underlay(std::move(block));
 }
 

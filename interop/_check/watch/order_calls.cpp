@@ -21,11 +21,7 @@ void wait_for_event(const Call& call, CUevent event) {
 
 // torch's thread that polls every collective, and would hide a missing work.wait().
 bool is_nccl_watchdog() {
-    static thread_local const bool answer = [] {
-        char name[16];
-        return !pthread_getname_np(pthread_self(), name, sizeof name) &&
-               std::string_view(name) == "pt_nccl_watchdg";
-    }();
+    static thread_local const bool answer = this_threads_name() == "pt_nccl_watchdg";
     return answer;
 }
 

@@ -11,7 +11,7 @@ namespace check {
 struct Operation {
     struct Argument {
         void* tensor;
-        bool is_written;
+        bool is_written, is_updated;
     };
     struct Operand {
         Touch touch;
@@ -24,6 +24,7 @@ struct Operation {
     Name name;          // null if it is not one of ATen's, whose arguments we cannot vouch for
     std::vector<Argument> arguments;
     std::vector<Range> allocated;
+    Range workspace;
     bool is_described;
     std::vector<Operand> operands;
 };
@@ -75,6 +76,7 @@ std::atomic<uint64_t> calls{0};
 struct Schema {
     Name name = nullptr;
     WrittenArguments::mapped_type written = {0, 0, -1};
+    bool updates = false;
 };
 
 // Entries above `depth` are kept for their memory.
@@ -134,6 +136,9 @@ Schema schema_of(const void* record, const char* name, Stack& stack) {
     if (schema.name) return schema;
     const auto found = written.find(std::string(name) + '.' + torch.overload(record));
     if (found != written.end()) schema.written = found->second;
+    for (const std::string_view each : {"add_", "sub_", "mul_", "div_", "addcmul_", "addmm_",
+                                        "lerp_", "index_add_", "scatter_add_"})
+        schema.updates |= each == name + 6;
     schema.name = intern(name);
     return schema;
 }
@@ -156,6 +161,7 @@ std::unique_ptr<Nothing> start(const void* record) {
     operation.is_described = false;
     operation.arguments.clear();
     operation.allocated.clear();
+    operation.workspace = {};
     const Values inputs = schema.name ? inputs_of(record) : Values{};
     const auto [always, unless_off, flag] = schema.written;
     const bool is_off = size_t(flag) < inputs.count && !uint8_t(inputs.first[flag].payload);
@@ -164,9 +170,10 @@ std::unique_ptr<Nothing> start(const void* record) {
         const Value& input = inputs.first[index];
         const Values values = input.tag == layout.list_tag ? elements_of(input) : Values{&input, 1};
         for (const Value* value = values.first; value != values.first + values.count; ++value) {
+            const bool is_written = index < 64 && writes >> index & 1;
             if (value->tag == layout.tensor_tag)
-                operation.arguments.push_back(
-                    {reinterpret_cast<void*>(value->payload), index < 64 && writes >> index & 1});
+                operation.arguments.push_back({reinterpret_cast<void*>(value->payload), is_written,
+                                               is_written && schema.updates});
         }
     }
     return nullptr;
@@ -195,9 +202,11 @@ Touch describe(Operation::Argument argument) {
         span += (sizes[axis] - 1) * strides[axis];
         count *= strides[axis] ? sizes[axis] : 1;
     }
-    return {{key_of(data), key_of(data) + span * torch.element_size(dtype)},
-            argument.is_written ? Effect::writes : Effect::reads,
-            span <= count};
+    Touch touch{{key_of(data), key_of(data) + span * torch.element_size(dtype)},
+                argument.is_written ? Effect::writes : Effect::reads,
+                span <= count};
+    touch.is_update = argument.is_updated;
+    return touch;
 }
 
 // Put off until a launch, since most operations make none.
@@ -225,6 +234,8 @@ Operation* current_operation() {
     Operation* operation = stack.depth ? &stack.operations[stack.depth - 1] : nullptr;
     return operation && operation->name ? operation : nullptr;
 }
+
+Range& workspace_of(Operation& operation) { return operation.workspace; }
 
 // Python code can run inside an operation, and its races are the program's.
 Work begin_work(Name name, const Operation* operation) {

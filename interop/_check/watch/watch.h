@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 #include "_check/engine/engine.h"
 
@@ -54,6 +55,12 @@ Key key_of(Handle handle) {
 
 // lines.cpp. Where this thread is in its Python code. It needs no GIL.
 Site current_site();
+// The line that gave this thread its work. It stands in where the thread runs none of the
+// program's.
+inline thread_local Site given_by;
+// This line starts a backward pass, so autograd's threads work for it.
+void begin_backward();
+std::string this_threads_name();
 // Tells one running Python function from another.
 const void* current_frame();
 struct Origins {
@@ -63,10 +70,13 @@ struct Origins {
 };
 void set_origins(Origins origins);
 
-// cupti.cpp. Returns the driver's calls that it cannot watch. Throws with the reason if that is
-// all.
-std::vector<std::string> subscribe(const std::string& library);
-void unsubscribe();
+// cupti.cpp. To attach or detach CUPTI can crash it while other threads use the GPU. So we stay
+// subscribed between checks, unless another tool then asks for it.
+// Returns the driver's calls that it cannot watch, or throws with the reason if that is all.
+// `kineto` is the library that has torch's profiler, or empty.
+// Call it without the GIL.
+std::vector<std::string> start_callbacks(const std::string& library, const std::string& kineto);
+void stop_callbacks();
 bool is_for_cuda_12();
 bool is_still_subscribed();
 
@@ -76,8 +86,17 @@ void discover(uintptr_t address);
 void forget_allocations();
 void forget_graphs();
 
+// graph_nodes.cpp. While it is set, this thread captures for a library that manages its graphs'
+// pool itself, and that replays a graph only while the arrays at these addresses are its inputs.
+inline thread_local std::optional<std::vector<uintptr_t>> vouched_inputs;
+
+// workspaces.cpp. Each is given a library that calls cuBLAS or cuFFT, and throws if it does not.
+void watch_blas_workspaces(const std::string& library);
+void watch_fft_workspaces(const std::string& library);
+
 // torch_blocks.cpp and torch_operations.cpp. These throw with the reason if they cannot.
 void watch_torch_blocks(const std::string& library);
+void watch_torch_pinned_blocks(const std::string& library);
 // For each schema, with a bit for each argument: those that it always writes, those that it writes
 // unless a flag among its arguments is false, and that flag's index or -1.
 using WrittenArguments = std::unordered_map<std::string, std::tuple<uint64_t, uint64_t, int>>;
@@ -94,6 +113,8 @@ bool is_in_torch();
 // The operation of torch's that this thread is in.
 struct Operation;
 Operation* current_operation();
+// What cuBLAS was last given within it.
+Range& workspace_of(Operation& operation);
 // Work with no touches yet. `operation` may be null.
 Work begin_work(Name name, const Operation* operation);
 // The tensor that has this address, as a touch. Its range is empty if there is none.

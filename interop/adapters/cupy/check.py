@@ -9,6 +9,7 @@ import cupy
 
 from interop._check import _engine
 from interop._check.notes import or_note
+from interop._runtime.imports import when_imported
 from interop._runtime.patching import replace
 from interop.adapters.cupy import kernels
 
@@ -20,6 +21,9 @@ class _Hook(cupy.cuda.MemoryHook):
 
     def __init__(self) -> None:
         self._this_thread = threading.local()
+        # CuPy frees its last arrays after Python has emptied the modules.
+        self._allocated, self._found, self._freed = _engine.allocated, _engine.found, _engine.freed
+        self._current_stream = cupy.cuda.get_current_stream
 
     def enter(self) -> None:
         if not hasattr(self._this_thread, "has_entered"):
@@ -32,11 +36,11 @@ class _Hook(cupy.cuda.MemoryHook):
 
     def malloc_postprocess(self, *, mem_ptr: int, mem_size: int, **_: int) -> None:
         if mem_ptr:
-            _engine.allocated(mem_ptr, mem_size, "cupy", cupy.cuda.get_current_stream().ptr)
+            self._allocated(mem_ptr, mem_size, "cupy", self._current_stream().ptr)
 
     def free_preprocess(self, *, mem_ptr: int, mem_size: int, **_: int) -> None:
-        _engine.found(mem_ptr, mem_size, "cupy")
-        _engine.freed(mem_ptr, "cupy")
+        self._found(mem_ptr, mem_size, "cupy")
+        self._freed(mem_ptr, "cupy")
 
 
 _hook = _Hook()
@@ -67,6 +71,23 @@ def _enter_on_every_thread(undo: ExitStack) -> None:
         undo.callback(restore_allocator)
 
 
+def _watch_pinned_blocks(undo: ExitStack) -> None:
+    allocate = cupy.cuda.alloc_pinned_memory
+
+    @functools.wraps(allocate)
+    def allocate_and_note(size: int) -> Any:
+        memory = allocate(size)
+        _engine.allocated(memory.ptr, size, "CuPy's pinned pool", 0)
+        return memory
+
+    replace(undo, cupy.cuda, "alloc_pinned_memory", allocate_and_note)
+
+
+def _watch_fft(module: Any) -> None:
+    with or_note("the work areas of CuPy's FFT plans"):
+        _engine.watch_fft_workspaces(module.__file__)
+
+
 def watch(undo: ExitStack) -> None:
     _hook.enter()
     undo.callback(_hook.leave)
@@ -74,3 +95,6 @@ def watch(undo: ExitStack) -> None:
         _enter_on_every_thread(undo)
     with or_note("what CuPy's kernels read and write"):
         kernels.watch(undo)
+    with or_note("CuPy's pinned blocks"):
+        _watch_pinned_blocks(undo)
+    when_imported("cupy.cuda.cufft", _watch_fft, undo)

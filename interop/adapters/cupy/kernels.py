@@ -18,6 +18,10 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _KERNEL = re.compile(r"__global__\s+void\s+(\w+)\s*\(([^()]*)\)")
 _PARAMETER = re.compile(r"(?:<(?:<[^<>]*>|[^<>])*>|[^,<])+")
 _ARRAY = re.compile(r"\s*(const\s+)?CArray<(.+?), (\d+), \d, \d[^>]*>\s*(\w+)\s*")
+# The last two are lengths, in the reductions that CuPy builds on CUB.
+_NO_OFFSET = re.compile(
+    r"\s*(const\s+)?(CIndexer<|((float|double)\s+\w+|int\s+_(segment|array)_size)\s*$)"
+)
 # Compiling these again would take seconds.
 _IS_HEAVY = re.compile(r'#\s*include\s*[<"](cupy|cub|thrust|cuda)/')
 _ITEMSIZES = {
@@ -53,8 +57,7 @@ def _role(parameter: str, signature: str) -> Role:
     if parameter.count("*") == 1:
         is_const = re.search(r"\bconst\b.*\*", parameter, re.S) and "volatile" not in parameter
         return Role(Kind.POINTER, Effect.reads if is_const else Effect.unknown)
-    is_other = re.match(r"\s*(const\s+)?(CIndexer<|(float|double)\s+\w+\s*$)", parameter)
-    return OTHER if is_other else Role()
+    return OTHER if _NO_OFFSET.match(parameter) else Role()
 
 
 def declared_roles(source: str) -> Iterator[tuple[str, list[Role]]]:

@@ -82,6 +82,7 @@ HAND_OVERS = HandOvers(
     is_on_gpu=lambda export: export.array.platform() == "gpu" and 0 not in export.array.shape,
     span=lambda export: (export.array.unsafe_buffer_pointer(), export.array.nbytes),
     keep=lambda export, span: kept.until_its_end(export.array, span, _keep_twin),
+    is_being_written=lambda array: not array.is_ready(),
     hides_stream=True,
     guard_interface=_guard_interface,
     guard_capsule=_guard_capsule,

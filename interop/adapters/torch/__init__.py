@@ -231,6 +231,7 @@ ADAPTER = lookup.add(
         is_capturing=streams.is_capturing,
         hand_overs=patches.HAND_OVERS,
         watch=_watch,
+        kineto=f"{torch.__path__[0]}/lib/libtorch_cpu.so" if torch.version.cuda else None,
         stream_of=stream_of,
         empty_like=empty_like,
         empty_in_order=empty_in_order,

@@ -22,6 +22,7 @@ _CALLBACK = (
     "boolneeds_inputs_=false;boolneeds_outputs_=false;boolneeds_ids_=false;};"
 )
 _SCOPES = 10
+_ALLOCATOR = "Allocator{virtual~Allocator()=default;virtualDataPtrallocate(size_tn)=0;"
 # Their schemas do not say so. Each has the argument that turns the update on, if it has one.
 _UPDATES_STATISTICS = {
     "aten::batch_norm": "training",
@@ -37,12 +38,12 @@ _UPDATES_STATISTICS = {
 
 
 def _header(folder: str, name: str) -> str:
-    with open(os.path.join(folder, "include/ATen", name)) as file:
+    with open(os.path.join(folder, "include", name)) as file:
         return re.sub(r"//.*|\s", "", file.read())
 
 
 def _require_known_callback(folder: str) -> None:
-    header = _header(folder, "record_function.h")
+    header = _header(folder, "ATen/record_function.h")
     scopes = re.search(r"RecordScope:uint8_t\{FUNCTION=0,(.*?)NUM_SCOPES", header)
     if _CALLBACK not in header or not scopes or scopes[1].count(",") + 1 != _SCOPES:
         raise RuntimeError("its callbacks are not laid out as interop expects")
@@ -127,7 +128,7 @@ def _find_older_blocks() -> None:
         address = segment["address"]
         for block in segment["blocks"]:
             if block["state"] == "active_allocated":
-                _engine.found(address, block["size"], "torch")
+                _engine.found(address, block["size"], "torch", segment["stream"])
             address += block["size"]
 
 
@@ -151,6 +152,39 @@ def _watch_graphs(undo: ExitStack) -> None:
     replace(undo, graph, "capture_end", end_and_reserve)
 
 
+def _watch_managed_graphs(undo: ExitStack, _module: object) -> None:
+    """torch.compile replays a graph only if its inputs are where they were, be they new tensors."""
+    with or_note("which inputs torch.compile checks before a replay"):
+        cls, record = private.graph_recording.get()
+
+        @functools.wraps(record)
+        def vouch_and_record(node: Any, model: Any, inputs: list[Any]) -> Any:
+            _engine.vouch_for_inputs([x.data_ptr() for x in inputs if isinstance(x, torch.Tensor)])
+            try:
+                return record(node, model, inputs)
+            finally:
+                _engine.vouch_for_inputs(None)
+
+        replace(undo, cls, record.__name__, vouch_and_record)
+
+
+def _watch_backward(undo: ExitStack) -> None:
+    run = private.run_backward.get()
+
+    @functools.wraps(run)
+    def note_and_run(*args: Any, **kwargs: Any) -> Any:
+        _engine.begin_backward()
+        return run(*args, **kwargs)
+
+    replace(undo, torch.autograd, run.__name__, note_and_run)
+
+
+def _watch_pinned_blocks(folder: str) -> None:
+    if _ALLOCATOR not in _header(folder, "c10/core/Allocator.h"):
+        raise RuntimeError("its allocators are not laid out as interop expects")
+    _engine.watch_torch_pinned_blocks(f"{folder}/lib/libtorch_cpu.so")
+
+
 def watch(undo: ExitStack) -> None:
     folder = torch.__path__[0]
     name = f"torch {torch.__version__}"
@@ -160,8 +194,15 @@ def watch(undo: ExitStack) -> None:
         _note_profiler(undo)
     with or_note(f"the graphs of {name}"):
         _watch_graphs(undo)
+    with or_note(f"the line of each backward pass in {name}"):
+        _watch_backward(undo)
+    when_imported(private.GRAPH_TREES, functools.partial(_watch_managed_graphs, undo), undo)
     when_imported("triton", functools.partial(triton.watch, undo), undo)
     if torch.version.cuda:
         with or_note(f"the blocks of {name}"):
             _engine.watch_torch_blocks(f"{folder}/lib/libc10_cuda.so")
             _find_older_blocks()
+        with or_note(f"the pinned blocks of {name}"):
+            _watch_pinned_blocks(folder)
+        with or_note(f"the cuBLAS workspaces of {name}"):
+            _engine.watch_blas_workspaces(f"{folder}/lib/libtorch_cuda.so")

@@ -156,3 +156,12 @@ profiler_start = _table.or_error(
     loss="the checker cannot tell whether its profiler ran",
     find=attribute_name,
 )
+run_backward = _table.or_error(
+    "torch.autograd:_engine_run_backward", loss="the checker may name the wrong line"
+)
+GRAPH_TREES = "torch._inductor.cudagraph_trees"
+graph_recording = _table.or_error(
+    f"{GRAPH_TREES}:CUDAGraphNode",
+    f"{GRAPH_TREES}:CUDAGraphNode._record",
+    loss="the checker may take its graphs for stale",
+)

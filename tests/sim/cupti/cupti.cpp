@@ -16,6 +16,7 @@ const char* const names[] = {
 constexpr unsigned count = sizeof names / sizeof *names;
 bool enabled[count];
 CUpti_CallbackFunc callback;
+uintptr_t subscriptions;
 
 void* simulated(const char* name) {
     static void* const driver = dlopen("libsimulated.so", RTLD_NOW | RTLD_NOLOAD);
@@ -52,9 +53,10 @@ CUresult traced(Arguments... arguments) {
     }
 #include "calls.inc"
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function, void*) {
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc function, void*) {
     if (std::getenv("SIM_PROFILER") || callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     callback = function;
+    *handle = reinterpret_cast<CUpti_SubscriberHandle>(++subscriptions);
     return CUPTI_SUCCESS;
 }
 
@@ -90,6 +92,8 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
     *version = std::getenv("SIM_CUPTI_12") ? 28 : CUPTI_API_VERSION;
     return CUPTI_SUCCESS;
 }
+
+extern "C" int count_subscriptions() { return subscriptions; }
 
 extern "C" void take_over() { callback = nullptr; }
 
