@@ -56,6 +56,11 @@ def _by_protecting(finding: Entry) -> str | None:
     return advice if has_moved and is_named else f"{advice}, or `interop run --safe`"
 
 
+def _would_be_ended_by_safe(hand_over: Entry | None) -> bool:
+    needs = ("producer", "after_earlier_use", "on_its_stream", "follows_if_all_are_protected")
+    return bool(hand_over and all(hand_over[each] for each in needs))
+
+
 def _is_collective(use: Entry) -> bool:
     """Its stream is NCCL's own, which the program cannot name."""
     stack = use["site"]["stack"] if use["site"] else []
@@ -143,8 +148,10 @@ def fix(finding: Entry) -> str:
     is_apart = _is_jaxs(later) or _is_across_threads(earlier["site"], later["site"])
     if not needs_wait or (is_apart and not earlier["in_graph"]):
         return f"after {first}, call stream.synchronize() with the stream of that line"
-    return (
+    wait = (
         f"before {then}, have its stream wait for the other: "
         "stream.wait_stream(other) in torch, stream.wait_event(other.record()) in CuPy. "
         "If a library hides either stream, synchronize the device there"
     )
+    is_safe_enough = not is_reuse and _would_be_ended_by_safe(finding["hand_over"])
+    return f"{wait}. `interop run --safe` ends it too" if is_safe_enough else wait

@@ -7,23 +7,21 @@ from support.checking import LATCHES, PROGRAMS, check
 from support.mending import Mender
 
 pytestmark = pytest.mark.children
-ROUNDS = 3  # to end one race may show the next
 
 
 @pytest.mark.parametrize("name", ["races", "hidden_races", "indirect_races", "reported"])
 def test_the_advice_works(name, tmp_path):
-    path = tmp_path / "mended.py"
-    path.write_text((PROGRAMS / f"{name}.py").read_text())
-    for turn in range(ROUNDS):
-        result = check(path, "racy", "held", "streams", **LATCHES)
-        assert not result.status, result.stderr
-        is_right, streams = json.loads(result.stdout)
-        if not result.findings:
-            break
-        mender = Mender(path.read_text(), streams)
-        for finding in result.findings:
-            print(turn, mender.program_of(finding), finding["fix"])
-            mender.apply(finding)
-        path.write_text(mender.source())
-    assert turn and not result.findings, result.stderr
-    assert [program for program, right in is_right.items() if not right] == []
+    path = PROGRAMS / f"{name}.py"
+    racy = check(path, "racy", "held", "streams", **LATCHES)
+    assert not racy.status and racy.findings, racy.stderr
+    mender = Mender(path.read_text(), json.loads(racy.stdout)[1])
+    for finding in racy.findings:
+        print(mender.program_of(finding), finding["fix"])
+        mender.apply(finding)
+    (tmp_path / "mended.py").write_text(mender.source())
+
+    mended = check(tmp_path / "mended.py", "racy", "held", **LATCHES)
+    assert not mended.status and not mended.findings, mended.stderr
+    assert [
+        program for program, is_right in json.loads(mended.stdout).items() if not is_right
+    ] == []

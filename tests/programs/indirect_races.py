@@ -56,7 +56,7 @@ def a_graph_uploads_from_a_dropped_pinned_array(fixed):
     total, staging = settled(cupy.zeros(N, "float32")), cupyx.empty_pinned(N, "float32")
     staging[:] = 1
     with cuda.Graph(stream) as graph:
-        total.data.copy_from_host_async(staging.ctypes.data, 4 * N, stream)  # first
+        cuda.call("cuMemcpyAsync", total.data.ptr, staging.ctypes.data, 4 * N, stream.ptr)  # first
     if not fixed:
         del staging
     sevens = [cupyx.empty_pinned(N, "float32") for _ in range(8)]

@@ -76,8 +76,8 @@ def torch_async_save():
     from torch.distributed.checkpoint.staging import DefaultStager
 
     weight, stale = torch.zeros(1 << 20, device="cuda"), 0
-    stager = DefaultStager()
     for step in range(1, 9):
+        stager = DefaultStager()  # one cannot be used twice
         _keep_busy()
         weight.add_(1)
         if is_mended:
@@ -90,7 +90,7 @@ def torch_async_save():
             saved = {"weight": torch.empty(1 << 20)}
             checkpoint.load(saved, checkpoint_id=folder, no_dist=True)
         stale += not (saved["weight"] == step).all().item()
-    stager.close()
+        stager.close()
     return stale
 
 

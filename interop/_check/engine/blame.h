@@ -12,6 +12,8 @@ struct Blame {
     bool is_on_its_stream = true;
     // A protected hand-over would have waited for the earlier use.
     bool follows_earlier_use = true;
+    // So it would if an earlier hand-over, through which that use was made, were protected too.
+    bool follows_if_all_are_protected = true;
 };
 
 Blame blame(const Use& earlier, const Use& later);

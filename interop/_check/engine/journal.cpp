@@ -91,7 +91,8 @@ std::string json(const Blame& blame) {
                    {"consumer", json(hand_over.consumer)},
                    {"after_earlier_use", flag(blame.is_after_earlier_use)},
                    {"on_its_stream", flag(blame.is_on_its_stream)},
-                   {"follows_earlier_use", flag(blame.follows_earlier_use)}});
+                   {"follows_earlier_use", flag(blame.follows_earlier_use)},
+                   {"follows_if_all_are_protected", flag(blame.follows_if_all_are_protected)}});
 }
 
 // Of a fixed width, so that it can be rewritten in place.

@@ -1,0 +1,13 @@
+"""prefetch() under Lightning, accelerate and transformers' Trainer, on one GPU."""
+
+import pytest
+from support import process, sim
+
+PROGRAM = sim.ROOT / "tests/programs/frameworks.py"
+
+
+@pytest.mark.children
+@pytest.mark.parametrize("framework", ["plain", "lightning", "accelerate", "trainer"])
+def test_the_same_batches_weights_and_metrics(framework, tmp_path):
+    result = process.python(PROGRAM, framework, tmp_path)
+    assert "the same" in result.stdout, result.stderr[-4000:]
