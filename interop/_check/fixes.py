@@ -97,7 +97,7 @@ def _for_a_graph(finding: Entry) -> str:
             f"make the array of {_line(owner['allocated'])} before the capture: "
             "it got the memory of a temporary, which each replay writes again"
         )
-    if finding["earlier"]["workspace"]:
+    if block["for_cublas"]:
         return (
             f"do not clear cuBLAS's workspaces, as {_line(block['freed'])} does, "
             "for as long as the graph is replayed"

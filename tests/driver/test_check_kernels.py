@@ -175,3 +175,23 @@ def test_the_host_is_watched_where_a_kernel_starts(effect, arguments, access, ex
         {access}
     """
     assert certainties(program) == expected
+
+
+def test_a_stream_that_has_run_xlas_kernel_is_not_one_to_wait_for():
+    races, result = verdicts("""
+        opaque("input_reduce_fusion", 1)(a, x)  # first
+        fill(b, x)  # then
+    """)
+    assert races == [("unordered access", "first", "then", True)]
+    assert "jax.block_until_ready()" in result.findings[0]["fix"]
+
+
+def test_cubs_reduction_reads_as_many_elements_as_it_is_given():
+    races, _ = verdicts("""
+        total, reduce = device(), opaque("_Z18DeviceReduceKernelPfS_l", 3)
+        fill(a, x, SIZE), cuda.sync()
+        reduce(a, x, total, 100)  # first
+        fill(b, x + 400, 4), copy(b, device(), x)
+        fill(b, x + 396, 4)  # then
+    """)
+    assert races == [("unordered access", "first", "then", True)]

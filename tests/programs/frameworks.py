@@ -97,6 +97,7 @@ def accelerate(inside, outside, folder):
 
 def lightning(inside, outside, folder):
     import lightning
+    from lightning.fabric.plugins.environments import LightningEnvironment
 
     class Module(lightning.LightningModule):
         def __init__(self):
@@ -124,6 +125,8 @@ def lightning(inside, outside, folder):
             accelerator="gpu" if ON_GPU else "cpu",
             devices=ranks,
             strategy="ddp" if ranks > 1 else "auto",
+            # Without one, it would start MPI to look for a cluster.
+            plugins=LightningEnvironment() if ranks == 1 else None,
             max_epochs=epochs,
             logger=False,
             enable_checkpointing=False,

@@ -56,13 +56,13 @@ def a_graph_uploads_from_a_dropped_pinned_array(fixed):
     total, staging = settled(cupy.zeros(N, "float32")), cupyx.empty_pinned(N, "float32")
     staging[:] = 1
     with cuda.Graph(stream) as graph:
-        cuda.call("cuMemcpyAsync", total.data.ptr, staging.ctypes.data, 4 * N, stream.ptr)  # first
+        cuda.driver.cuMemcpyAsync(total.data.ptr, staging.ctypes.data, 4 * N, stream.ptr)  # first
     if not fixed:
         del staging
     sevens = [cupyx.empty_pinned(N, "float32") for _ in range(8)]
     for each in sevens:
         each[:] = 7
-    graph.replay()  # then: stale graph
+    cuda.driver.cuGraphLaunch(graph._executable, stream.ptr)  # then: stale graph
     return settled(total)
 
 

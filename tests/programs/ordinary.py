@@ -229,6 +229,9 @@ def jax_computes_on_the_host():
     for _ in range(40):
         x = step(x)
     assert (x == 40).all()
+    # XLA downloads each step's input on one stream while it sums it on another.
+    loop = jax.jit(lambda x: jax.lax.scan(lambda x, _: (on_host(x) / 2, x.sum()), x, length=5))
+    assert (loop(jax.numpy.ones(1 << 20))[1] == 1 << 20).all()
 
 
 def a_torch_module_as_diffraxs_vector_field():

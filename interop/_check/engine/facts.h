@@ -103,6 +103,7 @@ struct Block {
     Key reused_on = 0;
     // It is a work area of cuFFT's, all of which a kernel of that library may write.
     bool is_for_fft = false;
+    bool is_for_blas = false;  // a workspace that torch keeps for cuBLAS
 
     bool live = true;
     Site freed = {};

@@ -54,6 +54,7 @@ std::string json(const Block& block) {
     return object({{"pool", json(block.pool)},
                    {"address", std::to_string(block.range.begin)},
                    {"bytes", std::to_string(block.range.end - block.range.begin)},
+                   {"for_cublas", flag(block.is_for_blas)},
                    {"in_capture", flag(block.in_capture)},
                    {"allocated", json(block.allocated)},
                    {"freed", json(block.freed)}});
@@ -77,7 +78,6 @@ std::string json(const Use& use) {
                    {"stream", stream_of(use)},
                    {"on_jaxs_stream", flag(use.is_on_jaxs_stream)},
                    {"on_blocks_stream", flag(use.stream && use.handle() == use.block->reused_on)},
-                   {"workspace", flag(use.is_workspace)},
                    {"access", json(effects[int(use.effect)])},
                    {"block", json(*use.block)}});
 }

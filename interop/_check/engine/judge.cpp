@@ -32,6 +32,15 @@ bool inherits_handle(const Use& earlier, const Use& later) {
     return earlier.stream == later.stream && !earlier.in_graph && !later.in_graph;
 }
 
+// XLA does not say what its kernels write, and it orders the streams within a program of its own.
+bool is_within_xla(const Use& earlier, const Use& later) {
+    const auto is_xlas = [](const Use& use) {
+        return use.is_on_jaxs_stream && use.effect == Effect::unknown;
+    };
+    return (is_xlas(earlier) || is_xlas(later)) && earlier.site.stack == later.site.stack &&
+           earlier.block->maybe_divided && !writes(earlier) && !writes(later);
+}
+
 bool comes_after(const Use& use, const Use& other) {
     return use.held && other.stream_kind != StreamKind::host && use.held->covers(other.moment);
 }
@@ -57,6 +66,7 @@ bool Judge::weigh(const Use& earlier, const Use& later) {
         certain = certain && !inherits_handle(earlier, later);
     } else {
         if (earlier.effect == Effect::reads && later.effect == Effect::reads) return false;
+        if (is_within_xla(earlier, later)) return false;
         // What a block's second use reads can only have come from its first.
         const bool feeds =
             earlier.is_first && later.block->uses == 2 && later.effect == Effect::reads;

@@ -11,8 +11,11 @@ int (*set_workspace)(Pointer handle, Pointer start, size_t bytes);
 int (*set_work_area)(int plan, Pointer start);
 
 void note_workspace(Pointer start, size_t bytes) {
-    if (Operation* operation = current_operation())
-        workspace_of(*operation) = {key_of(start), key_of(start) + bytes};
+    Operation* operation = current_operation();
+    if (!operation) return;
+    workspace_of(*operation) = {key_of(start), key_of(start) + bytes};
+    if (const Watched engine; Block* block = engine->memory.block_at(key_of(start)))
+        block->is_for_blas = !block->maybe_divided;
 }
 
 int note_and_set_workspace(Pointer handle, Pointer start, size_t bytes) {
