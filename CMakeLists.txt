@@ -32,4 +32,4 @@ set(nanobind_DIR ${requirements}/nanobind/cmake)
 find_package(nanobind CONFIG REQUIRED)
 
 # Its own folder in the build, since scikit-build-core clears the top one's objects.
-add_subdirectory(interop)
+add_subdirectory(cpp)

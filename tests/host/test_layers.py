@@ -112,13 +112,13 @@ def test_the_code_that_records_drive_names_no_library(folder):
 
 def test_each_folder_of_the_core_includes_only_those_below():
     assert sorted(path.name for path in (PACKAGE / "_core").iterdir()) == sorted(CORE)
-    for path in PACKAGE.glob("_core/*/*"):
-        used = set(re.findall(r'#include "_core/(\w+)/', path.read_text()))
+    for path in PACKAGE.glob("core/*/*"):
+        used = set(re.findall(r'#include "core/(\w+)/', path.read_text()))
         assert used <= set(CORE[: CORE.index(path.parent.name) + 1]), path
 
 
 def test_the_core_knows_no_python():
-    for path in PACKAGE.glob("_core/*/*"):
+    for path in PACKAGE.glob("core/*/*"):
         includes = re.findall(r'#include [<"](.*)[>"]', path.read_text())
         assert not [
             name for name in includes if re.search(r"(?i)python|nanobind|bindings", name)
@@ -126,13 +126,13 @@ def test_the_core_knows_no_python():
 
 
 def test_only_the_bindings_libraries_folder_names_a_library():
-    for path in [*PACKAGE.glob("_core/*/*"), *PACKAGE.glob("_bindings/*/*")]:
+    for path in [*PACKAGE.glob("core/*/*"), *PACKAGE.glob("bindings/*/*")]:
         named = re.findall(r"(?i)torch|cupy|numba|jax|rmm", path.read_text())
         assert path.parent.name == "libraries" or not named, path
 
 
 def test_the_bindings_reach_the_package_through_its_hooks_alone():
-    source = "".join(path.read_text() for path in PACKAGE.glob("_bindings/*/*"))
+    source = "".join(path.read_text() for path in PACKAGE.glob("bindings/*/*"))
     assert not re.search(r'import_\("interop|PyImport_', source)
     called = set(re.findall(r'hook\(\s*NAME\("(\w+)"\)', source))
     assert called == {name for names in _hooks._HOMES.values() for name in names}

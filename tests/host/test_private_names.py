@@ -41,7 +41,7 @@ def test_a_cpu_build_of_torch_declares_the_names_that_it_lacks():
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_no_private_name_is_used_outside_its_table(library):
     ours = ("_interop_", "_keep_handle_valid", "_out_of_memory")
-    for path in (sim.ROOT / "interop/adapters" / library).glob("*.py"):
+    for path in (sim.ROOT / "src/interop/adapters" / library).rglob("*.py"):
         used = {
             ast.unparse(node)
             for node in ast.walk(ast.parse(path.read_text()))

@@ -5,14 +5,14 @@
 #include <random>
 #include <thread>
 
-#include "_core/resources/adaptor.h"
-#include "_core/cuda/fence.h"
-#include "_core/resources/pool.h"
-#include "_core/block/names.h"
-#include "_core/copy/transfer.h"
-#include "_core/release/queue.h"
-#include "_core/block/view.h"
-#include "_core/resources/virtual_resource.h"
+#include "core/resources/adaptor.h"
+#include "core/cuda/fence.h"
+#include "core/resources/pool.h"
+#include "core/block/names.h"
+#include "core/copy/transfer.h"
+#include "core/release/queue.h"
+#include "core/block/view.h"
+#include "core/resources/virtual_resource.h"
 
 using namespace interop;
 

@@ -18,14 +18,14 @@ def test_the_core_is_clean(sanitizers, tmp_path):
         f"-fsanitize={sanitizers}",
         "-fno-sanitize-recover=all",
     ]
-    flags = ["-std=c++17", "-O1", "-g1", "-Wall", "-Wextra", "-Werror", "-I", sim.ROOT / "interop"]
+    flags = ["-std=c++17", "-O1", "-g1", "-Wall", "-Wextra", "-Werror", "-I", sim.ROOT / "cpp"]
     flags += ["-isystem", sim.include_path("nvidia/cu13/include", "cuda.h")]
     flags += ["-isystem", sim.include_path("tvm_ffi/include", "dlpack/dlpack.h")]
 
     def compile_one(source):
         subprocess.run([*compiler, *flags, "-c", source], cwd=tmp_path, check=True)
 
-    sources = [Path(__file__).with_name("stress.cpp"), *sim.ROOT.glob("interop/_core/*/*.cpp")]
+    sources = [Path(__file__).with_name("stress.cpp"), *sim.ROOT.glob("cpp/core/*/*.cpp")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compile_one, sources))
     # The driver is left uninstrumented, like a real one. It keeps dead handles, on purpose.

@@ -3,8 +3,8 @@
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#include "../../interop/_core/copy/direct.cuh"
-#include "../../interop/_core/copy/tile.cuh"
+#include "../../cpp/core/copy/direct.cuh"
+#include "../../cpp/core/copy/tile.cuh"
 #pragma GCC diagnostic pop
 #include "state.h"
 

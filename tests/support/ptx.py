@@ -1,4 +1,4 @@
-"""Compiles the copy kernels with NVRTC. As a script, it writes interop/_core/copy/kernels.ptx.
+"""Compiles the copy kernels with NVRTC. As a script, it writes cpp/core/copy/kernels.ptx.
 
 The test extra pins an old NVRTC, since a driver cannot load the PTX of a newer one.
 """
@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parents[2] / "interop/_core/copy"
+FOLDER = Path(__file__).resolve().parents[2] / "cpp/core/copy"
 STORED = FOLDER / "kernels.ptx"
 HEADERS = [FOLDER / "arguments.h", *sorted(FOLDER.glob("*.cuh"))]
 OLDEST_GPU = 50  # Maxwell, the oldest that CUDA 12 serves

@@ -1,0 +1,15 @@
+// Runs the kernels of kernels.cu. The driver compiles their PTX when a context first needs one.
+#pragma once
+
+#include "core/copy/plan.h"
+#include "core/cuda/stream.h"
+
+namespace interop {
+
+bool kernels_are_loaded(const Context& context);
+
+// With the stream's context current.
+void launch_copy(char* to, const char* from, const Plan& plan, const Stream& stream);
+void launch_fill(char* to, const Layout& layout, const char* element, const Stream& stream);
+
+}  // namespace interop

@@ -1,0 +1,88 @@
+"""Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse."""
+
+# First, since it connects the native module to the package.
+from interop._runtime import hooks as _hooks  # noqa: F401
+
+# isort: split
+from interop import _native as _native
+from interop._bridge import bridge
+from interop._check.public import RaceError, check, meet_ipython
+from interop._check.public import load_ipython_extension as load_ipython_extension
+from interop._convert.public import convert, prefetch
+from interop._native import (
+    Buffer,
+    CleanupWarning,
+    CUDAError,
+    OutOfMemoryError,
+    Stream,
+    configure,
+    drain,
+    empty,
+    wrap,
+    zeros,
+)
+from interop._ops.public import empty_like, get_include, op
+from interop._pools.install import as_resource, install, uninstall
+from interop._pools.report import report
+from interop._protect.captures import hear_of_captures
+from interop._protect.protection import protect
+from interop._registry.registration import register_adapter
+from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
+from interop._runtime.quota import heed_cpu_quota
+from interop.adapters import meet_libraries
+from interop.resources.base import MemoryResource
+from interop.resources.default import default_resource
+from interop.resources.device import DeviceMemoryResource
+from interop.resources.host import HostMemoryResource
+from interop.resources.limit import LimitResource
+from interop.resources.managed import ManagedMemoryResource
+from interop.resources.pinned import PinnedMemoryResource
+from interop.resources.tracking import TrackingResource
+from interop.resources.virtual import VirtualMemoryResource
+from interop.sharing import SharedHandle
+
+__version__ = "0.1.0"
+__all__ = [
+    "Buffer",
+    "CUDAError",
+    "CleanupWarning",
+    "DeviceMemoryResource",
+    "HostMemoryResource",
+    "LimitResource",
+    "ManagedMemoryResource",
+    "MemoryResource",
+    "OutOfMemoryError",
+    "PinnedMemoryResource",
+    "RaceError",
+    "SharedHandle",
+    "Stream",
+    "TrackingResource",
+    "VirtualMemoryResource",
+    "as_resource",
+    "bridge",
+    "check",
+    "configure",
+    "convert",
+    "default_resource",
+    "defer_cleanup",
+    "drain",
+    "empty",
+    "empty_like",
+    "get_include",
+    "install",
+    "op",
+    "prefetch",
+    "protect",
+    "register_adapter",
+    "report",
+    "uninstall",
+    "wrap",
+    "zeros",
+]
+
+stop_freeing_at_exit()
+heed_cpu_quota()
+hear_of_captures()
+meet_libraries()
+meet_ipython()
+del stop_freeing_at_exit, heed_cpu_quota, hear_of_captures, meet_libraries, meet_ipython
