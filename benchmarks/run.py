@@ -1,6 +1,6 @@
 """Benchmarks interop beside its peers on one GPU. docs/performance.md has the method.
 
-python tests/benchmarks/run.py results.json [SUITE...]
+python benchmarks/run.py results.json [SUITE...]
 """
 
 import argparse

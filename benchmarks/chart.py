@@ -1,6 +1,6 @@
 """Draws the ratios of a saved run, and prints them as the table of docs/performance.md.
 
-python tests/benchmarks/chart.py docs/performance.json docs
+python benchmarks/chart.py docs/performance.json docs
 """
 
 import itertools

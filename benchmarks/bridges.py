@@ -1,6 +1,6 @@
 """A training step that is half in torch and half in JAX, beside the sum of its halves.
 
-Without a GPU: PYTHONPATH=tests python tests/benchmarks/bridges.py
+Without a GPU: PYTHONPATH=tests python benchmarks/bridges.py
 """
 
 import time
