@@ -1,7 +1,7 @@
 """Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse."""
 
 # First, since it connects the native module to the package.
-from interop._runtime import hooks as _hooks  # noqa: F401
+from interop._util import callbacks as _callbacks  # noqa: F401
 
 # isort: split
 from interop import _native as _native
@@ -27,8 +27,8 @@ from interop._pools.report import report
 from interop._protect.captures import hear_of_captures
 from interop._protect.protection import protect
 from interop._registry.registration import register_adapter
-from interop._runtime.cleanup import defer_cleanup, stop_freeing_at_exit
-from interop._runtime.quota import heed_cpu_quota
+from interop._util.cleanup import defer_cleanup, stop_freeing_at_exit
+from interop._util.quota import heed_cpu_quota
 from interop.adapters import meet_libraries
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from interop._runtime.imports import Waiting, is_imported
+from interop._util.imports import Waiting, is_imported
 
 # For a function's library: the one whose callers get gradients.
 _PARTNERS = {"jax": "torch", "torch": "jax"}

@@ -30,7 +30,7 @@ def owned(stream, size=SIZE):
 @pytest.mark.parametrize("run", [lambda work: work(), on_new_thread], ids=["main", "worker"])
 @pytest.mark.parametrize("is_hidden", [False, pytest.param(True, marks=pytest.mark.sim)])
 def test_a_held_owner_is_let_go_unasked_beside_jax(kind, run, is_hidden, monkeypatch):
-    monkeypatch.setattr(interop._hooks, "library_hides_captures", lambda: True)
+    monkeypatch.setattr(interop._callbacks, "library_hides_captures", lambda: True)
 
     def release_and_watch():
         cuda.prepare()

@@ -91,7 +91,7 @@ def test_track_reports_on_sigterm_and_with_no_memory(tmp_path):
 def test_resources_that_exist_move_to_the_default_pool():
     process.run("""
         import interop
-        from interop._runtime.cuda import call, driver
+        from interop._util.cuda import call, driver
         from interop.resources import device
         def pool_of(buffer):
             attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE

@@ -11,7 +11,7 @@ import gc, itertools, cupy, jax, jax.numpy as jnp, pytest, rmm, torch, interop
 from numba import cuda as numba
 """
 TURNS = """
-from interop._runtime.cuda import call
+from interop._util.cuda import call
 call("cuInit", 0)
 size = int(0.6 * call("cuDeviceTotalMem", 0)) >> 20 << 20
 def by_numba():
@@ -77,7 +77,7 @@ def test_their_own_caches_are_emptied_for_us_and_control_for_nobody_else():
 
 def test_jax_and_rmm_draw_on_our_pool():
     program = """
-        from interop._runtime.cuda import call, driver
+        from interop._util.cuda import call, driver
         from support import cuda
         theirs = rmm.mr.get_current_device_resource()
         mr = interop.TrackingResource(interop.LimitResource(interop.DeviceMemoryResource(), "64MiB"))

@@ -9,7 +9,7 @@ from support import process
 
 import interop
 from interop import _native, convert
-from interop._runtime import quota
+from interop._util import quota
 
 KINDS = "bool uint8 int8 int16 int64 float16 float64 complex64"
 BATCH = {name: numpy.ones(2, name) for name in KINDS.split()}

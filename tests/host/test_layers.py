@@ -8,7 +8,7 @@ import pytest
 from support import sim
 
 import interop
-from interop import _hooks
+from interop import _callbacks
 
 PACKAGE = sim.ROOT / "interop"
 # From the bottom. A module belongs to the longest name that it starts with.
@@ -135,9 +135,9 @@ def test_the_bindings_reach_the_package_through_its_hooks_alone():
     source = "".join(path.read_text() for path in PACKAGE.glob("bindings/*/*"))
     assert not re.search(r'import_\("interop|PyImport_', source)
     called = set(re.findall(r'hook\(\s*NAME\("(\w+)"\)', source))
-    assert called == {name for names in _hooks._HOMES.values() for name in names}
+    assert called == {name for names in _callbacks._HOMES.values() for name in names}
     pytest.importorskip("torch")
-    assert all(callable(getattr(_hooks, name)) for name in called)
+    assert all(callable(getattr(_callbacks, name)) for name in called)
 
 
 def test_the_api_reference_has_every_public_name():

@@ -4,7 +4,7 @@ import html
 
 from interop._check import sources, wording
 from interop._check.findings import Entry, Outcome
-from interop._runtime.tables import printable
+from interop._util.tables import printable
 
 _RED = "#d9480f"
 _LANES = (30, 110)

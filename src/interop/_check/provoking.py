@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from interop._check import _engine, process, sources, wording
 from interop._check.findings import Entry
-from interop._runtime.tables import printable
+from interop._util.tables import printable
 
 SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_MODULE_LOADING": "EAGER"}
 """Without these a held stream stops those that share its queue, and the loading of any kernel."""

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from interop._runtime.shell import running_shell
+from interop._util.shell import running_shell
 
 if TYPE_CHECKING:
     from interop._check.block import Result

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from interop._check.findings import Entry
-from interop._runtime.shell import running_shell
+from interop._util.shell import running_shell
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from interop._check import _engine
-from interop._runtime.imports import when_imported
-from interop._runtime.patching import replace
+from interop._util.imports import when_imported
+from interop._util.patching import replace
 
 
 def _follow_starts(undo: ExitStack) -> None:

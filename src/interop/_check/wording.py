@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from interop import _native
 from interop._check import sources
 from interop._check.findings import Entry, Outcome, line_of
-from interop._runtime.tables import printable
+from interop._util.tables import printable
 
 _POSSIBLE_SHOWN = 10
 _POOLS = {"cupy": "CuPy's pool", "torch": "torch's pool", "jax": "JAX's pool"}

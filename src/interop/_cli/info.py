@@ -93,7 +93,7 @@ def _print_gpus() -> int | None:
     except interop.CUDAError as error:
         print(f"Driver: {error}")
         return None
-    from interop._runtime.cuda import call
+    from interop._util.cuda import call
 
     version = call("cuDriverGetVersion")
     print(f"Driver: CUDA {version // 1000}.{version % 1000 // 10}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import interop
 from interop._cli import launch
 from interop._pools.install import chosen_libraries
-from interop._runtime.sizes import parse_size
+from interop._util.sizes import parse_size
 
 _UNIT = re.compile("[kmgt]i?b?|b", re.IGNORECASE)
 

@@ -20,7 +20,7 @@ from interop import _native, adapters
 from interop._cli import launch
 from interop._pools import install
 from interop._registry import lookup
-from interop._runtime.imports import when_imported
+from interop._util.imports import when_imported
 from interop.resources import default
 
 _SETTINGS = "INTEROP_RUN"

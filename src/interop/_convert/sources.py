@@ -8,7 +8,7 @@ from typing import Any
 
 from interop._convert import libraries
 from interop._registry.conversions import Loaders, Reading
-from interop._runtime import generators
+from interop._util import generators
 
 # A sampler draws its seed at the first read. A source that draws at this many goes on drawing.
 _MOST_DRAWS = 3

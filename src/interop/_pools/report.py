@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from interop import _native
 from interop._registry import questions
-from interop._runtime.tables import Table, top
+from interop._util.tables import Table, top
 from interop.resources.adaptor import layers
 from interop.resources.sources import Source, Sources, Stack, line_of, signed_bytes
 from interop.resources.tracking import trackers

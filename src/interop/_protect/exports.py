@@ -15,7 +15,7 @@ from typing import Any
 
 from interop._registry import lookup
 from interop._registry.record import Export, HandOvers
-from interop._runtime.patching import replace
+from interop._util.patching import replace
 
 DLPACK, CAI, ARGUMENT = "DLPack", "the CUDA Array Interface", "a kernel's argument"
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")

@@ -7,7 +7,7 @@ from operator import attrgetter
 from interop._protect import exports, guards, listening
 from interop._registry import lookup
 from interop._registry.record import Adapter
-from interop._runtime.imports import insisting, when_imported
+from interop._util.imports import insisting, when_imported
 
 
 def _prepare(adapter: Adapter) -> None:

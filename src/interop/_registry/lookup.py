@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from interop import _native
 from interop._native import Buffer
 from interop._registry.record import Adapter
-from interop._runtime.imports import is_imported, tolerating, when_imported
+from interop._util.imports import is_imported, tolerating, when_imported
 
 
 class Library(NamedTuple):

@@ -25,7 +25,7 @@ from interop._arrays import layouts
 from interop._native import Buffer
 from interop._pools import install
 from interop._registry import lookup
-from interop._runtime.sizes import parse_size
+from interop._util.sizes import parse_size
 from interop.resources import default
 
 Message = tuple[dict[str, Any], list[Any]]

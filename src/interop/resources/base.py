@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any, Self
 
 from interop import _native
-from interop._runtime.cleanup import pausing_releases
+from interop._util.cleanup import pausing_releases
 
 _METHODS = {"allocate", "deallocate", "trim"}
 

@@ -10,7 +10,7 @@ pools: dict[tuple[int, bool], int] = {}
 
 def _grant_peers(pool: Any, device: int) -> None:
     """cudaDeviceEnablePeerAccess, which is all that the libraries call, does nothing for a pool."""
-    from interop._runtime.cuda import call, driver
+    from interop._util.cuda import call, driver
 
     for peer in range(_native.device_count()):
         if peer == device or not call("cuDeviceCanAccessPeer", peer, device):
@@ -27,14 +27,14 @@ def _grant_peers(pool: Any, device: int) -> None:
 
 
 def _has_pools(device: int) -> bool:
-    from interop._runtime.cuda import call, driver
+    from interop._util.cuda import call, driver
 
     attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
     return bool(call("cuDeviceGetAttribute", attribute, device))
 
 
 def _create_pool(device: int, ipc_enabled: bool) -> None:
-    from interop._runtime.cuda import call, driver, relaxed_capture
+    from interop._util.cuda import call, driver, relaxed_capture
 
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -68,7 +68,7 @@ def draw_on_default_pool(device: int) -> Any:
     The driver passes memory from one pool to another only once the host has seen its free finish.
     Within a pool, a stream can wait for that.
     """
-    from interop._runtime.cuda import call, driver, relaxed_capture
+    from interop._util.cuda import call, driver, relaxed_capture
 
     threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
     with relaxed_capture():

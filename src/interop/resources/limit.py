@@ -1,4 +1,4 @@
-from interop._runtime.sizes import parse_size
+from interop._util.sizes import parse_size
 from interop.resources.adaptor import ResourceAdaptor
 from interop.resources.base import MemoryResource
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from interop import _native
-from interop._runtime.tables import Table, top
+from interop._util.tables import Table, top
 
 Stack = tuple[str, ...]
 _LINES_SHOWN = 3

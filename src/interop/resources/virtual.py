@@ -1,6 +1,6 @@
 from interop import _native
 from interop._native import Buffer
-from interop._runtime.sizes import parse_size
+from interop._util.sizes import parse_size
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 

@@ -7,7 +7,7 @@ from typing import Any
 from interop import _native
 from interop._arrays import layouts
 from interop._native import Buffer
-from interop._runtime.cuda import call, driver, export_data, relaxed_capture
+from interop._util.cuda import call, driver, export_data, relaxed_capture
 from interop.resources.device import pools
 from interop.sharing import protocol, server
 from interop.sharing.handle import VERSION, SharedHandle

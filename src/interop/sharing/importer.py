@@ -13,8 +13,8 @@ from typing import Any
 from interop import _native
 from interop._arrays.layouts import Layout
 from interop._native import Buffer, CleanupWarning, CUDAError, Stream
-from interop._runtime.cleanup import pausing_releases
-from interop._runtime.cuda import call, driver, export_data, relaxed_capture
+from interop._util.cleanup import pausing_releases
+from interop._util.cuda import call, driver, export_data, relaxed_capture
 from interop.sharing import server
 from interop.sharing.client import RELEASED, Client
 

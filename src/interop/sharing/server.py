@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from interop import _native
 from interop._native import Buffer
-from interop._runtime.cuda import call, driver
+from interop._util.cuda import call, driver
 from interop.resources.device import pools
 from interop.sharing import protocol
 

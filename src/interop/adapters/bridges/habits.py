@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from interop._runtime import generators
+from interop._util import generators
 from interop.adapters.bridges.state import ABSENT, Holder, Place, Snapshot, changes_in
 from interop.adapters.torch import private
 

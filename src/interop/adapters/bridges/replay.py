@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from interop._runtime import generators
+from interop._util import generators
 from interop.adapters.bridges.habits import Habits, generator_of
 from interop.adapters.bridges.state import changes_in
 

@@ -9,8 +9,8 @@ import cupy
 
 from interop._check import _engine
 from interop._check.notes import or_note
-from interop._runtime.imports import when_imported
-from interop._runtime.patching import replace
+from interop._util.imports import when_imported
+from interop._util.patching import replace
 from interop.adapters.cupy import kernels
 
 

@@ -11,7 +11,7 @@ from interop._check import _engine, ptx
 from interop._check._engine import Effect
 from interop._check.notes import reading_kernel
 from interop._check.roles import OTHER, Kind, Role
-from interop._runtime.patching import replace
+from interop._util.patching import replace
 from interop.adapters.cupy import private
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from interop import _native
-from interop._runtime.cuda import call, driver, relaxed_capture
+from interop._util.cuda import call, driver, relaxed_capture
 from interop.adapters.jax import private
 from interop.resources.device import draw_on_default_pool
 

@@ -12,7 +12,7 @@ from cuda.bindings import driver as bindings
 from interop import _native
 from interop._native import Buffer, OutOfMemoryError
 from interop._registry import lookup
-from interop._runtime.cuda import call
+from interop._util.cuda import call
 from interop.adapters.numba import flavours, private
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource

@@ -9,8 +9,8 @@ from typing import Any
 from interop._check import _engine, ptx
 from interop._check.notes import or_note, reading_kernel
 from interop._check.roles import OTHER, Kind, Role
-from interop._runtime.imports import when_imported
-from interop._runtime.patching import replace
+from interop._util.imports import when_imported
+from interop._util.patching import replace
 from interop.adapters.numba import flavours, private
 
 

@@ -10,8 +10,8 @@ from interop import _native
 from interop._protect import exports, guards, kept
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
-from interop._runtime.imports import insisting, when_imported
-from interop._runtime.patching import replace
+from interop._util.imports import insisting, when_imported
+from interop._util.patching import replace
 from interop.adapters.numba import flavours, memory, private
 
 # What a program imports to use each.

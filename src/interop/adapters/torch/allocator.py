@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._runtime.imports import tolerating
+from interop._util.imports import tolerating
 from interop.adapters.torch import private, statistics
 from interop.adapters.torch.streams import pooled_streams
 from interop.resources import sources

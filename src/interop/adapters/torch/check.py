@@ -11,8 +11,8 @@ import torch
 
 from interop._check import _engine
 from interop._check.notes import or_note
-from interop._runtime.imports import when_imported
-from interop._runtime.patching import replace
+from interop._util.imports import when_imported
+from interop._util.patching import replace
 from interop.adapters.torch import private, triton
 
 # The members of at::RecordFunctionCallback, as checker/watch/torch_operations.cpp has them.

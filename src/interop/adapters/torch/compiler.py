@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from interop._runtime.imports import Waiting, when_imported
+from interop._util.imports import Waiting, when_imported
 from interop.adapters.torch import exported, private
 
 

@@ -9,7 +9,7 @@ from interop import _native
 from interop._protect import captures, exports
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
-from interop._runtime.patching import replace
+from interop._util.patching import replace
 from interop.adapters.torch import kept, private, streams
 
 

@@ -18,7 +18,7 @@ _HOMES = {
         "cai_type",
     ),
     "interop._arrays.host_arrays": ("copy_to_swapped",),
-    "interop._runtime.sizes": ("parse_size",),
+    "interop._util.sizes": ("parse_size",),
     "interop.pickling": ("reduce", "duplicate"),
     "interop.sharing.exporter": ("share",),
     "interop.resources.default": ("default_resource", "resource_for_kind", "resource_like"),

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from interop._runtime.imports import is_imported
+from interop._util.imports import is_imported
 
 
 def running_shell() -> Any:
