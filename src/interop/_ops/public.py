@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from interop import _native
-from interop._calling import eager, groups, numbers
-from interop._calling.definition import Definition, Keywords, Options, symbolic_shape
+from interop._ops import eager, groups, numbers
+from interop._ops.definition import Definition, Keywords, Options, symbolic_shape
 from interop._registry import buffers, lookup
 from interop._registry.record import Adapter
 

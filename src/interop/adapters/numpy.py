@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._arrays import dtypes, importers, layouts
-from interop._calling import orders
+from interop._arrays import dtypes, importers, layouts, strides
 from interop._native import Buffer
 from interop._registry import lookup
 from interop._registry.conversions import HOST, Conversions, Form
@@ -107,7 +106,7 @@ def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
 
 
 def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarray[Any, Any]:
-    return np.empty([shape[axis] for axis in order], dtype).transpose(orders.inverse(order))
+    return np.empty([shape[axis] for axis in order], dtype).transpose(strides.inverse(order))
 
 
 def _allocate(form: Form, _place: int, _stream: Any) -> tuple[Any, Any]:

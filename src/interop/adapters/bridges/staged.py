@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
-from interop._calling.definition import Definition, Options
+from interop._ops.definition import Definition, Options
 from interop.adapters.bridges import passes
 from interop.adapters.bridges.passes import Forward, Pass
 from interop.adapters.bridges.programs import Mask, picked

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 
 from interop import _native
-from interop._calling import orders
+from interop._arrays import strides
 from interop._native import Buffer, Stream
 from interop._registry import copies, exporting, lookup
 from interop._registry.record import Adapter, Bare, Route
@@ -74,7 +74,7 @@ def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
 
 def empty_in_order(array: Any, shape: Any, dtype: Any, order: Any) -> Any:
     dense = empty_like(array, tuple(shape[axis] for axis in order), dtype)
-    return dense.transpose(orders.inverse(order))
+    return dense.transpose(strides.inverse(order))
 
 
 def _allocator() -> Any:

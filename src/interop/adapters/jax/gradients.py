@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from interop._calling.definition import Definition, Keywords
+from interop._ops.definition import Definition, Keywords
 from interop.adapters.jax import linear, varying
 
 

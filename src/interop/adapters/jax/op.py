@@ -9,8 +9,8 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from interop import _native
-from interop._calling import eager
-from interop._calling.definition import Definition, Keywords, Output, Spec
+from interop._ops import eager
+from interop._ops.definition import Definition, Keywords, Output, Spec
 from interop.adapters.jax import dtypes, impure, linear, private, varying
 from interop.adapters.jax.gradients import Derivative
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._calling import eager
-from interop._calling.definition import Definition, Keywords, Spec
+from interop._ops import eager
+from interop._ops.definition import Definition, Keywords, Spec
 
 REGISTERED = "autocast"
 """The key in per_library of the dtypes that register_autocast() has given, by type of device."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from interop._calling.definition import Definition, definitions
+from interop._ops.definition import Definition, definitions
 from interop.adapters.torch import op_names, private
 from interop.adapters.torch.op_names import Keyword, Signature
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from interop._calling.definition import Definition, Keywords
+from interop._ops.definition import Definition, Keywords
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

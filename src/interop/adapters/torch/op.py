@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from interop._calling import eager
-from interop._calling.definition import Definition, Keywords
+from interop._ops import eager
+from interop._ops.definition import Definition, Keywords
 from interop._registry import lookup
 from interop.adapters.torch import autocast, gradients, operators, private, tangents
 

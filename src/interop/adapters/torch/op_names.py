@@ -9,7 +9,7 @@ import re
 import zlib
 from typing import NamedTuple
 
-from interop._calling.definition import Definition
+from interop._ops.definition import Definition
 
 _CODES = {"bool": "B", "SymInt": "I", "float": "F", "str": "S", "ScalarType": "D", "int?": "N"}
 _TYPES = {code: kind for kind, code in _CODES.items()}

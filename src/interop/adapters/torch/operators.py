@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._calling import eager, orders
-from interop._calling.definition import Definition, Keywords, Output, Spec
+from interop._arrays import strides
+from interop._ops import eager
+from interop._ops.definition import Definition, Keywords, Output, Spec
 from interop._registry import lookup
 from interop.adapters.torch import autocast, gradients, private
 from interop.adapters.torch.op_names import Keyword, Signature, name_of
@@ -48,8 +49,8 @@ def outputs_of(op: Definition, tensors: Any, keywords: Keywords) -> tuple[list[O
     return op.outputs(specs, keywords, symbolic=True)
 
 
-def order_of(op: Definition, first: Any) -> orders.Order:
-    return orders.order_of(first.shape, first.stride()) if op.keeps_order else None
+def order_of(op: Definition, first: Any) -> strides.Order:
+    return strides.order_of(first.shape, first.stride()) if op.keeps_order else None
 
 
 def _over_batch(op: Definition, written: Any, call: Any, restored: Any, /) -> Callable[..., Any]:
@@ -105,7 +106,7 @@ def _register(op: Definition, signature: Signature) -> Any:
         pairs = outputs_of(op, tensors, restored(keywords))[0]
         order, made = order_of(op, tensors[0]), []
         for shape, dtype in pairs:
-            if orders.applied_to(order, shape):
+            if strides.applied_to(order, shape):
                 made.append(_ADAPTER.empty_in_order(tensors[0], shape, dtype, order))
             else:
                 made.append(_ADAPTER.empty_like(tensors[0], shape, dtype))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from interop._calling.definition import Definition, Keywords
+from interop._ops.definition import Definition, Keywords
 from interop.adapters.torch import private
 from interop.adapters.torch.gradients import is_inexact, pulled_back, shapes_of
 

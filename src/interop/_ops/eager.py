@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from interop import _native
-from interop._calling import orders
-from interop._calling.copying import through_copies
-from interop._calling.definition import Definition, Keywords, Spec
+from interop._arrays import strides
 from interop._native import Buffer, Stream
+from interop._ops.copying import through_copies
+from interop._ops.definition import Definition, Keywords, Spec
 from interop._registry import lookup
 from interop._registry.record import Adapter, Bare
 
@@ -91,20 +91,20 @@ def call_body(
 
 
 def _allocate(
-    library: Adapter, like: Any, shape: Any, dtype: Any, order: orders.Order
+    library: Adapter, like: Any, shape: Any, dtype: Any, order: strides.Order
 ) -> tuple[Any, tuple[Any, ...]]:
     """A new array, and the argument for it that the native module takes."""
     assert library.empty_like
     strides = None
-    order = order and orders.applied_to(order, shape)
+    order = order and strides.applied_to(order, shape)
     if not order:
         made = library.empty_like(like, shape, dtype)
     elif library.empty_in_order:
         made = library.empty_in_order(like, shape, dtype, order)
-        strides = orders.dense_strides(shape, dtype.itemsize, order)
+        strides = strides.dense_strides(shape, dtype.itemsize, order)
     else:
         dense = library.empty_like(like, tuple(shape[axis] for axis in order), dtype)
-        view = _native.wrap(dense).transpose(orders.inverse(order))
+        view = _native.wrap(dense).transpose(strides.inverse(order))
         return view.to_like(dense), (view, True, False)
     if library.address:
         return made, (made, library.address(made), shape, strides, dtype, True)
@@ -148,7 +148,7 @@ def run(
         )
     written = written or ()
 
-    order = orders.of_array(arrays[0]) if op.keeps_order else None
+    order = strides.of_array(arrays[0]) if op.keeps_order else None
     made = [_allocate(library, first, shape, dtype, order) for shape, dtype in outputs]
     arguments = [argument for _, argument in made]
     to_copy = []
@@ -164,7 +164,7 @@ def run(
             )
             arguments.append((array, place in written, is_foreign))
         if op.contiguous and not (
-            orders.is_dense(array, order) if order else array.is_c_contiguous
+            strides.is_dense(array, order) if order else array.is_c_contiguous
         ):
             to_copy.append(place)
     body = op.body_for(len(outputs), keywords)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from interop import _native
-from interop._calling import groups, signatures
-from interop._calling.groups import Keywords as Keywords
-from interop._calling.rule import Rule
+from interop._ops import groups, signatures
+from interop._ops.groups import Keywords as Keywords
+from interop._ops.rule import Rule
 
 Output = tuple[tuple[int, ...], Any]
 

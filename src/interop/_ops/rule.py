@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from interop._calling import groups, signatures
-from interop._calling.groups import Keywords
+from interop._ops import groups, signatures
+from interop._ops.groups import Keywords
 
 
 class Rule:
