@@ -5,6 +5,8 @@ from interop._util import callbacks as _callbacks  # noqa: F401
 
 # isort: split
 from interop import _native as _native
+from interop._allocator.install import as_resource, install, uninstall
+from interop._allocator.report import report
 from interop._bridge import bridge
 from interop._check.public import RaceError, check, meet_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
@@ -22,8 +24,6 @@ from interop._native import (
     zeros,
 )
 from interop._ops.public import empty_like, get_include, op
-from interop._pools.install import as_resource, install, uninstall
-from interop._pools.report import report
 from interop._protect.captures import hear_of_captures
 from interop._protect.protection import protect
 from interop._registry.registration import register_adapter

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import interop
+from interop._allocator.install import chosen_libraries
 from interop._cli import launch
-from interop._pools.install import chosen_libraries
 from interop._util.sizes import parse_size
 
 _UNIT = re.compile("[kmgt]i?b?|b", re.IGNORECASE)

@@ -17,8 +17,8 @@ from typing import Literal, NamedTuple, NoReturn
 
 import interop
 from interop import _native, adapters
+from interop._allocator import install
 from interop._cli import launch
-from interop._pools import install
 from interop._registry import lookup
 from interop._util.imports import when_imported
 from interop.resources import default

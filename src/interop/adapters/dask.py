@@ -21,9 +21,9 @@ except ModuleNotFoundError as error:
     ) from None
 
 from interop import _native, adapters, pickling
+from interop._allocator import install
 from interop._arrays import layouts
 from interop._native import Buffer
-from interop._pools import install
 from interop._registry import lookup
 from interop._util.sizes import parse_size
 from interop.resources import default
