@@ -11,6 +11,7 @@ from interop._bridge import bridge
 from interop._check.public import RaceError, check, meet_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
 from interop._convert.public import convert, prefetch
+from interop._intercept.captures import hear_of_captures
 from interop._native import (
     Buffer,
     CleanupWarning,
@@ -24,7 +25,6 @@ from interop._native import (
     zeros,
 )
 from interop._ops.public import empty_like, get_include, op
-from interop._protect.captures import hear_of_captures
 from interop._protect.protection import protect
 from interop._registry.registration import register_adapter
 from interop._util.cleanup import defer_cleanup, stop_freeing_at_exit

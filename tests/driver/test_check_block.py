@@ -239,7 +239,7 @@ def test_the_libraries_are_as_they_were_after_the_block(run):
     run("""
         import jax, torch
         from numba.cuda.cudadrv.devicearray import DeviceNDArrayBase
-        from interop._protect import exports
+        from interop._intercept import exports
         owners = torch, torch.Tensor, torch.utils.dlpack, torch.cuda.CUDAGraph, DeviceNDArrayBase
         owners += torch.autograd.profiler.profile, type(jax.numpy.ones(1))
         def state():
@@ -270,7 +270,7 @@ def test_the_libraries_are_as_they_were_after_the_block(run):
 def test_a_library_that_is_imported_between_blocks(run):
     pytest.importorskip("torch")
     run("""
-        from interop._protect import exports
+        from interop._intercept import exports
         races(race)
         import torch
         replay = torch.cuda.CUDAGraph.replay

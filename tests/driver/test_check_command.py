@@ -223,7 +223,7 @@ print(*sorted(each.name for each in profile.function_events))"""
 def test_safe_alone_replaces_no_allocator(tmp_path):
     program = """
 import json, os
-from interop._protect import exports
+from interop._intercept import exports
 print(json.dumps([len(exports.listeners), "NUMBA_CUDA_MEMORY_MANAGER" in os.environ]))"""
     (tmp_path / "script.py").write_text(program)
     for options, expected in (

@@ -84,7 +84,7 @@ def test_protect_while_another_thread_imports_torch(first, reached):
         interop.protect()
         thread.join()
         import torch
-        from interop._protect import exports
+        from interop._intercept import exports
         assert type(vars(torch.Tensor)["__dlpack__"]) is exports.Replacement
         assert type(torch.Tensor.__dlpack__._original) is not exports.Replacement
         assert "interop" in torch.cuda.CUDAGraph.capture_begin.__code__.co_filename
@@ -108,7 +108,7 @@ def test_a_torch_that_is_too_old_is_refused_where_it_would_need_protection():
         if torch.__version__ >= "2.10":
             del torch.Tensor.__dlpack_c_exchange_api__
         import interop
-        from interop._protect import exports
+        from interop._intercept import exports
         interop.protect()
         assert torch.from_dlpack(torch.ones(2)).tolist() == [1, 1]
         exports.rules["torch"] = exports.rules["torch"]._replace(is_on_gpu=lambda _: True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from interop._check import _engine
 from interop._check.notes import or_note
-from interop._protect import exports
+from interop._intercept import exports
 from interop._registry import lookup
 from interop._registry.record import Export
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from interop._check import _engine, hand_overs
 from interop._check.notes import or_note
-from interop._protect import listening
+from interop._intercept import listening
 from interop._registry import lookup
 from interop._registry.record import Adapter
 

@@ -1,1 +1,1 @@
-"""Hand-overs and captures that the libraries make themselves. No library is named here."""
+"""protect(): adds our waits and our release to the libraries' own hand-overs."""

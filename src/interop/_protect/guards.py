@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from interop import _native
+from interop._intercept import exports
 from interop._native import Buffer
-from interop._protect import exports
 from interop._protect.kept import Kept
 from interop._registry import lookup
 from interop._registry.record import Adapter, Export

@@ -4,7 +4,8 @@ import functools
 import sys
 from operator import attrgetter
 
-from interop._protect import exports, guards, listening
+from interop._intercept import exports, listening
+from interop._protect import guards
 from interop._registry import lookup
 from interop._registry.record import Adapter
 from interop._util.imports import insisting, when_imported

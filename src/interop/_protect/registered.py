@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from interop import _native
+from interop._intercept import exports
 from interop._native import Buffer
-from interop._protect import exports
 from interop._protect.kept import Kept
 from interop._protect.spans import span_of
 from interop._registry.record import Adapter, Export, HandOvers, Span

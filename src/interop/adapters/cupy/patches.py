@@ -8,7 +8,8 @@ from typing import Any
 import cupy
 
 from interop import _native
-from interop._protect import captures, exports, guards, kept
+from interop._intercept import captures, exports
+from interop._protect import guards, kept
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
 from interop.adapters.cupy import private, streams

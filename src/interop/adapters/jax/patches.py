@@ -7,8 +7,9 @@ from typing import Any
 import jax
 
 from interop import _native
+from interop._intercept import exports
 from interop._native import Buffer
-from interop._protect import exports, guards, kept
+from interop._protect import guards, kept
 from interop._registry.record import Export, HandOvers
 from interop.adapters.jax import dtypes, private
 

@@ -7,7 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from interop import _native
-from interop._protect import exports, guards, kept
+from interop._intercept import exports
+from interop._protect import guards, kept
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
 from interop._util.imports import insisting, when_imported

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._protect import captures, exports
+from interop._intercept import captures, exports
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
 from interop._util.patching import replace

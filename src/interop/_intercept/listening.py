@@ -2,7 +2,8 @@
 
 from contextlib import ExitStack
 
-from interop._protect import exports, registered
+from interop._intercept import exports
+from interop._protect import registered
 from interop._registry import lookup
 from interop._registry.record import Adapter
 
