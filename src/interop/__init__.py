@@ -7,7 +7,7 @@ from interop._util import callbacks as _callbacks  # noqa: F401
 from interop import _native as _native
 from interop._allocator.install import as_resource, install, uninstall
 from interop._allocator.report import report
-from interop._bridge import bridge
+from interop._bridge.public import bridge
 from interop._check.public import RaceError, check, meet_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
 from interop._convert.public import convert, prefetch

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import torch
 
+from interop._bridge import calls
+from interop._bridge.live import Live
+from interop._bridge.programs import Mask, Program
 from interop._native import wrap
-from interop.adapters.bridges import calls
-from interop.adapters.bridges.live import Live
-from interop.adapters.bridges.programs import Mask, Program
 from interop.adapters.jax.dtypes import enable_x64
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype

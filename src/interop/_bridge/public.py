@@ -63,7 +63,7 @@ class _Bridge:
 
     @functools.cached_property
     def _crossing(self) -> Any:
-        module = import_module(f"interop.adapters.bridges.{self._home}_in_{_PARTNERS[self._home]}")
+        module = import_module(f"interop._bridge.{self._home}_in_{_PARTNERS[self._home]}")
         name = getattr(self._function, "__name__", type(self._function).__name__)
         example = () if self._example is None else (self._example,)
         return module.Crossing(self._function, name, *example)

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import torch
 
-from interop.adapters.bridges import autograd, calls, running, trees
-from interop.adapters.bridges.live import Live
-from interop.adapters.bridges.programs import Program, as_numbers
+from interop._bridge import autograd, calls, running, trees
+from interop._bridge.live import Live
+from interop._bridge.programs import Program, as_numbers
 from interop.adapters.jax import private as jax_private
 from interop.adapters.torch import private
 

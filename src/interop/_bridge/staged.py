@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
+from interop._bridge import passes
+from interop._bridge.passes import Forward, Pass
+from interop._bridge.programs import Mask, picked
 from interop._ops.definition import Definition, Options
-from interop.adapters.bridges import passes
-from interop.adapters.bridges.passes import Forward, Pass
-from interop.adapters.bridges.programs import Mask, picked
 from interop.adapters.jax import private
 
 private.op_parts.get()

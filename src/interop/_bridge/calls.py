@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from interop._bridge import trees
 from interop._convert import batches, objects, targets
-from interop.adapters.bridges import trees
 
 
 @dataclasses.dataclass(frozen=True)

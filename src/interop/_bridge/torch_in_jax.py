@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import torch
 
-from interop.adapters.bridges import calls, passes, staged, trees, values
-from interop.adapters.bridges.programs import picked
+from interop._bridge import calls, passes, staged, trees, values
+from interop._bridge.programs import picked
 from interop.adapters.jax import linear
 from interop.adapters.jax.gradients import is_inexact, with_zero_tangents
 from interop.adapters.torch.dtypes import own_dtype

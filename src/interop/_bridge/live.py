@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from interop.adapters.bridges import values
-from interop.adapters.bridges.programs import Mask, picked, replaced, tolerance, with_axis
+from interop._bridge import values
+from interop._bridge.programs import Mask, picked, replaced, tolerance, with_axis
 from interop.adapters.jax.dtypes import enable_x64
 from interop.adapters.jax.gradients import is_inexact
 

@@ -8,8 +8,8 @@ import jax
 import torch
 
 from interop import _native
-from interop.adapters.bridges import running
-from interop.adapters.bridges.programs import picked, replaced
+from interop._bridge import running
+from interop._bridge.programs import picked, replaced
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private, tangents
 from interop.adapters.torch.gradients import is_inexact

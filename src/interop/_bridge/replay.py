@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from interop._bridge.habits import Habits, generator_of
+from interop._bridge.state import changes_in
 from interop._util import generators
-from interop.adapters.bridges.habits import Habits, generator_of
-from interop.adapters.bridges.state import changes_in
 
 _HOST = torch.device("cpu")
 _FOR_GENERATORS, _FOR_A_COUNTER = 16 << 10, 64

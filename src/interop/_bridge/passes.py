@@ -15,9 +15,9 @@ import jax
 import torch
 
 from interop import _native
-from interop.adapters.bridges import calls, indices, replay, trees
-from interop.adapters.bridges.habits import Habits, observe
-from interop.adapters.bridges.programs import Mask, picked, replaced, tolerance
+from interop._bridge import calls, indices, replay, trees
+from interop._bridge.habits import Habits, observe
+from interop._bridge.programs import Mask, picked, replaced, tolerance
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype

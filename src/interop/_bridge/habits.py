@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from interop._bridge.state import ABSENT, Holder, Place, Snapshot, changes_in
 from interop._util import generators
-from interop.adapters.bridges.state import ABSENT, Holder, Place, Snapshot, changes_in
 from interop.adapters.torch import private
 
 _DispatchMode: Any = private.dispatch_mode.get()
