@@ -5,8 +5,9 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from interop._arrays import objects
 from interop._bridge import trees
-from interop._convert import batches, objects, targets
+from interop._convert import batches, targets
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ _PARTNERS = {"jax": "torch", "torch": "jax"}
 def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords: Any) -> Any:
     """For a caller that has no gradients, or is of the function's own library."""
     from interop._convert import batches, libraries, nesting, targets
-    from interop._registry.conversions import HOST
+    from interop._convert.hooks import HOST
 
     nest = nesting.Nest((args, keywords), "arguments")
     arrays, sources = [*nest.arrays], [*map(libraries.of_array, nest.arrays)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from interop._convert import objects
+from interop._arrays import objects
 
 ABSENT = object()
 # Their objects, such as queues, locks and compilers' caches, are not the function's to keep.

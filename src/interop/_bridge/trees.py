@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
-from interop._convert import containers, libraries, objects
+from interop._arrays import containers, objects
+from interop._convert import libraries
 
 Outline = Any
 """None is the place of an array. Outlines can be compared and hashed."""

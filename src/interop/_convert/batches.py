@@ -6,7 +6,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from interop._convert import containers, dense, libraries, objects, sparse
+from interop._arrays import containers, objects
+from interop._convert import dense, libraries, sparse
 from interop._convert.copies import Copies, Later
 from interop._convert.libraries import KNOWN
 from interop._convert.nesting import Nest

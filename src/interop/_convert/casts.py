@@ -10,11 +10,11 @@ import numpy as np
 from interop import _native
 from interop._arrays import dtypes
 from interop._convert import libraries
+from interop._convert.hooks import HOST
 from interop._convert.libraries import Library
 from interop._convert.targets import Target
 from interop._native import Buffer
 from interop._registry import lookup
-from interop._registry.conversions import HOST
 
 _ON_GPUS = ("cupy", "torch", "jax")
 

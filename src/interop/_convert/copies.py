@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from interop import _native
+from interop._convert.hooks import HOST, Form
 from interop._convert.libraries import Library
 from interop._convert.targets import Target
 from interop._native import Buffer
-from interop._registry.conversions import HOST, Form
 from interop.resources.default import default_resource
 
 

@@ -8,10 +8,10 @@ from interop import _native
 from interop._arrays import host_arrays
 from interop._convert import casts, libraries
 from interop._convert.copies import Copies, Later
+from interop._convert.hooks import HOST
 from interop._convert.libraries import KNOWN, NOT_NUMBERS, Library
 from interop._convert.targets import Target
 from interop._native import Buffer, facts, wrap
-from interop._registry.conversions import HOST
 
 # Below this, JAX's own upload is quicker than ours and its copy together.
 _WORTH_STAGING = 1 << 20

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from interop import _native
+from interop._convert.hooks import Conversions
 from interop._native import Buffer
 from interop._registry import buffers, lookup
-from interop._registry.conversions import Conversions
 from interop._registry.record import Adapter
 
 # Packages of sparse matrices, and the library of the arrays inside those.

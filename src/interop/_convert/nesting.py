@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from interop._convert import containers, libraries
+from interop._arrays import containers
+from interop._arrays.objects import ATOMS, Attribute
+from interop._convert import libraries
+from interop._convert.hooks import Opened
 from interop._convert.libraries import KNOWN
-from interop._convert.objects import ATOMS, Attribute
-from interop._registry.conversions import Opened
 
 MAX_DEPTH = 100
 _PLAIN = dict, list, tuple

@@ -7,9 +7,9 @@ from typing import Any
 
 from interop import _native
 from interop._convert import batches, sources, targets
+from interop._convert.hooks import HOST
 from interop._convert.targets import CURRENT_GPU, Target
 from interop._convert.uploads import Route, Upload
-from interop._registry.conversions import HOST
 
 
 class _Outcome:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from interop._convert import libraries
-from interop._registry.conversions import Loaders, Reading
+from interop._convert.hooks import Loaders, Reading
 from interop._util import generators
 
 # A sampler draws its seed at the first read. A source that draws at this many goes on drawing.

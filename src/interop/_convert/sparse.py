@@ -5,9 +5,9 @@ from typing import Any
 from interop import _native
 from interop._convert import dense, libraries
 from interop._convert.copies import Copies
+from interop._convert.hooks import Sparse, SparseRules
 from interop._convert.libraries import Library
 from interop._convert.targets import Target
-from interop._registry.conversions import Sparse, SparseRules
 
 
 def _rules_of(library: Library) -> SparseRules:

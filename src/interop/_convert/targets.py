@@ -10,8 +10,8 @@ import numpy as np
 
 from interop import _native
 from interop._convert import libraries
+from interop._convert.hooks import HOST
 from interop._convert.libraries import Library
-from interop._registry.conversions import HOST
 
 CURRENT_GPU = -2
 """As a place: the one that is current when an array is converted."""

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from interop import _native
-from interop._convert import batches, casts, containers, dense, libraries
+from interop._arrays import containers
+from interop._convert import batches, casts, dense, libraries
 from interop._convert.copies import new_buffer
+from interop._convert.hooks import HOST
 from interop._convert.nesting import Nest
 from interop._convert.targets import Target
 from interop._native import Buffer, Stream
-from interop._registry.conversions import HOST
 
 # A smaller batch is uploaded in less time than it takes to overlap that.
 _LARGE = 2 << 20

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from interop._convert.hooks import Conversions
 from interop._native import Buffer, Stream
-from interop._registry.conversions import Conversions
 from interop._registry.private import PrivateNames
 
 Span = tuple[int, int]

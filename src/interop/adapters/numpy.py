@@ -6,9 +6,9 @@ import numpy as np
 
 from interop import _native
 from interop._arrays import dtypes, importers, layouts, strides
+from interop._convert.hooks import HOST, Conversions, Form
 from interop._native import Buffer
 from interop._registry import lookup
-from interop._registry.conversions import HOST, Conversions, Form
 from interop._registry.record import Adapter, Route
 from interop.adapters import scipy
 

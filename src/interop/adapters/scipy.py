@@ -4,7 +4,7 @@ import functools
 from importlib import import_module
 from typing import Any
 
-from interop._registry.conversions import Sparse, SparseRules
+from interop._convert.hooks import Sparse, SparseRules
 
 
 def _split(module: Any, given: Any) -> Sparse:

@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 
 from interop._arrays import dtypes
-from interop._registry.conversions import Conversions, Form
+from interop._convert.hooks import Conversions, Form
 from interop.adapters import scipy
 
 

@@ -9,9 +9,9 @@ import jax.dlpack
 from interop import _native
 from interop._arrays import importers
 from interop._arrays.host_arrays import NoMemoryError
+from interop._convert.hooks import Conversions
 from interop._native import Buffer
 from interop._registry import copies, lookup
-from interop._registry.conversions import Conversions
 from interop._registry.record import Adapter, Route
 from interop.adapters.jax import dtypes, patches, private
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from interop import _native
+from interop._convert.hooks import HOST, Conversions, Opened, Placer
 from interop._native import Buffer
-from interop._registry.conversions import HOST, Conversions, Opened, Placer
 from interop.adapters.jax import dtypes, private
 
 

@@ -12,9 +12,9 @@ from cuda.bindings.driver import CUdeviceptr
 
 from interop import _native
 from interop._arrays import dtypes
+from interop._convert.hooks import Conversions, Form
 from interop._native import Buffer, Stream
 from interop._registry import copies, exporting, lookup
-from interop._registry.conversions import Conversions, Form
 from interop._registry.record import Adapter, Route
 from interop.adapters.numba import allocator, flavours, memory, patches, private
 

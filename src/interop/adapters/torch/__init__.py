@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from interop import _native
+from interop._convert.hooks import Conversions
 from interop._native import Buffer, Stream
 from interop._registry import copies, lookup
-from interop._registry.conversions import Conversions
 from interop._registry.record import Adapter, Bare, Route
 from interop.adapters.torch import compiler, patches, private, streams
 from interop.adapters.torch.dtypes import own_dtype

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._registry.conversions import (
+from interop._convert.hooks import (
     HOST,
     Conversions,
     Form,

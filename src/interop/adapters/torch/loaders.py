@@ -10,9 +10,9 @@ import torch
 from torch.utils import data
 
 from interop import _native
+from interop._convert.hooks import HOST, Loaders, Reading
 from interop._native import Stream
 from interop._registry import lookup
-from interop._registry.conversions import HOST, Loaders, Reading
 from interop.adapters.torch import private
 
 

@@ -9,9 +9,10 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from interop._convert import libraries, objects
-from interop._convert.objects import Attribute
-from interop._registry.conversions import Opened
+from interop._arrays import objects
+from interop._arrays.objects import Attribute
+from interop._convert import libraries
+from interop._convert.hooks import Opened
 
 
 def _dict(keys: Any, values: list[Any]) -> dict[Any, Any]:

@@ -9,7 +9,7 @@ import types
 from typing import Any, NamedTuple
 
 from interop._convert import libraries
-from interop._registry.conversions import Opened
+from interop._convert.hooks import Opened
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # Those with items, each before its own base.
