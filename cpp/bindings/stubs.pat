@@ -2,22 +2,22 @@ _native._C_API:
     _C_API: object
 
 _native.Buffer.to_cupy:
-    \from interop.adapters.types import CuPyArray
+    \from interop._util.array_types import CuPyArray
     def to_cupy(self, *, stream: object = None, copy: bool | None = False) -> CuPyArray:
         \doc
 
 _native.Buffer.to_torch:
-    \from interop.adapters.types import Tensor
+    \from interop._util.array_types import Tensor
     def to_torch(self, *, stream: object = None, copy: bool | None = False) -> Tensor:
         \doc
 
 _native.Buffer.to_jax:
-    \from interop.adapters.types import JaxArray
+    \from interop._util.array_types import JaxArray
     def to_jax(self, *, stream: object = None, copy: bool | None = False) -> JaxArray:
         \doc
 
 _native.Buffer.to_numpy:
-    \from interop.adapters.types import NDArray
+    \from interop._util.array_types import NDArray
     def to_numpy(self, *, stream: object = None, copy: bool | None = False) -> NDArray[Any]:
         \doc
 

@@ -26,7 +26,7 @@ from interop._native import (
 )
 from interop._ops.public import empty_like, get_include, op
 from interop._protect.protection import protect
-from interop._registry.registration import register_adapter
+from interop._registration import register_adapter
 from interop._util.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop._util.quota import heed_cpu_quota
 from interop.adapters import meet_libraries

@@ -66,7 +66,7 @@ CUPYS = """
 
 def test_cupys_signatures():
     program = f"""
-        from interop.adapters.cupy.kernels import declared_roles
+        from interop.adapters.cupy.check.kernels import declared_roles
         for name, roles in declared_roles({CUPYS!r}):
             print(name)
             for r in roles:
@@ -83,7 +83,7 @@ def test_reading_a_raw_kernel_leaves_the_programs_encoding_alone():
     program = """
         import ctypes, locale
         from unittest import mock
-        from interop.adapters.cupy import kernels
+        from interop.adapters.cupy.check import kernels
 
         def compile_as_nvrtc_does(*_):
             libc = ctypes.CDLL(None)

@@ -29,7 +29,7 @@ def as_resource(obj: Any) -> MemoryResource:
         if package[0] == "rmm" and base.__name__ == "DeviceMemoryResource":
             return lookup.adapter_module("rmm").RmmResource(obj)
         if package == ["cuda", "core"] and base.__name__ == "MemoryResource":
-            from interop.adapters.cuda_core import CoreResource
+            from interop.adapters.cuda_core.allocator import CoreResource
 
             return CoreResource(obj)
         if package[0] == "cupy" and base.__name__ in ("MemoryPool", "MemoryAsyncPool"):

@@ -11,8 +11,9 @@ from interop import _native
 from interop._bridge import running
 from interop._bridge.programs import picked, replaced
 from interop.adapters.jax import dtypes
-from interop.adapters.torch import private, tangents
-from interop.adapters.torch.gradients import is_inexact
+from interop.adapters.torch import private
+from interop.adapters.torch.ops import tangents
+from interop.adapters.torch.ops.gradients import is_inexact
 
 
 @functools.lru_cache(1024)

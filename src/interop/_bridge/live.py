@@ -11,7 +11,7 @@ import numpy as np
 from interop._bridge import values
 from interop._bridge.programs import Mask, picked, replaced, tolerance, with_axis
 from interop.adapters.jax.dtypes import enable_x64
-from interop.adapters.jax.gradients import is_inexact
+from interop.adapters.jax.ops.gradients import is_inexact
 
 
 @jax.jit

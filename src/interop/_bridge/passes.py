@@ -21,7 +21,7 @@ from interop._bridge.programs import Mask, picked, replaced, tolerance
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
-from interop.adapters.torch.gradients import is_inexact
+from interop.adapters.torch.ops.gradients import is_inexact
 
 Pass = Callable[[list[Any]], list[Any]]
 

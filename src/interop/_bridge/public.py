@@ -77,7 +77,7 @@ class _Bridge:
 
 
 def _show_to_compiler(made: _Bridge) -> None:
-    from interop.adapters.torch import compiler
+    from interop.adapters.torch.ops import compiler
 
     made.as_one_step = compiler.as_one_step(made.dispatch)
 

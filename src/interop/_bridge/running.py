@@ -15,7 +15,7 @@ from interop._native import wrap
 from interop.adapters.jax.dtypes import enable_x64
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
-from interop.adapters.torch.op import PLAIN
+from interop.adapters.torch.ops.calling import PLAIN
 
 NUMBERS = bool, int, float, complex
 _AS_IT_IS = contextlib.nullcontext()

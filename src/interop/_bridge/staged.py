@@ -15,8 +15,13 @@ from interop._ops.definition import Definition, Options
 from interop.adapters.jax import private
 
 private.op_parts.get()
-from interop.adapters.jax import impure, linear, op, varying  # noqa: E402
-from interop.adapters.jax.gradients import is_inexact, with_zero_tangents  # noqa: E402
+from interop.adapters.jax.ops import (
+    calling,  # noqa: E402
+    impure,  # noqa: E402
+    linear,  # noqa: E402
+    varying,  # noqa: E402
+)
+from interop.adapters.jax.ops.gradients import is_inexact, with_zero_tangents  # noqa: E402
 
 
 @contextlib.contextmanager
@@ -100,7 +105,7 @@ def _apply(step: _Step, arrays: Sequence[Any]) -> list[Any]:
     definition = _Callback(step.body, Options(None, pure=is_pure, name=step.forward.name))
     definition.name = step.forward.name
     arrays = varying.alike(arrays)
-    callback = op.as_callback(definition, {}, step.results, arrays)
+    callback = calling.as_callback(definition, {}, step.results, arrays)
 
     def run(*given: Any) -> list[Any]:
         if is_pure:

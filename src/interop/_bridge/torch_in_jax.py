@@ -14,8 +14,8 @@ import torch
 
 from interop._bridge import calls, passes, staged, trees, values
 from interop._bridge.programs import picked
-from interop.adapters.jax import linear
-from interop.adapters.jax.gradients import is_inexact, with_zero_tangents
+from interop.adapters.jax.ops import linear
+from interop.adapters.jax.ops.gradients import is_inexact, with_zero_tangents
 from interop.adapters.torch.dtypes import own_dtype
 
 _MOST_PLANS = 64

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Un
 from interop._native import Buffer
 
 if TYPE_CHECKING:
-    from interop.adapters.types import CuPyArray, JaxArray, NDArray, Tensor
+    from interop._util.array_types import CuPyArray, JaxArray, NDArray, Tensor
 
 
 class _Array(Protocol):

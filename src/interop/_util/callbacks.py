@@ -35,7 +35,7 @@ _HOMES = {
     "interop.adapters.numba": ("numba_type",),
     "interop.adapters.torch": ("note_write",),
     "interop.adapters.torch.allocator": ("resource_for_torch",),
-    "interop.adapters.torch.pool": (
+    "interop.adapters.torch.allocator.pool": (
         "torch_allocator_facts",
         "torch_bytes_waiting",
         "torch_current_gpu",

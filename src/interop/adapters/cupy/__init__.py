@@ -10,7 +10,7 @@ from interop._arrays import strides
 from interop._native import Buffer, Stream
 from interop._registry import copies, exporting, lookup
 from interop._registry.record import Adapter, Bare, Route
-from interop.adapters.cupy import conversions, patches, private, streams
+from interop.adapters.cupy import convert, intercept, private, streams
 from interop.adapters.cupy.streams import current_stream
 
 if int(cupy.__version__.partition(".")[0]) < 13:
@@ -18,7 +18,7 @@ if int(cupy.__version__.partition(".")[0]) < 13:
 
 convert_stream = streams.convert_stream
 _ROUTE = Route(None, _native.meet_cupy(cupy, private))
-patches.add_stream_protocol()
+intercept.add_stream_protocol()
 
 
 def route_for(cls: type) -> Route | None:
@@ -27,7 +27,7 @@ def route_for(cls: type) -> Route | None:
 
 def export(buffer: Buffer, stream: Any) -> Any:
     """Reached once for each dtype, after which the native module does without it."""
-    if not conversions.has_dtype(dtype := buffer.dtype):
+    if not convert.has_dtype(dtype := buffer.dtype):
         raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
     return _native.export_cupy(buffer, stream, always=True)
 
@@ -98,14 +98,14 @@ ADAPTER = lookup.add(
         copy_for=copy_for,
         export_like=export_like,
         allocator=_allocator,
-        conversions=lambda: conversions.CONVERSIONS,
+        conversions=lambda: convert.CONVERSIONS,
         private_names=lambda: [private.TABLE],
         keep_stream=streams.keeper,
         current_stream=current_stream,
         native_path="/cupy/",
-        announce_captures=patches.announce_captures,
+        announce_captures=intercept.announce_captures,
         is_capturing=streams.is_capturing,
-        hand_overs=patches.HAND_OVERS,
+        hand_overs=intercept.HAND_OVERS,
         watch=_watch,
         stream_of=stream_of,
         empty_like=empty_like,

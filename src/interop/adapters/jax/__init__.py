@@ -13,7 +13,7 @@ from interop._convert.hooks import Conversions
 from interop._native import Buffer
 from interop._registry import copies, lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters.jax import dtypes, patches, private
+from interop.adapters.jax import dtypes, intercept, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -151,7 +151,7 @@ def as_array(buffer: Buffer) -> Any:
 
 
 def _conversions() -> Conversions:
-    from interop.adapters.jax.conversions import CONVERSIONS
+    from interop.adapters.jax.convert import CONVERSIONS
 
     return CONVERSIONS
 
@@ -165,7 +165,7 @@ def _allocator() -> Any:
 @functools.cache
 def _op_support() -> Any:
     private.op_parts.get()
-    from interop.adapters.jax import op
+    from interop.adapters.jax.ops import calling
 
     return op
 
@@ -181,7 +181,7 @@ ADAPTER = lookup.add(
         conversions=_conversions,
         private_names=lambda: [private.TABLE],
         hides_captures=_has_started_on_gpu,
-        hand_overs=patches.HAND_OVERS,
+        hand_overs=intercept.HAND_OVERS,
         unseen="the blocks in JAX's pool, except those of arrays that it handed over",
         leases_blocks=True,
         empty_like=empty_like,

@@ -16,7 +16,7 @@ from interop._convert.hooks import Conversions, Form
 from interop._native import Buffer, Stream
 from interop._registry import copies, exporting, lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters.numba import allocator, flavours, memory, patches, private
+from interop.adapters.numba import allocator, flavours, intercept, memory, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -171,7 +171,7 @@ ADAPTER = lookup.add(
             has_host=lambda: False, has_dtype=_has_dtype, allocate=_allocate
         ),
         private_names=private.tables,
-        hand_overs=patches.HAND_OVERS,
+        hand_overs=intercept.HAND_OVERS,
         watch=_watch,
         stream_of=stream_of,
         empty_like=empty_like,

@@ -11,8 +11,9 @@ from interop._convert.hooks import Conversions
 from interop._native import Buffer, Stream
 from interop._registry import copies, lookup
 from interop._registry.record import Adapter, Bare, Route
-from interop.adapters.torch import compiler, patches, private, streams
+from interop.adapters.torch import intercept, private, streams
 from interop.adapters.torch.dtypes import own_dtype
+from interop.adapters.torch.ops import compiler
 from interop.adapters.torch.streams import current_stream
 
 convert_stream = streams.convert_stream
@@ -29,7 +30,7 @@ def _meet() -> object:
     if _REFUSAL:
         raise ImportError(_REFUSAL)
     # Now, since a release can ask it from a collection, even from one in the middle of its import.
-    import interop.adapters.torch.pool  # noqa: F401
+    import interop.adapters.torch.allocator.pool  # noqa: F401
 
     sample = torch.UntypedStorage(8, device="cpu")
     return _native.meet_torch(torch, sample, private.storage_address.get())
@@ -66,7 +67,7 @@ def _import(tensor: Any, stream: Any) -> Buffer:
 def _import_as_it_exports(tensor: Any, stream: Any) -> Buffer:
     """For a subclass with an export of its own, such as ReadOnlyTensorWrapper."""
     is_read_only = _native.is_read_only(tensor.__dlpack__(max_version=(1, 0)))
-    return _import(patches.plain(tensor), stream).view(readonly=is_read_only)
+    return _import(intercept.plain(tensor), stream).view(readonly=is_read_only)
 
 
 def route_for(cls: Any) -> Route | None:
@@ -188,7 +189,7 @@ def number_like(tensor: Any, value: Any, dtype: Any) -> Any:
 
 
 def _conversions() -> Conversions:
-    from interop.adapters.torch.conversions import CONVERSIONS
+    from interop.adapters.torch.convert import CONVERSIONS
 
     return CONVERSIONS
 
@@ -201,7 +202,7 @@ def _allocator() -> Any:
 
 @functools.cache
 def op_support() -> Any:
-    from interop.adapters.torch import op
+    from interop.adapters.torch.ops import calling
 
     return op
 
@@ -227,9 +228,9 @@ ADAPTER = lookup.add(
         current_stream=current_stream,
         ignores_named_stream=True,
         native_path="libtorch_python",
-        announce_captures=patches.announce_captures,
+        announce_captures=intercept.announce_captures,
         is_capturing=streams.is_capturing,
-        hand_overs=patches.HAND_OVERS,
+        hand_overs=intercept.HAND_OVERS,
         watch=_watch,
         kineto=f"{torch.__path__[0]}/lib/libtorch_cpu.so" if torch.version.cuda else None,
         stream_of=stream_of,

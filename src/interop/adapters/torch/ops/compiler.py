@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from interop._util.imports import Waiting, when_imported
-from interop.adapters.torch import exported, private
+from interop.adapters.torch import private
+from interop.adapters.torch.ops import exported
 
 
 def _allow(function: Callable[..., Any]) -> None:

@@ -87,7 +87,7 @@ def _open(value: Any) -> Opened | None:
 
 
 def _loaders() -> Loaders:
-    from interop.adapters.torch.loaders import LOADERS
+    from interop.adapters.torch.convert.loaders import LOADERS
 
     return LOADERS
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from interop._ops.definition import Definition, Keywords
-from interop.adapters.jax import linear, varying
+from interop.adapters.jax.ops import linear, varying
 
 
 def is_inexact(array: Any) -> bool:

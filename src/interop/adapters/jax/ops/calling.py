@@ -11,8 +11,9 @@ from jax.experimental.buffer_callback import buffer_callback
 from interop import _native
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords, Output, Spec
-from interop.adapters.jax import dtypes, impure, linear, private, varying
-from interop.adapters.jax.gradients import Derivative
+from interop.adapters.jax import dtypes, private
+from interop.adapters.jax.ops import impure, linear, varying
+from interop.adapters.jax.ops.gradients import Derivative
 
 _CUDA = 2
 _MOST_COMPILED = 64

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from interop._ops.definition import Definition, Keywords
 from interop.adapters.torch import private
-from interop.adapters.torch.gradients import is_inexact, pulled_back, shapes_of
+from interop.adapters.torch.ops.gradients import is_inexact, pulled_back, shapes_of
 
 
 def may_exist() -> bool:

@@ -11,7 +11,7 @@ from interop._check import _engine
 from interop._check.notes import or_note
 from interop._util.imports import when_imported
 from interop._util.patching import replace
-from interop.adapters.cupy import kernels
+from interop.adapters.cupy.check import kernels
 
 
 class _Hook(cupy.cuda.MemoryHook):

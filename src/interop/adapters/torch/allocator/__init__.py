@@ -9,7 +9,8 @@ import torch
 
 from interop import _native
 from interop._util.imports import tolerating
-from interop.adapters.torch import private, statistics
+from interop.adapters.torch import private
+from interop.adapters.torch.allocator import statistics
 from interop.adapters.torch.streams import pooled_streams
 from interop.resources import sources
 from interop.resources.adaptor import layers

@@ -13,7 +13,8 @@ from interop._check import _engine
 from interop._check.notes import or_note
 from interop._util.imports import when_imported
 from interop._util.patching import replace
-from interop.adapters.torch import private, triton
+from interop.adapters.torch import private
+from interop.adapters.torch.check import triton
 
 # The members of at::RecordFunctionCallback, as checker/watch/torch_operations.cpp has them.
 _CALLBACK = (

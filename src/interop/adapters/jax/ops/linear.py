@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from interop.adapters.jax import impure, varying
+from interop.adapters.jax.ops import impure, varying
 
 Transpose = Callable[[Sequence[bool], Sequence[Any], Sequence[Any], Sequence[bool]], list[Any]]
 """For (which arrays are unknown, the arrays with zeros for those, the results' cotangents, which of

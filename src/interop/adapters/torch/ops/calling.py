@@ -10,7 +10,8 @@ import torch
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords
 from interop._registry import lookup
-from interop.adapters.torch import autocast, gradients, operators, private, tangents
+from interop.adapters.torch import private
+from interop.adapters.torch.ops import autocast, gradients, operators, tangents
 
 _ADAPTER: Any = lookup.record("torch")
 PLAIN = (torch.Tensor, torch.nn.Parameter)

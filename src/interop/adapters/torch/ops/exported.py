@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from interop._ops.definition import Definition, definitions
-from interop.adapters.torch import op_names, private
-from interop.adapters.torch.op_names import Keyword, Signature
+from interop.adapters.torch import private
+from interop.adapters.torch.ops import names
+from interop.adapters.torch.ops.names import Keyword, Signature
 
 _TARGET = re.compile(r"torch\.ops\.interop\.(\w+)\.default")
 _STORED_TYPES = {"bool": "bool", "int": "SymInt", "float": "float", "string": "str"}
@@ -45,16 +46,14 @@ def _stored_signature(op: Definition, node: Any) -> Signature:
 
 def _operator(name: str, node: Any) -> Any:
     """`node` is the call of it, or None if it is an argument of another operator."""
-    from interop.adapters.torch import operators
+    from interop.adapters.torch.ops import operators
 
-    if parsed := op_names.parse(name):
+    if parsed := names.parse(name):
         stem, number, signature = parsed
-        op = _only([each for each in definitions if op_names.stem(each) == stem], stem, number == 1)
+        op = _only([each for each in definitions if names.stem(each) == stem], stem, number == 1)
         return operators.with_signature(op, signature)
     # The number counted the signatures of all the ops of one name, as the program first met them.
-    ends = {
-        each: re.fullmatch(rf"{op_names.old_stem(each)}(?:_(\d+))?", name) for each in definitions
-    }
+    ends = {each: re.fullmatch(rf"{names.old_stem(each)}(?:_(\d+))?", name) for each in definitions}
     op = _only([each for each, end in ends.items() if end], name)
     if node:
         return operators.with_signature(op, _stored_signature(op, node))

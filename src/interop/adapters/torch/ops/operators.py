@@ -11,8 +11,9 @@ from interop._arrays import strides
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords, Output, Spec
 from interop._registry import lookup
-from interop.adapters.torch import autocast, gradients, private
-from interop.adapters.torch.op_names import Keyword, Signature, name_of
+from interop.adapters.torch import private
+from interop.adapters.torch.ops import autocast, gradients
+from interop.adapters.torch.ops.names import Keyword, Signature, name_of
 
 OUTPUTS = "interop_outputs"
 """A keyword that describes the results. Inductor's cache on disk goes by a graph's calls and not by

@@ -10,7 +10,7 @@ from interop._intercept import captures, exports
 from interop._protect.spans import span_of
 from interop._registry.record import Export, HandOvers, Span
 from interop._util.patching import replace
-from interop.adapters.torch import kept, private, streams
+from interop.adapters.torch import private, protect, streams
 
 
 def announce_captures() -> None:
@@ -65,7 +65,7 @@ HAND_OVERS = HandOvers(
     hear=_hear,
     is_on_gpu=lambda export: export.plain.is_cuda and 0 not in export.plain.shape,
     span=_span,
-    keep=kept.keep,
+    keep=protect.keep,
     plain=plain,
     writer=lambda _tensor, device: streams.current_stream(device),
     hold=_hold,
