@@ -10,7 +10,7 @@ import platform
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))  # for `support`
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for `support`
 
 SUITES = ("pipelines", "busy", "calls", "lone", "copies", "transfers", "memory", "scaling")
 SUITES += ("programs", "growth", "jax_pool", "authors", "checking", "converting")

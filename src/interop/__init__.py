@@ -1,5 +1,7 @@
 """Share GPU memory between CuPy, Numba, PyTorch and JAX without copies or early reuse."""
 
+import sys as _sys
+
 # First, since it connects the native module to the package.
 from interop._util import callbacks as _callbacks  # noqa: F401
 
@@ -10,6 +12,7 @@ from interop._allocator.report import report
 from interop._bridge.public import bridge
 from interop._check.public import RaceError, check, meet_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
+from interop._convert.hooks import ConvertHooks
 from interop._convert.public import convert, prefetch
 from interop._intercept.captures import hear_of_captures
 from interop._native import (
@@ -25,11 +28,10 @@ from interop._native import (
     zeros,
 )
 from interop._ops.public import empty_like, get_include, op
-from interop._protect.protection import protect
+from interop._protect.public import protect
 from interop._registration import register_adapter
 from interop._util.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop._util.quota import heed_cpu_quota
-from interop.adapters import meet_libraries
 from interop.resources.base import MemoryResource
 from interop.resources.default import default_resource
 from interop.resources.device import DeviceMemoryResource
@@ -46,6 +48,7 @@ __all__ = [
     "Buffer",
     "CUDAError",
     "CleanupWarning",
+    "ConvertHooks",
     "DeviceMemoryResource",
     "HostMemoryResource",
     "LimitResource",
@@ -83,6 +86,9 @@ __all__ = [
 stop_freeing_at_exit()
 heed_cpu_quota()
 hear_of_captures()
-meet_libraries()
 meet_ipython()
-del stop_freeing_at_exit, heed_cpu_quota, hear_of_captures, meet_libraries, meet_ipython
+del stop_freeing_at_exit, heed_cpu_quota, hear_of_captures, meet_ipython
+
+# A Dask worker may first see interop in a message, which it must be able to read.
+if isinstance(getattr(_sys.modules.get("distributed"), "Worker", None), type):
+    import interop.adapters.dask  # noqa: F401

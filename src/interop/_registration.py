@@ -2,19 +2,27 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from types import SimpleNamespace
 from typing import Any
 
 from interop import _native
+from interop._allocator.hooks import ALLOCATOR, AllocatorHooks
+from interop._convert.hooks import CONVERT, ConvertHooks
+from interop._intercept import registered as intercepting
+from interop._intercept.hooks import INTERCEPT
 from interop._native import Buffer
-from interop._registry import buffers, copies, lookup
+from interop._ops.hooks import OPS, OpHooks, buffer_like
+from interop._protect import registered as protecting
+from interop._protect.hooks import PROTECT
+from interop._registry import exporting, lookup
 from interop._registry.record import Adapter, Route
 from interop.resources.sources import library_packages
 
 _Action = Callable[[], object]
 
 
-def _allocator(install: _Action | None, uninstall: _Action | None, empty_cache: Any) -> Any:
+def _allocator(
+    install: _Action | None, uninstall: _Action | None, empty_cache: _Action | None
+) -> AllocatorHooks:
     installed = False
 
     def undo() -> None:
@@ -30,8 +38,10 @@ def _allocator(install: _Action | None, uninstall: _Action | None, empty_cache: 
             installed = True
             undoing.callback(undo)
 
-    return SimpleNamespace(
-        install=install and install_once, uninstall=undo, empty_cache=empty_cache
+    return AllocatorHooks(
+        install=install_once if install else None,
+        uninstall=undo,
+        empty_cache=empty_cache or (lambda: None),
     )
 
 
@@ -48,6 +58,7 @@ def register_adapter(
     uninstall: _Action | None = None,
     empty_cache: _Action | None = None,
     current_stream: Callable[[int], Any] | None = None,
+    convert: ConvertHooks | None = None,
 ) -> None:
     """Let `wrap`, `export`, `op`, `install`, `protect` and the rest serve another library.
 
@@ -66,6 +77,8 @@ def register_adapter(
     if export is None or not all(each is None or callable(each) for each in functions):
         raise TypeError("register_adapter() takes functions after `arrays`, and needs `export`")
 
+    if convert is not None and not isinstance(convert, ConvertHooks):
+        raise TypeError(f"convert must be an interop.ConvertHooks, not a {type(convert).__name__}")
     own_stream = stream_of or (lambda _: None)
     importer = wrap or importers.from_any
 
@@ -76,25 +89,32 @@ def register_adapter(
 
     def op_stream(array: Any) -> _native.Stream | None:
         own = own_stream(array)
-        return buffers.stream_of(array) if own is None else _native.resolve_stream(own, None)
+        return (
+            exporting.stream_of_buffer(array) if own is None else _native.resolve_stream(own, None)
+        )
 
     def new_array(array: Any, shape: Any, dtype: Any) -> Any:
-        return export(buffers.empty_like(array, shape, dtype), own_stream(array))
+        return export(buffer_like(array, shape, dtype), own_stream(array))
 
-    allocator = _allocator(install, uninstall, empty_cache)
     record = Adapter(
         name,
         route_for=lambda cls: Route(import_array) if issubclass(cls, arrays) else None,
         export=export,
         can_share=can_share or (lambda _: True),
-        copy_for=lambda buffer, stream: (copies.plain_copy(buffer, stream), stream),
-        allocator=lambda: allocator,
+        copy_for=lambda buffer, stream: (exporting.plain_copy(buffer, stream), stream),
         arrays=tuple(types),
         current_stream=current_stream,
         ignores_named_stream=True,
         stream_of=op_stream,
-        empty_like=empty_like or new_array,
-        is_ordered_on=lambda array, stream: op_stream(array) == stream,
     )
+    lookup.require_new(record)
+    ops = OpHooks(
+        record, empty_like or new_array, is_ordered_on=lambda array, on: op_stream(array) == on
+    )
+    OPS.register(name, ops)
+    CONVERT.register(name, convert or ConvertHooks())
+    ALLOCATOR.register(name, _allocator(install, uninstall, empty_cache))
+    INTERCEPT.register(name, intercepting.hooks_for(record))
+    PROTECT.register(name, protecting.hooks_for(record))
     lookup.add_foreign(record)
     library_packages.update({each.__module__.partition(".")[0] for each in types} & {name})

@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._arrays import layouts
+from interop._arrays import dlpack, layouts
 from interop._native import Buffer, CUDAError, OutOfMemoryError
 from interop.resources.base import MemoryResource
 from interop.resources.default import resource_for_kind
 from interop.resources.host import HostMemoryResource
 
 VERSION = 1
-_KINDS = {1: "host", 2: "device", 3: "pinned", 13: "managed"}  # by DLPack device type
+_KINDS = {
+    dlpack.HOST: "host",
+    dlpack.DEVICE: "device",
+    dlpack.PINNED: "pinned",
+    dlpack.MANAGED: "managed",
+}
 
 
 def _resource_to_load_into(memory: str) -> MemoryResource:

@@ -56,13 +56,6 @@ def test_a_missing_library_names_its_extra():
     """)
 
 
-def test_the_unbuilt_source_says_what_to_do(tmp_path):
-    (tmp_path / "interop").mkdir()
-    shutil.copy(sim.ROOT / "interop" / "__init__.py", tmp_path / "interop")
-    result = process.python("-S", "-c", "import interop", cwd=tmp_path)
-    assert "has not been built. Run `pip install .`" in result.stderr
-
-
 def test_types_are_shipped():
     assert (Path(interop.__file__).parent / "py.typed").exists()
     assert "def to_torch(" in Path(interop._native.__file__).with_name("_native.pyi").read_text()

@@ -125,6 +125,7 @@ def test_a_release_never_has_to_import():
     process.run("""
         import sys, torch, interop
         interop.wrap(torch.ones(1))
-        homes = [home for home in interop._callbacks._HOMES if "torch" in home or "questions" in home]
+        homes = ["interop._registry.streams"]
+        homes += [home for home in interop._callbacks._HOMES if "torch" in home]
         assert len(homes) == 4 and set(homes) <= set(sys.modules)
     """)

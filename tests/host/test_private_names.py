@@ -22,8 +22,8 @@ def test_every_name_is_there(library):
     require(library)
     program = f"""
         from interop._cli import info
-        from interop._registry import lookup
-        assert all(table.needs for table in lookup.record({library!r}).private_names())
+        from interop.adapters.{library} import private
+        assert all(table.needs for table in private.tables())
         print(*info.names_gone({library!r}), sep="\\n", end="")
     """
     assert process.run(program, gpu=False, quiet=False) == ""
@@ -32,7 +32,9 @@ def test_every_name_is_there(library):
 def test_a_cpu_build_of_torch_declares_the_names_that_it_lacks():
     torch = pytest.importorskip("torch")
     stubs = (Path(torch.__path__[0]) / "_C/__init__.pyi").read_text()
-    (table,) = lookup.record("torch").private_names()
+    from interop.adapters.torch import private
+
+    (table,) = private.tables()
     paths = " ".join(path for need in table.needs for path in need.paths)
     names = re.findall(r"_C\.(_cuda_\w+)", paths)
     assert len(names) > 9 and [name for name in names if f"def {name}(" not in stubs] == []

@@ -11,7 +11,7 @@ from cuda import bindings
 from cuda.bindings import driver
 
 from interop import _native
-from interop._registry import questions
+from interop._registry import streams
 
 SIZE = 4096
 PATIENCE = 3
@@ -208,7 +208,7 @@ class RawStream:
 def capture_mode():
     """Global where it can be. Once JAX is on the GPU, a thread of its own queries its streams every
     five seconds, which ends any global capture, and JAX with it."""
-    return "thread_local" if questions.library_hides_captures() else "global"
+    return "thread_local" if streams.library_hides_captures() else "global"
 
 
 def driver_capture_mode():

@@ -2,20 +2,27 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from interop import _native, adapters
-from interop._registry import lookup, questions
+from interop import _native
+from interop._allocator.hooks import ALLOCATOR, OwnAllocator
+from interop._registry import lookup
+from interop._registry.libraries import LIBRARIES
 from interop.resources import default
 from interop.resources.adaptor import layers
 from interop.resources.base import MemoryResource
 from interop.resources.limit import LimitResource
 from interop.resources.tracking import TrackingResource
 
-# These cannot be undone. They check first and then cannot fail, and so come last.
-_FOR_GOOD = ("jax", "torch")
-_DEFAULT = ("cupy", "numba")
+DEFAULT_LIBRARIES = ("cupy", "numba")
+REPLACEABLE = [name for name, library in LIBRARIES.items() if library.has_allocator]
+
+
+def _torchs_allocator() -> OwnAllocator:
+    own = ALLOCATOR.of("torch").own_allocator
+    assert own
+    return own
 
 
 def as_resource(obj: Any) -> MemoryResource:
@@ -23,17 +30,12 @@ def as_resource(obj: Any) -> MemoryResource:
     if isinstance(obj, MemoryResource):
         return obj
     if isinstance(obj, str) and obj == "torch":
-        return adapters.allocator("torch").resource(_native.current_device())
-    for base in type(obj).__mro__:
-        package = str(base.__module__).split(".")[:2]
-        if package[0] == "rmm" and base.__name__ == "DeviceMemoryResource":
-            return lookup.adapter_module("rmm").RmmResource(obj)
-        if package == ["cuda", "core"] and base.__name__ == "MemoryResource":
-            from interop.adapters.cuda_core.allocator import CoreResource
-
-            return CoreResource(obj)
-        if package[0] == "cupy" and base.__name__ in ("MemoryPool", "MemoryAsyncPool"):
-            return adapters.allocator("cupy").PoolResource(obj)
+        return _torchs_allocator().resource(_native.current_device())
+    modules = [f"{base.__module__}." for base in type(obj).__mro__]
+    for name, library in LIBRARIES.items():
+        is_its = any(module.startswith(f"{library.packages[0]}.") for module in modules)
+        if is_its and (resource := ALLOCATOR.of(name).as_resource(obj)) is not None:
+            return resource
     given = repr(obj) if isinstance(obj, str | type) else f"a {type(obj).__name__}"
     raise TypeError(
         "expected an interop.MemoryResource, an RMM or cuda.core memory resource, "
@@ -44,7 +46,7 @@ def as_resource(obj: Any) -> MemoryResource:
 def plain_provider(libraries: Iterable[str]) -> default.Provider:
     """torch's own allocator while torch is in use and keeps it, and otherwise our pool."""
     if "torch" not in libraries and lookup.is_in_use("torch"):
-        torch = adapters.allocator("torch")
+        torch = _torchs_allocator()
         if torch.can_serve():
             return torch.resource
     return default.pool
@@ -70,28 +72,30 @@ def _by_device(mr: Any) -> dict[int, MemoryResource]:
     return chosen
 
 
-def chosen_libraries(libraries: Iterable[str] = _DEFAULT) -> list[str]:
-    """In the order of installing. It imports none of them."""
-    if libraries is _DEFAULT:
-        return [name for name in _DEFAULT if lookup.is_installed(name)]
+def chosen_libraries(libraries: Iterable[str] = DEFAULT_LIBRARIES) -> list[str]:
+    """Checks the names, and imports none of the libraries."""
+    if libraries is DEFAULT_LIBRARIES:
+        return [name for name in DEFAULT_LIBRARIES if lookup.is_installed(name)]
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     for name in names:
-        if name == "numpy" or not isinstance(name, str) or not lookup.is_known(name):
+        is_ours = isinstance(name, str) and name in LIBRARIES
+        if not (
+            name in REPLACEABLE if is_ours else isinstance(name, str) and lookup.is_known(name)
+        ):
             raise ValueError(
-                "libraries takes a list of 'cupy', 'numba', 'torch', 'jax', 'rmm' and the names "
-                f"of adapters, not {name!r}"
+                f"libraries takes a list of {', '.join(map(repr, REPLACEABLE))} and the names of "
+                f"adapters, not {name!r}"
             )
-    return sorted(set(names), key=lambda name: (name in _FOR_GOOD, name))
+    return sorted(set(names))
 
 
-def allocator_of(library: str) -> Any:
-    get = lookup.record(library).allocator
-    if not get or not getattr(allocator := get(), "install", None):
+def installer_of(library: str) -> Callable[[default.Provider, contextlib.ExitStack], None]:
+    if not (installer := ALLOCATOR.of(library).install):
         raise ValueError(f"the adapter for {library} cannot replace its allocator")
-    return allocator
+    return installer
 
 
-def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
+def install(mr: Any = None, *, libraries: Iterable[str] = DEFAULT_LIBRARIES) -> None:
     """Make `libraries` allocate from one resource, which also becomes the default resource.
 
     `mr` is a resource, anything that as_resource() takes, or {device_id: resource}. GPUs that it
@@ -109,7 +113,7 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
         provider = functools.partial(_chosen_or_pool, chosen)
         if "torch" in names:
             for resource in chosen.values():
-                adapters.allocator("torch").refuse_own_allocator(layers(resource))
+                _torchs_allocator().refuse_among(layers(resource))
     install_provider(provider, names)
     if mr is not None and any(isinstance(each, TrackingResource) for each in chosen.values()):
         track_torchs_own(names)
@@ -118,17 +122,18 @@ def install(mr: Any = None, *, libraries: Iterable[str] = _DEFAULT) -> None:
 def track_torchs_own(libraries: Iterable[str]) -> None:
     """So that report() has lines for the tensors that do not come through us."""
     if "torch" not in libraries and lookup.is_in_use("torch"):
-        adapters.allocator("torch").record_stacks()
+        _torchs_allocator().record_stacks()
 
 
 def install_provider(provider: default.Provider, names: Iterable[str]) -> None:
-    allocators = [allocator_of(name) for name in names]
-    for allocator in allocators:
-        getattr(allocator, "check_not_too_late", lambda: None)()
+    names = sorted(names, key=lambda name: ALLOCATOR.of(name).is_permanent)
+    installers = [installer_of(name) for name in names]
+    for name in names:
+        ALLOCATOR.of(name).check_not_too_late()
     with contextlib.ExitStack() as undo:
         undo.callback(default.set_provider, default.set_provider(provider))
-        for allocator in allocators:
-            allocator.install(provider, undo)
+        for installer in installers:
+            installer(provider, undo)
         undo.pop_all()
 
 
@@ -142,6 +147,6 @@ def uninstall() -> None:
     Numba, torch and JAX cannot change allocator twice: Numba goes on with the default resource,
     and the others with what they had. Live arrays stay valid.
     """
-    for _, undo in questions.allocator_hooks("uninstall"):
-        undo()
+    for hooks in ALLOCATOR.in_use():
+        hooks.uninstall()
     default.set_provider(default.pool)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from interop import _native
-from interop._registry import questions
+from interop._allocator.hooks import ALLOCATOR
+from interop._registry import lookup
 from interop._util.tables import Table, top
 from interop.resources.adaptor import layers
 from interop.resources.sources import Source, Sources, Stack, line_of, signed_bytes
@@ -139,20 +140,22 @@ def _sources() -> Sources:
         if block.size
     }
     parts = [(block.stack, block.library, 1, block.size) for block in blocks.values()]
-    for library, address, size, stack in questions.own_blocks():
-        if address not in blocks:
-            parts.append((stack, library, 1, size))
+    for library in lookup.in_use():
+        for address, size, stack in ALLOCATOR.of(library.name).own_blocks():
+            if address not in blocks:
+                parts.append((stack, library.name, 1, size))
     return Sources.summed([*parts, *(_wrapped() if trackers else ())])
 
 
 def report() -> Report:
     """Who holds memory: by place, library and source line, and in pools that are not ours."""
     places, summary = _native.usage()
+    pools = [pool for hooks in ALLOCATOR.in_use() for pool in hooks.own_pools()]
     return Report(
         summary=summary,
         shares=[Share(place, *share) for place, shares, _ in places for share in shares],
         cached={place: cached for place, _, cached in places},
         sources=_sources(),
         kept_for_cai=sorted(map(KeptBuffer._make, _native.kept_for_cai()), key=lambda k: -k.size),
-        other_pools=[OtherPool(*pool) for pool in questions.own_pools() if any(pool[1:])],
+        other_pools=[OtherPool(*pool) for pool in pools if any(pool[1:])],
     )

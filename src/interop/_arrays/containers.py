@@ -6,13 +6,13 @@ import copy
 import dataclasses
 import operator
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from interop._arrays import objects
-from interop._arrays.objects import Attribute
-from interop._convert import libraries
-from interop._convert.hooks import Opened
+from interop._arrays.objects import Attribute, Opened
+
+Opener = Callable[[Any], Opened | None]
 
 
 def _dict(keys: Any, values: list[Any]) -> dict[Any, Any]:
@@ -82,14 +82,7 @@ def _open_graph(graph: Any) -> Opened:
     return [Attribute(key) for _, key in places], [each[key] for each, key in places], _graph, shell
 
 
-def _open_registered(value: Any) -> Opened | None:
-    for library in libraries.in_use():
-        if opened := library.rules.open(value):
-            return opened
-    return None
-
-
-def _open_mapping(mapping: Any) -> Opened:
+def _open_mapping(mapping: Any, open_registered: Opener) -> Opened:
     keys = tuple(mapping)
     values = [mapping[key] for key in keys]
     for name, inner in objects.attributes_of(mapping).items():
@@ -97,7 +90,7 @@ def _open_mapping(mapping: Any) -> Opened:
         if is_storage and all(inner.get(k) is v for k, v in zip(keys, values, strict=True)):
             names, *rest = objects.opened(mapping)
             return [Attribute() if each == name else each for each in names], *rest  # type: ignore[return-value]
-    return _open_registered(mapping) or (
+    return open_registered(mapping) or (
         keys,
         values,
         _or_dict,
@@ -110,18 +103,7 @@ def _is_record(cls: type) -> bool:
     return is_declared or issubclass(cls, types.SimpleNamespace | collections.UserList)
 
 
-def moves_itself(value: Any) -> bool:
-    """Whether it is an object whose to() knows where its tensors belong."""
-    if not callable(getattr(type(value), "to", None)) or _open_special(value):
-        return False
-    if isinstance(value, (Mapping, *objects.COLLECTIONS)):
-        return False
-    return objects.holds_array(value) or (
-        hasattr(value, "device") and not libraries.is_array_like(value)
-    )
-
-
-def _open_special(value: Any) -> Opened | None:
+def open_special(value: Any) -> Opened | None:
     cls = type(value)
     if hasattr(cls, "from_tensordict") or (
         issubclass(cls, Mapping) and _is_from("tensordict.", cls)
@@ -134,24 +116,27 @@ def _open_special(value: Any) -> Opened | None:
     return None
 
 
-def opened(value: Any) -> Opened | None:
-    """For what is no array. None if it is no container, and holds none either."""
+def opened(value: Any, open_registered: Opener, is_array: Callable[[Any], bool]) -> Opened | None:
+    """Takes apart what is no array. None if it is no container, and holds no array either.
+
+    `open_registered` opens a container that was registered with an array library.
+    """
     cls = type(value)
     if cls is dict:
         keys = tuple(value)
         return keys, list(value.values()), _dict, keys
     if cls is list or cls is tuple:
         return range(len(value)), list(value), operator.call, cls
-    if special := _open_special(value):
+    if special := open_special(value):
         return special
     if isinstance(value, objects.COLLECTIONS):
         return objects.opened(value)
     if isinstance(value, Mapping):
-        return _open_mapping(value)
-    if registered := _open_registered(value):
+        return _open_mapping(value, open_registered)
+    if registered := open_registered(value):
         return registered
     if _is_record(cls):
         return objects.opened(value)
     # JAX's keys and pandas' tables have arrays inside them too.
     is_whole = hasattr(cls, "__array__") or hasattr(cls, "__array_interface__")
-    return objects.opened(value) if not is_whole and objects.holds_array(value) else None
+    return objects.opened(value) if not is_whole and objects.holds(value, is_array) else None

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._arrays import host_arrays
+from interop._arrays import dlpack, host_arrays
 from interop._native import Buffer
-
-_CUDA, _MANAGED = 2, 13
 
 
 def _ask_for_capsule(obj: Any, **stream: Any) -> Any:
@@ -22,10 +20,10 @@ def _ask_for_capsule(obj: Any, **stream: Any) -> Any:
 def from_dlpack(obj: Any, stream: Any, *, readonly: bool = False) -> Buffer:
     """Has the producer order our stream after its own, as the protocol asks."""
     kind, device = obj.__dlpack_device__() if hasattr(obj, "__dlpack_device__") else (None, 0)
-    if kind not in (_CUDA, _MANAGED):
+    if kind not in dlpack.ON_GPU:
         return _native.import_capsule(_ask_for_capsule(obj), None, stream, readonly)
     # Managed memory reports device 0 wherever it is used.
-    ours = _native.resolve_stream(stream, device if kind == _CUDA else None)
+    ours = _native.resolve_stream(stream, device if kind == dlpack.DEVICE else None)
     return _native.import_capsule(_ask_for_capsule(obj, stream=ours.handle), ours, None, readonly)
 
 

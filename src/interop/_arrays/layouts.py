@@ -7,6 +7,7 @@ import numpy as np
 
 from interop import _native
 from interop._arrays import dtypes
+from interop._arrays.geometry import span_of
 from interop._native import Buffer
 
 
@@ -36,13 +37,10 @@ class Layout(NamedTuple):
             raise ValueError(f"shape {shape} with strides {strides} is not a layout")
         return cls(dtypes.decode(header["dtype"]), shape, strides, header["readonly"])
 
-    def _reaches(self) -> list[int]:
-        return [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]
-
     @property
     def span(self) -> int:
         """The bytes from the lowest address to the highest."""
-        return 0 if 0 in self.shape else sum(map(abs, self._reaches())) + self.dtype.itemsize
+        return span_of(0, self.shape, self.strides, self.dtype.itemsize)[1]
 
     @property
     def axes(self) -> list[tuple[int, int]]:
@@ -56,7 +54,7 @@ class Layout(NamedTuple):
 
     def over(self, span: Buffer) -> Buffer:
         """The array whose lowest byte is the first of `span`."""
-        offset = self.span and -sum(reach for reach in self._reaches() if reach < 0)
+        offset = -span_of(0, self.shape, self.strides, self.dtype.itemsize)[0]
         return span.view(
             self.dtype, self.shape, strides=self.strides, offset=offset, readonly=self.readonly
         )

@@ -6,10 +6,12 @@ import contextlib
 import enum
 import logging
 import types
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from interop._convert import libraries
-from interop._convert.hooks import Opened
+Opened = tuple[Sequence[Any], list[Any], Callable[[Any, list[Any]], Any], Any]
+"""A container's keys and values, and a `build` and `form` for which build(form, values) makes its
+like. The form needs nothing more of the container, which may have changed by then."""
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # Those with items, each before its own base.
@@ -117,15 +119,15 @@ def opened(value: Any) -> Opened:
     return keys, [*values, *names.values(), *slots.values()], _build, form
 
 
-def holds_array(value: Any) -> bool:
-    """At any depth, in what Python can see of it."""
+def holds(value: Any, is_wanted: Callable[[Any], bool]) -> bool:
+    """Whether it has such a part, at any depth, in what Python can see of it."""
     seen, waiting = {id(value): value}, [value]
     while waiting:
         if isinstance(each := waiting.pop(), _NOT_DATA):
             continue
         for part in opened(each)[1]:
             if type(part) not in ATOMS and id(part) not in seen:
-                if libraries.is_array(part) or libraries.is_array_like(part):
+                if is_wanted(part):
                     return True
                 seen[id(part)] = part
                 waiting.append(part)

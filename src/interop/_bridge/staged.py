@@ -15,12 +15,7 @@ from interop._ops.definition import Definition, Options
 from interop.adapters.jax import private
 
 private.op_parts.get()
-from interop.adapters.jax.ops import (
-    calling,  # noqa: E402
-    impure,  # noqa: E402
-    linear,  # noqa: E402
-    varying,  # noqa: E402
-)
+from interop.adapters.jax.ops import calling, impure, linear, varying  # noqa: E402
 from interop.adapters.jax.ops.gradients import is_inexact, with_zero_tangents  # noqa: E402
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import torch
 
-from interop._arrays import containers, objects
+from interop._arrays import objects
 from interop._convert import libraries
 
 Outline = Any
@@ -76,7 +76,7 @@ class Split:
             return None
         if id(value) in self._open:
             self._open[id(value)] = True
-        elif opened := containers.opened(value):
+        elif opened := libraries.opened(value):
             return self._visit_container(value, opened)
         return _Constant.of(value)
 

@@ -4,8 +4,9 @@ import re
 
 from interop._check import sources
 from interop._check.findings import Entry, line_of
+from interop._registry.libraries import LIBRARIES, WITH_OPERATIONS
 
-_CALLS = {"torch": r"\btorch\.", "cupy": r"\b(cupy|cp)\.", "jax": r"\b(jax|jnp)\."}
+_CALLS = {name: rf"\b({name}|{LIBRARIES[name].alias or name})\." for name in WITH_OPERATIONS}
 _MAKES_BUFFER = re.compile(r"= *interop\.(empty|zeros)\([^()]*(\([^()]*\))?[^()]*\) *(#|$)")
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 

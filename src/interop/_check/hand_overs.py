@@ -8,10 +8,11 @@ from types import FrameType
 from typing import Any
 
 from interop._check import _engine
+from interop._check.hooks import CHECK
 from interop._check.notes import or_note
 from interop._intercept import exports
+from interop._intercept.hooks import Export
 from interop._registry import lookup
-from interop._registry.record import Export
 
 _INTERFACE = "__cuda_array_interface__"
 _leases: dict[int, tuple[object, _engine.Lease]] = {}
@@ -22,7 +23,7 @@ def _handle(stream: Any) -> int:
 
 
 def _writer(export: Export, device: int) -> int | None:
-    rules = exports.rules[export.producer]
+    rules = exports.intercepted[export.producer]
     if rules.writer:
         stream = rules.writer(export.plain, device)
         return None if stream is None else _handle(stream)
@@ -57,17 +58,17 @@ def _is_a_look(export: Export) -> bool:
 
 
 def _note(export: Export) -> None:
-    rules = exports.rules[export.producer]
+    rules = exports.intercepted[export.producer]
     if not rules.is_on_gpu(export):
         return
     start, size = rules.span(export)
-    leases_blocks = lookup.record(export.producer).leases_blocks
-    if leases_blocks and (lease := _engine.lease(start, size, export.producer)):
+    hooks = CHECK.of(export.producer)
+    if hooks.leases_blocks and (lease := _engine.lease(start, size, export.producer)):
         lease.attach(export.result)
         key = id(export.array)
         _leases[key] = weakref.ref(export.array, functools.partial(_leases.pop, key)), lease
     reader = export.options["stream"] if export.protocol == exports.DLPACK else -1
-    if reader != -1 and rules.is_being_written and rules.is_being_written(export.array):
+    if reader != -1 and hooks.is_being_written and hooks.is_being_written(export.array):
         _engine.note_writer(start, size, reader or 1)
     device = _engine.current_device()
     route = export.producer, export.protocol, export.consumer

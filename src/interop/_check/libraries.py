@@ -4,6 +4,7 @@ import functools
 from contextlib import ExitStack
 
 from interop._check import _engine, hand_overs
+from interop._check.hooks import CHECK
 from interop._check.notes import or_note
 from interop._intercept import listening
 from interop._registry import lookup
@@ -11,11 +12,12 @@ from interop._registry.record import Adapter
 
 
 def _watch(undo: ExitStack, adapter: Adapter) -> None:
-    if adapter.unseen:
-        _engine.note_unseen(adapter.unseen)
-    if adapter.watch:
+    hooks = CHECK.of(adapter.name)
+    if hooks.unseen:
+        _engine.note_unseen(hooks.unseen)
+    if hooks.watch:
         with or_note(f"the blocks of {adapter.name}"):
-            adapter.watch(undo)
+            hooks.watch(undo)
 
 
 def watch(undo: ExitStack) -> None:

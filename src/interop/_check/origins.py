@@ -7,9 +7,10 @@ import sysconfig
 import tempfile
 
 from interop._check._engine import Origin
+from interop._registry.libraries import LIBRARIES, packages_of
 
 # The Python side of their operations.
-_ARRAY_LIBRARIES = "cuda cupy cupyx jax jaxlib numba numba_cuda numba_cuda_mlir numpy torch triton"
+_ARRAY_PACKAGES = ["cuda", *(name for each in LIBRARIES.values() for name in packages_of(each))]
 # These parts of torch have streams of their own, and so can have races of their own.
 _WITH_STREAMS = (
     "distributed/algorithms distributed/checkpoint distributed/fsdp distributed/optim "
@@ -25,7 +26,7 @@ def by_prefix() -> dict[str, Origin]:
     plumbing = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
     plumbing += [os.path.dirname(os.path.dirname(__file__))]
     plumbing += filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])
-    plumbing += [f"{home}/{name}" for home in installed for name in _ARRAY_LIBRARIES.split()]
+    plumbing += [f"{home}/{name}" for home in installed for name in _ARRAY_PACKAGES]
     packages = [f"{home}/torch/{part}" for home in installed for part in _WITH_STREAMS.split()]
     generated = ("<", os.path.join(tempfile.gettempdir(), "torchinductor_"))
     return (

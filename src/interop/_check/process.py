@@ -14,7 +14,7 @@ from pathlib import Path
 
 from interop import _native
 from interop._check import _engine, libraries, origins, threads
-from interop._registry import lookup
+from interop._check.hooks import CHECK
 
 FOLDER = "INTEROP_CHECK"
 """The variable that has the folder in which each process keeps its journal."""
@@ -46,7 +46,7 @@ def _cupti_paths() -> Iterator[str]:
 
 def _subscribe(journals: str, is_late: bool) -> None:
     reasons, main_globals = [], id(vars(sys.modules["__main__"]))
-    kineto = next((each.kineto for each in lookup.in_use() if each.kineto), "")
+    kineto = next((each.kineto for each in CHECK.in_use() if each.kineto), "")
     for path in _cupti_paths():
         try:
             prefixes = origins.by_prefix()

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from interop import _native
 from interop._check import sources
 from interop._check.findings import Entry, Outcome, line_of
+from interop._registry.libraries import LIBRARIES
 from interop._util.tables import printable
 
 _POSSIBLE_SHOWN = 10
-_POOLS = {"cupy": "CuPy's pool", "torch": "torch's pool", "jax": "JAX's pool"}
+_POOLS = {name: f"{library.title}'s pool" for name, library in LIBRARIES.items()}
 _VERBS = {"read": "read", "write": "written", "unknown": "used", "allocation": "allocated"}
 _HEADLINES = {
     "early reuse": "memory went to a new owner while earlier work on it could still be running",

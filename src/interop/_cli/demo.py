@@ -7,6 +7,7 @@ import interop
 from interop import _native
 from interop._cli import info, stories
 from interop._registry import lookup
+from interop._registry.libraries import LIBRARIES
 
 Story = Callable[[], Iterator[tuple[str, bool]]]
 
@@ -21,7 +22,7 @@ _GPU_STORIES: list[tuple[str, tuple[str, ...], Story]] = [
 
 def _obstacle(library: str) -> str | None:
     if not lookup.is_installed(library):
-        return f"{library} is not installed (pip install '.[{lookup.libraries[library].extra}]')"
+        return f"{library} is not installed (pip install '.[{LIBRARIES[library].extra}]')"
     for problem in info.known_problems(info.installed_versions(), None):
         if problem.lower().startswith(library):
             return problem

@@ -9,32 +9,26 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
+from importlib import import_module, metadata
+from importlib.util import find_spec
 
 import interop
 from interop import _native
 from interop._registry import lookup
+from interop._registry.libraries import LIBRARIES
 
-_LIBRARIES = {
-    "numpy": ("numpy",),
-    "ml-dtypes": ("ml-dtypes",),
-    "cuda-bindings": ("cuda-bindings",),
-    "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
-    "numba": ("numba",),
-    "numba-cuda": ("numba-cuda",),
-    "numba-cuda-mlir": ("numba-cuda-mlir",),
-    "torch": ("torch",),
-    "jax": ("jax",),
-    "cuda-core": ("cuda-core",),
-    "rmm": ("rmm-cu13", "rmm-cu12", "rmm"),
-    "distributed": ("distributed",),
+_OTHERS = ("ml-dtypes",), ("cuda-bindings",), ("distributed",)
+_DISTRIBUTIONS = {
+    builds[-1]: builds
+    for group in (*(library.distributions for library in LIBRARIES.values()), _OTHERS)
+    for builds in group
 }
 
 
 def installed_versions() -> dict[str, str]:
     return {
         name: found.version
-        for names in _LIBRARIES.values()
+        for names in _DISTRIBUTIONS.values()
         for name in names
         for found in list(metadata.distributions(name=name))[:1]
     }
@@ -52,7 +46,7 @@ def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[
         yield "Numba's built-in CUDA target is not supported. Install interop's numba-cu13 extra"
     if release.get("torch", (3,)) < (2, 10):
         yield "torch before 2.10 has no DLPack exchange API. Upgrade torch"
-    cupys = [name for name in _LIBRARIES["cupy"] if name in release]
+    cupys = [name for name in _DISTRIBUTIONS["cupy"] if name in release]
     if len(cupys) > 1:
         yield f"{' and '.join(cupys)} overwrite each other. Uninstall both, and install one"
     if any(release[name] < (13,) for name in cupys):
@@ -67,8 +61,11 @@ def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[
 
 
 def names_gone(library: str) -> list[str]:
-    """What its adapter misses in it. This imports the library."""
-    return [line for table in lookup.record(library).private_names() for line in table.complaints()]
+    """The private names that its adapter misses in it. This imports the library."""
+    lookup.record(library)
+    module = f"{LIBRARIES[library].home}.private"
+    tables = import_module(module).tables() if find_spec(module) else []
+    return [line for table in tables for line in table.complaints()]
 
 
 def _names_gone_apart(library: str) -> list[str]:
@@ -108,11 +105,11 @@ def run() -> int:
     print(f"interop {interop.__version__}, Python {platform.python_version()}")
     driver, versions = _print_gpus(), installed_versions()
     print("Libraries:")
-    for library, names in _LIBRARIES.items():
+    for library, names in _DISTRIBUTIONS.items():
         found = [versions[name] for name in names if name in versions]
         print(f"  {library:<17}{', '.join(found) or 'not installed'}")
     _print_list("Known problems", list(known_problems(versions, driver)))
     with ThreadPoolExecutor() as pool:
-        gone = pool.map(_names_gone_apart, filter(lookup.is_installed, lookup.libraries))
+        gone = pool.map(_names_gone_apart, filter(lookup.is_installed, LIBRARIES))
     _print_list("Features that are off or slower", [line for lines in gone for line in lines])
     return 0

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import interop
-from interop._allocator.install import chosen_libraries
+from interop._allocator.install import DEFAULT_LIBRARIES, REPLACEABLE, chosen_libraries
 from interop._cli import launch
 from interop._util.sizes import parse_size
 
@@ -26,7 +26,7 @@ def _libraries(text: str) -> list[str]:
     try:
         return chosen_libraries(name.strip() for name in text.split(","))
     except ValueError:
-        known = "cupy, numba, torch, jax, rmm and the names of adapters"
+        known = f"{', '.join(REPLACEABLE)} and the names of adapters"
         raise argparse.ArgumentTypeError(f"choose among {known}, not {text!r}") from None
 
 
@@ -140,6 +140,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.libraries is None:
         keeps_allocators = arguments.safe or arguments.provoke
         needs_pool = not keeps_allocators or arguments.track or arguments.limit is not None
-        arguments.libraries = ["cupy", "numba"] if needs_pool else []
+        arguments.libraries = list(DEFAULT_LIBRARIES) if needs_pool else []
     options = (getattr(arguments, name) for name in runner.Settings._fields)
     runner.run(runner.Settings(*options), _command(parser, arguments))

@@ -16,7 +16,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, NoReturn
 
 import interop
-from interop import _native, adapters
+from interop import _native
 from interop._allocator import install
 from interop._cli import launch
 from interop._registry import lookup
@@ -62,10 +62,11 @@ class _Run:
         return mr
 
     def hook_into(self, library: str, _module: object = None) -> None:
-        install.allocator_of(library).install(self._provider, contextlib.ExitStack())
+        install.installer_of(library)(self._provider, contextlib.ExitStack())
 
     def torch_imported(self) -> None:
-        torch = adapters.allocator("torch")
+        from interop.adapters.torch import allocator as torch
+
         if not torch.is_cuda_build():
             return
         if "torch" in self._settings.libraries:
@@ -84,7 +85,9 @@ class _Run:
             return
         peaks = {"through interop": sum(mr.peak_bytes for mr in self._trackers)}
         if lookup.is_in_use("torch"):
-            peaks["in torch's allocator"] = adapters.allocator("torch").own_peak()
+            from interop.adapters.torch import allocator
+
+            peaks["in torch's allocator"] = allocator.own_peak()
         sizes = [f"{_native.format_bytes(peak)} {where}" for where, peak in peaks.items() if peak]
         if not sizes and not always:
             return

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from interop._arrays import containers, objects
+from interop._arrays import objects
 from interop._convert import dense, libraries, sparse
 from interop._convert.copies import Copies, Later
 from interop._convert.libraries import KNOWN
@@ -27,30 +27,30 @@ def raise_about(name: str, error: Exception) -> NoReturn:
 
 def _moved_by_itself(value: Any, target: Target) -> Any:
     """All but the move is ours to do."""
-    made, rules = value, target.library.rules
+    made, hooks = value, target.library.hooks
     if objects.holds_array(value):
         nest = Nest(value, f"a {type(value).__name__}")
         results = converted(
             nest.arrays,
-            target.but(place=None) if rules.device_named else target,
+            target.but(place=None) if hooks.device_named else target,
             True,
             nest.name_of,
         )
         if not all(map(operator.is_, results, nest.arrays)):
             made = nest.rebuilt(results)
-    elif not rules.device_named:
+    elif not hooks.device_named:
         raise TypeError(f"a {type(value).__name__} does not show its arrays. Take them out first")
-    if not rules.device_named or (place := target.named_place()) is None:
+    if not hooks.device_named or (place := target.named_place()) is None:
         return made
     made = copy.copy(made) if made is value and not hasattr(value, "__del__") else made
-    moved = target.call(made.to, rules.device_named(place))
+    moved = target.call(made.to, hooks.device_named(place))
     return made if moved is None else moved
 
 
 def _one(array: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
     if source := libraries.of_sparse(array):
         return sparse.convert(array, source, target, is_nested)
-    if not libraries.is_array(array) and containers.moves_itself(array):
+    if not libraries.is_array(array) and libraries.moves_itself(array):
         return _moved_by_itself(array, target)
     return dense.convert(array, target, is_nested, copies)
 
@@ -64,7 +64,7 @@ def converted(
     try:
         for index, array in enumerate(arrays):
             source = KNOWN.get(type(array))
-            if source and not (source.rules.is_sparse and source.rules.is_sparse(array)):
+            if source and not (source.hooks.is_sparse and source.hooks.is_sparse(array)):
                 result = dense.convert(array, target, is_nested, copies)
             else:
                 result = _one(array, target, is_nested, copies)
@@ -87,5 +87,5 @@ def converted(
 def convert(data: Any, target: Target, name: str = "data") -> Any:
     if type(data) in KNOWN:
         return converted((data,), target, False, lambda _: name)[0]
-    nest = Nest(data, name, containers.moves_itself)
+    nest = Nest(data, name, libraries.moves_itself)
     return nest.rebuilt(converted(nest.arrays, target, nest.is_nested, nest.name_of))

@@ -11,12 +11,11 @@ from interop import _native
 from interop._arrays import dtypes
 from interop._convert import libraries
 from interop._convert.hooks import HOST
-from interop._convert.libraries import Library
+from interop._convert.libraries import Endpoint
 from interop._convert.targets import Target
 from interop._native import Buffer
 from interop._registry import lookup
-
-_ON_GPUS = ("cupy", "torch", "jax")
+from interop._registry.libraries import WITH_OPERATIONS
 
 
 @functools.cache
@@ -48,7 +47,7 @@ def dtype_for(own: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
         asked = asked.get(own, own)
     elif is_nested:
         asked, must_fit = _asked_in_container(own, asked), True
-    narrowed = target.library.rules.narrowed
+    narrowed = target.library.hooks.narrowed
     dtype = narrowed(asked) if narrowed else asked
     if dtype == own:
         return own, False
@@ -56,43 +55,43 @@ def dtype_for(own: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
     return dtype, must_fit and not np.can_cast(own, dtype)
 
 
-def require_fit(array: Any, library: Library, dtype: Any, target: Target) -> None:
+def require_fit(array: Any, library: Endpoint, dtype: Any, target: Target) -> None:
     """On a GPU, the host waits for the values."""
     if 0 in array.shape:
         return
     limits = ml_dtypes.iinfo(dtype)
-    for value in library.rules.extremes(array):
+    for value in library.hooks.extremes(array):
         if value < limits.min or value > limits.max:
             remedy = "Choose another dtype"
-            if target.library.rules.narrowed and dtype.itemsize == 4:
+            if target.library.hooks.narrowed and dtype.itemsize == 4:
                 remedy += ", or call jax.config.update('jax_enable_x64', True) first"
             raise ValueError(f"its value {value} does not fit in {dtype}. {remedy}")
 
 
-def _can_cast(library: Library, place: int, dtypes: tuple[Any, Any]) -> bool:
+def _can_cast(library: Endpoint, place: int, dtypes: tuple[Any, Any]) -> bool:
     """On the host, a library that computes later would read the source too late."""
-    rules = library.rules
-    is_there = (rules.has_host() and not rules.placer) if place == HOST else rules.has_gpu()
-    return bool(rules.cast) and is_there and all(map(rules.has_dtype, dtypes))
+    hooks = library.hooks
+    is_there = (hooks.has_host() and not hooks.placer) if place == HOST else hooks.has_gpu()
+    return bool(hooks.cast) and is_there and all(map(hooks.has_dtype, dtypes))
 
 
 def caster(
-    preferred: list[Library], place: int, dtypes: tuple[Any, Any], may_import: bool = False
-) -> Library | None:
+    preferred: list[Endpoint], place: int, dtypes: tuple[Any, Any], may_import: bool = False
+) -> Endpoint | None:
     """The first library that can cast between these dtypes there."""
 
-    def candidates() -> Iterator[Library]:
+    def candidates() -> Iterator[Endpoint]:
         yield from preferred
-        names = ["numpy"] if place == HOST else list(filter(lookup.is_in_use, _ON_GPUS))
+        names = ["numpy"] if place == HOST else list(filter(lookup.is_in_use, WITH_OPERATIONS))
         if may_import:
-            names += filter(lookup.is_installed, _ON_GPUS)
+            names += filter(lookup.is_installed, WITH_OPERATIONS)
         yield from map(libraries.named, names)
 
     return next((each for each in candidates() if _can_cast(each, place, dtypes)), None)
 
 
 def comes_first(
-    preferred: list[Library], dtypes: tuple[Any, Any], must_fit: bool, here: int, there: int
+    preferred: list[Endpoint], dtypes: tuple[Any, Any], must_fit: bool, here: int, there: int
 ) -> bool:
     """Before the move, if that moves fewer bytes or spares a wait for the GPU, or if no library
     could do it afterwards."""
@@ -103,7 +102,7 @@ def comes_first(
     return here == HOST and not caster(preferred, there, dtypes)
 
 
-def required_caster(preferred: list[Library], place: int, dtypes: tuple[Any, Any]) -> Library:
+def required_caster(preferred: list[Endpoint], place: int, dtypes: tuple[Any, Any]) -> Endpoint:
     if library := caster(preferred, place, dtypes, may_import=True):
         return library
     raise BufferError(
@@ -112,9 +111,9 @@ def required_caster(preferred: list[Library], place: int, dtypes: tuple[Any, Any
     )
 
 
-def readable(buffer: Buffer, library: Library, place: int | None) -> Any:
+def readable(buffer: Buffer, library: Endpoint, place: int | None) -> Any:
     """The library's array, to be read once. It is a copy only if it has to be."""
-    take = library.rules.placer and library.rules.placer.take
+    take = library.hooks.placer and library.hooks.placer.take
     try:
         reader = buffer.view(readonly=True) if library.adapter else buffer
         return take(reader, place) if take else library.share(reader)
@@ -122,12 +121,12 @@ def readable(buffer: Buffer, library: Library, place: int | None) -> Any:
         return take(buffer.copy(), place) if take else library.share(buffer.copy())
 
 
-def finish_reading(source: Buffer, result: Any, library: Library) -> None:
+def finish_reading(source: Buffer, result: Any, library: Endpoint) -> None:
     """The source's own library knows nothing of the work that makes `result` from it."""
     if (reader := source.deallocation_stream) is None:
         return
-    if library.rules.placer:
-        library.rules.placer.order_after(result, reader.handle)
+    if library.hooks.placer:
+        library.hooks.placer.order_after(result, reader.handle)
     elif library.adapter and library.adapter.current_stream:
         reader = library.adapter.current_stream(reader.device_id)
     else:

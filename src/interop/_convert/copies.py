@@ -7,7 +7,7 @@ import numpy as np
 
 from interop import _native
 from interop._convert.hooks import HOST, Form
-from interop._convert.libraries import Library
+from interop._convert.libraries import Endpoint
 from interop._convert.targets import Target
 from interop._native import Buffer
 from interop.resources.default import default_resource
@@ -40,9 +40,9 @@ class Copies:
         self.waiting: dict[int, list[tuple[Any, Buffer, Any]]] = {}
         """By place: each target or its address, its source, and what keeps it alive."""
 
-    def into_array(self, source: Buffer, library: Library, place: int) -> Any:
+    def into_array(self, source: Buffer, library: Endpoint, place: int) -> Any:
         """`library` is the target's, and allocates."""
-        allocate: Any = library.rules.allocate
+        allocate: Any = library.hooks.allocate
         form, target = _native.compact_form(source), self._target
         if target.stream is None:
             array, filled = allocate(form, place, None)

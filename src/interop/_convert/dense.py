@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from interop import _native
-from interop._arrays import host_arrays
+from interop._arrays import dlpack, host_arrays
 from interop._convert import casts, libraries
 from interop._convert.copies import Copies, Later
 from interop._convert.hooks import HOST
-from interop._convert.libraries import KNOWN, NOT_NUMBERS, Library
+from interop._convert.libraries import KNOWN, NOT_NUMBERS, Endpoint
 from interop._convert.targets import Target
 from interop._native import Buffer, facts, wrap
 
@@ -23,12 +23,15 @@ def refuse_copy(why: str) -> NoReturn:
 
 def _is_on_host(array: Any) -> bool:
     try:
-        return not hasattr(array, "__cuda_array_interface__") and array.__dlpack_device__()[0] == 1
+        return (
+            not hasattr(array, "__cuda_array_interface__")
+            and array.__dlpack_device__()[0] == dlpack.HOST
+        )
     except Exception:  # Arrow says nothing of what DLPack cannot express
         return True
 
 
-def with_library(array: Any, target: Target) -> tuple[Any, Library | None]:
+def with_library(array: Any, target: Target) -> tuple[Any, Endpoint | None]:
     """What NumPy can read, and no library claims, becomes NumPy's. It also knows, as a legacy
     capsule does not, whether the memory is read-only."""
     if source := libraries.of_array(array):
@@ -46,37 +49,37 @@ def with_library(array: Any, target: Target) -> tuple[Any, Library | None]:
 def _staying(array: Any, target: Target, is_nested: bool) -> Any:
     """An array of the library itself. None if it has to go through a Buffer."""
     library, dtype, place = target.library, None, target.named_place()
-    rules = library.rules
+    hooks = library.hooks
     if target.dtype is not None:
-        if library.namespace is not None or not rules.cast:
+        if library.namespace is not None or not hooks.cast:
             return None
         own = array.dtype if isinstance(array.dtype, np.dtype) else _native.as_dtype(array.dtype)
         dtype, must_fit = casts.dtype_for(own, target, is_nested)
         if must_fit:
             casts.require_fit(array, library, dtype, target)
         dtype = None if dtype == own else dtype
-    if rules.convert_own:
-        result = rules.convert_own(array, place, dtype, target.copy, target.stream)
+    if hooks.convert_own:
+        result = hooks.convert_own(array, place, dtype, target.copy, target.stream)
         if result is not None:
             return result
     if place is not None or target.stream is not None:
-        here = rules.place_of(array)
+        here = hooks.place_of(array)
         if place not in (None, here) or (target.stream is not None and here not in (None, HOST)):
             return None
     if dtype is None and not target.copy:
         return array
-    if not rules.cast or library.namespace is not None:
+    if not hooks.cast or library.namespace is not None:
         return None
     if dtype is None:
         dtype = array.dtype if isinstance(array.dtype, np.dtype) else _native.as_dtype(array.dtype)
     elif target.copy is False:
         refuse_copy(f"a cast to {dtype}")
-    return rules.cast(array, dtype)
+    return hooks.cast(array, dtype)
 
 
 def _share(buffer: Buffer, target: Target) -> Any:
     stream = None if target.stream is None or not buffer.is_device_accessible else target.stream
-    if placer := target.library.rules.placer:
+    if placer := target.library.hooks.placer:
         if stream is not None:
             buffer.record_stream(stream)
         return placer.take(buffer, target.place)
@@ -84,13 +87,13 @@ def _share(buffer: Buffer, target: Target) -> Any:
 
 
 def _placed_from_host(values: Buffer, target: Target, there: int) -> Any:
-    placer: Any = target.library.rules.placer
+    placer: Any = target.library.hooks.placer
     is_free = target.place is None and there == placer.default_place()
     return placer.put(values.to_numpy(), None if is_free else there)
 
 
 def _placed_from_gpu(buffer: Buffer, target: Target) -> Any:
-    placer: Any = target.library.rules.placer
+    placer: Any = target.library.hooks.placer
     # The library shows its copy only once that is queued, so a batch asks after the last.
     return Later(_after_reading, buffer, placer.copy(_share(buffer, target)), target)
 
@@ -113,22 +116,22 @@ def _placed(buffer: Buffer, here: int, there: int, target: Target, copies: Copie
 
 def _copied(buffer: Buffer, here: int, there: int, target: Target, copies: Copies) -> Any:
     library = target.library
-    if library.rules.allocate:
+    if library.hooks.allocate:
         return copies.into_array(buffer, library, there)
-    if library.rules.placer:
+    if library.hooks.placer:
         return _placed(buffer, here, there, target, copies)
     return Later(_share, copies.into_buffer(buffer, there, library.namespace is None), target)
 
 
-def _cast_own(array: Any, library: Library, dtype: Any, must_fit: bool, target: Target) -> Any:
+def _cast_own(array: Any, library: Endpoint, dtype: Any, must_fit: bool, target: Target) -> Any:
     if must_fit:
         casts.require_fit(array, library, dtype, target)
-    return library.rules.cast(array, dtype)  # type: ignore[misc]
+    return library.hooks.cast(array, dtype)  # type: ignore[misc]
 
 
 def _cast_here(
     buffer: Buffer,
-    caster: Library,
+    caster: Endpoint,
     dtype: Any,
     must_fit: bool,
     there: int,
@@ -146,14 +149,14 @@ def _cast_here(
     if caster is target.library and here == there:
         return target.call(cast)
     result = wrap(cast())
-    if here == there and not (target.library.rules.allocate or target.library.rules.placer):
+    if here == there and not (target.library.hooks.allocate or target.library.hooks.placer):
         return _shared_or_copied(result, here, target, copies)
     return _copied(result, here, there, target, copies)
 
 
 def _cast(
     buffer: Buffer,
-    source: Library | None,
+    source: Endpoint | None,
     dtype: Any,
     must_fit: bool,
     places: tuple[int, int],
@@ -167,7 +170,7 @@ def _cast(
         caster = casts.required_caster(preferred, here, dtypes)
         return _cast_here(buffer, caster, dtype, must_fit, there, target, copies)
     caster = casts.required_caster(preferred, there, dtypes)
-    if caster is library and library.rules.allocate:
+    if caster is library and library.hooks.allocate:
         moved = copies.into_array(buffer, library, there)
         return Later(target.call, _cast_own, moved, library, dtype, must_fit, target)
     moved = copies.into_buffer(buffer, there)
@@ -188,22 +191,22 @@ def _as_host_memory(buffer: Buffer, stream: Any) -> Buffer:
     return _native.as_host_memory(_native.lend_to_host(buffer, stream))
 
 
-def _require_dtype(library: Library, dtype: Any) -> None:
-    if not library.rules.has_dtype(dtype):
+def _require_dtype(library: Endpoint, dtype: Any) -> None:
+    if not library.hooks.has_dtype(dtype):
         advice = "Leave it out" if dtype.kind in NOT_NUMBERS else "Pass dtype=, or leave it out"
         raise BufferError(f"{library.name} has no dtype {dtype}. {advice}")
     library.dtypes.add(dtype)
 
 
 def passing(
-    buffer: Buffer, source: Library | None, target: Target, is_nested: bool, copies: Copies
+    buffer: Buffer, source: Endpoint | None, target: Target, is_nested: bool, copies: Copies
 ) -> Any:
     """For an array of another library, or one that its own cannot convert."""
     library, copy = target.library, target.copy
-    rules = library.rules
+    hooks = library.hooks
     here, is_on_both, is_readonly, own = facts(buffer)
     dtype, must_fit = own, False
-    if target.dtype is not None or rules.narrowed:
+    if target.dtype is not None or hooks.narrowed:
         dtype, must_fit = casts.dtype_for(own, target, is_nested)
     if dtype not in library.dtypes:
         _require_dtype(library, dtype)
@@ -221,13 +224,13 @@ def passing(
             )
     elif dtype is not own:
         return _cast(buffer, source, dtype, must_fit, (here, there), target, copies)
-    elif copy or here != there or rules.placer or (is_readonly and not rules.heeds_readonly):
+    elif copy or here != there or hooks.placer or (is_readonly and not hooks.heeds_readonly):
         return _copied(buffer, here, there, target, copies)
     return _shared_or_copied(buffer, here, target, copies)
 
 
 def _anywhere(
-    buffer: Buffer, source: Library | None, target: Target, is_nested: bool, copies: Copies
+    buffer: Buffer, source: Endpoint | None, target: Target, is_nested: bool, copies: Copies
 ) -> Any:
     """A library that we do not know may have no arrays on a GPU."""
     try:
@@ -262,7 +265,7 @@ def _not_numbers(given: Any, array: Any, target: Target, is_nested: bool) -> tup
         if target.copy is False:
             refuse_copy(f"a cast from {array.dtype} to {dtype}")
         return array.astype(dtype), False
-    if not is_nested or target.library.rules.has_dtype(dtype):
+    if not is_nested or target.library.hooks.has_dtype(dtype):
         return array, False
     return given.copy() if target.copy and hasattr(given, "copy") else given, True
 
@@ -277,8 +280,8 @@ def convert(given: Any, target: Target, is_nested: bool, copies: Copies) -> Any:
             return array
     result = _staying(array, target, is_nested) if source and source.name == library.name else None
     if result is None:
-        if source and source.rules.leaving:
-            array, is_copy = source.rules.leaving(array, target.may_detach)
+        if source and source.hooks.leaving:
+            array, is_copy = source.hooks.leaving(array, target.may_detach)
             if is_copy and target.copy is False:
                 refuse_copy("getting it out of its own library")
         through = passing if library.namespace is None else _anywhere

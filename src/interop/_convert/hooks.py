@@ -1,17 +1,16 @@
 """What convert() needs of a library, beyond wrapping and exporting its arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from interop import _native
+from interop._arrays.objects import Opened
 from interop._native import Buffer, Stream
+from interop._registry.features import Feature
 
 HOST = -1
-"""As a place. Any other is a GPU's number."""
+"""The host, as a place. Any other is a GPU's number."""
 
-Opened = tuple[Sequence[Any], list[Any], Callable[[Any, list[Any]], Any], Any]
-"""A container's keys and values, and a `build` and `form` for which build(form, values) makes its
-like. The form needs nothing more of the container, which may have changed by then."""
 
 Form = tuple[tuple[int, ...], Any, tuple[int, ...] | None, int]
 """A compact array's shape, dtype, strides (None for C order) and bytes."""
@@ -75,13 +74,27 @@ class Loaders(NamedTuple):
     random_state: Callable[[], bytes]
 
 
-class Conversions(NamedTuple):
+class ConvertHooks(NamedTuple):
+    """What `convert` and `prefetch` need of a library, beyond wrapping and exporting its arrays.
+
+    Give one to `register_adapter`. A *place* is a GPU's number, or -1 for the host.
+
+    Example:
+        ```python
+        hooks = interop.ConvertHooks(has_dtype=lambda dtype: dtype.kind in "iuf")
+        ```
+    """
+
     has_host: Callable[[], bool] = lambda: True
+    """Whether it can have arrays on the host."""
     has_gpu: Callable[[], bool] = lambda: True
+    """Whether it can have arrays on a GPU."""
     has_dtype: Callable[[Any], bool] = lambda _: True
+    """Whether it has this NumPy dtype."""
     narrowed: Callable[[Any], Any] | None = None
     """The dtype that it would hold such values in."""
     heeds_readonly: bool = False
+    """Whether it refuses to write to read-only memory, which can then be shared with it."""
     place_of: Callable[[Any], int | None] = lambda array: _native.facts(_native.wrap(array))[0]
     """None for an array that has no memory, or has it in several places."""
 
@@ -94,8 +107,8 @@ class Conversions(NamedTuple):
 
     # As the target.
     allocate: Callable[[Form, int, Any], tuple[Any, Any]] | None = None
-    """For (a form, a place, a stream or None): a new array from the library's own allocator, and
-    its address or itself."""
+    """For ((shape, dtype, strides or None, bytes), a place, a stream or None): a new array from
+    the library's own allocator, and its address or itself."""
     placer: Placer | None = None
     convert_own: Callable[[Any, int | None, Any, bool | None, Any], Any] | None = None
     """For (its own array, a place, a dtype, copy, a stream): the result if the library itself must
@@ -116,3 +129,6 @@ class Conversions(NamedTuple):
     """Of the objects that have the type of its arrays."""
     sparse: Callable[[], SparseRules] | None = None
     loaders: Callable[[], Loaders] | None = None
+
+
+CONVERT = Feature("convert", ConvertHooks())

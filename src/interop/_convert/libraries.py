@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._convert.hooks import Conversions
+from interop._arrays import containers, objects
+from interop._arrays.objects import Opened
+from interop._convert.hooks import CONVERT, ConvertHooks
 from interop._native import Buffer
-from interop._registry import buffers, lookup
+from interop._registry import exporting, lookup
+from interop._registry.libraries import LIBRARIES
 from interop._registry.record import Adapter
 
 # Packages of sparse matrices, and the library of the arrays inside those.
-_SPARSE = {"scipy": "numpy", "cupyx": "cupy"}
+_SPARSE = {each.sparse_package: each.name for each in LIBRARIES.values() if each.sparse_package}
 
 DEVICE = re.compile(r"cpu(:0)?|(?P<gpu>cuda|gpu)(:(?P<number>\d+))?")
 NOT_NUMBERS = "OSUTMm"
@@ -26,9 +29,11 @@ NOT_NUMBERS = "OSUTMm"
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
-class Library:
+class Endpoint:
+    """A library as the source or the target of a conversion."""
+
     name: str
-    rules: Conversions
+    hooks: ConvertHooks
     share: Callable[..., Any]
     """For (a Buffer, stream=): an array on its memory, or a BufferError."""
     adapter: Adapter | None = None
@@ -56,18 +61,18 @@ def _share_with_namespace(namespace: Any, buffer: Buffer, stream: Any = None) ->
 
 
 @functools.cache
-def named(name: str) -> Library:
+def named(name: str) -> Endpoint:
     """One with an adapter."""
-    if name == buffers.ADAPTER.name:
-        rules = Conversions(has_dtype=lambda dtype: not dtype.hasobject, heeds_readonly=True)
-        return Library(name, rules, _share_as_buffer, buffers.ADAPTER)
+    if name == exporting.BUFFERS.name:
+        hooks = ConvertHooks(has_dtype=lambda dtype: not dtype.hasobject, heeds_readonly=True)
+        return Endpoint(name, hooks, _share_as_buffer, exporting.BUFFERS)
     adapter = lookup.record(name)
-    share = getattr(Buffer, f"to_{name}", None) if name in lookup.libraries else None
+    share = getattr(Buffer, f"to_{name}", None) if name in LIBRARIES else None
     share = share or functools.partial(_share_with_adapter, name)
-    return Library(name, adapter.conversions(), share, adapter)
+    return Endpoint(name, CONVERT.of(name), share, adapter)
 
 
-def in_use() -> list[Library]:
+def in_use() -> list[Endpoint]:
     return [named(adapter.name) for adapter in lookup.in_use()]
 
 
@@ -75,23 +80,23 @@ def _cast_in(namespace: Any, array: Any, dtype: Any) -> Any:
     return namespace.astype(array, getattr(namespace, dtype.name))
 
 
-def _of_namespace(namespace: Any) -> Library | None:
+def _of_namespace(namespace: Any) -> Endpoint | None:
     name = getattr(namespace, "__name__", type(namespace).__name__)
     # array-api-compat, which packages also carry inside them, wraps each library under its name.
     package = name.rpartition("array_api_compat.")[2].partition(".")[0]
     package = lookup.name_for_package(_SPARSE.get(package, package))
-    if package == buffers.ADAPTER.name or lookup.is_known(package):
+    if package == exporting.BUFFERS.name or lookup.is_known(package):
         return named(package)
     if not hasattr(namespace, "from_dlpack"):
         return None
-    rules = Conversions(has_dtype=lambda dtype: dtype.kind not in NOT_NUMBERS)
+    hooks = ConvertHooks(has_dtype=lambda dtype: dtype.kind not in NOT_NUMBERS)
     if hasattr(namespace, "astype"):
-        rules = Conversions(
+        hooks = ConvertHooks(
             has_dtype=lambda dtype: hasattr(namespace, dtype.name),
             cast=functools.partial(_cast_in, namespace),
         )
-    return Library(
-        name, rules, functools.partial(_share_with_namespace, namespace), None, namespace
+    return Endpoint(
+        name, hooks, functools.partial(_share_with_namespace, namespace), None, namespace
     )
 
 
@@ -99,16 +104,16 @@ def _package_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
-KNOWN: dict[type, Library] = {}
+KNOWN: dict[type, Endpoint] = {}
 """The libraries' own array types, which is what most calls have. It keeps no class of the program's
 alive."""
 
 
-def with_adapter(cls: type) -> Library | None:
+def with_adapter(cls: type) -> Endpoint | None:
     """A type with none may get one later."""
     if library := KNOWN.get(cls):
         return library
-    adapter = buffers.ADAPTER if cls is Buffer else lookup.record_for(cls)
+    adapter = exporting.BUFFERS if cls is Buffer else lookup.record_for(cls)
     if not adapter:
         return None
     if lookup.name_for_package(_package_of(cls)) == adapter.name:
@@ -116,23 +121,23 @@ def with_adapter(cls: type) -> Library | None:
     return named(adapter.name)
 
 
-def of_sparse(value: Any) -> Library | None:
+def of_sparse(value: Any) -> Endpoint | None:
     """None unless it is a sparse matrix."""
     if hasattr(type(value), "tocsr"):
         homes = [home for base in type(value).__mro__ if (home := _SPARSE.get(_package_of(base)))]
         return named(homes[0]) if homes else None
     library = with_adapter(type(value))
-    is_sparse = library and library.rules.is_sparse
+    is_sparse = library and library.hooks.is_sparse
     return library if is_sparse and is_sparse(value) else None
 
 
-def place_of(library: Library, array: Any) -> int | None:
+def place_of(library: Endpoint, array: Any) -> int | None:
     """Of a sparse matrix too. SciPy's DOK has no array of values."""
     is_matrix = hasattr(type(array), "tocsr")
-    return library.rules.place_of(getattr(array, "data", array) if is_matrix else array)
+    return library.hooks.place_of(getattr(array, "data", array) if is_matrix else array)
 
 
-def of_array(array: Any) -> Library | None:
+def of_array(array: Any) -> Endpoint | None:
     """None if we know only its protocols."""
     if library := with_adapter(type(array)):
         return library
@@ -188,8 +193,8 @@ def _refuse_other_arguments(to: Any) -> None:
         raise TypeError(f"to: {to!r} is a dtype. Name a library such as 'torch', and pass dtype=")
 
 
-def meant_by(to: Any) -> Library:
-    if isinstance(to, str) and (to == buffers.ADAPTER.name or lookup.is_known(to)):
+def meant_by(to: Any) -> Endpoint:
+    if isinstance(to, str) and (to == exporting.BUFFERS.name or lookup.is_known(to)):
         return named(to)
     if is_array(to):
         library = of_sparse(to) or of_array(to)
@@ -209,3 +214,30 @@ def meant_by(to: Any) -> Library:
             "See register_adapter()"
         )
     return library
+
+
+def _open_registered(value: Any) -> Opened | None:
+    for library in in_use():
+        if opened := library.hooks.open(value):
+            return opened
+    return None
+
+
+def _is_convertible(value: Any) -> bool:
+    return is_array(value) or is_array_like(value)
+
+
+def opened(value: Any) -> Opened | None:
+    """Opens a container, which may be one that a library in use knows."""
+    return containers.opened(value, _open_registered, _is_convertible)
+
+
+def moves_itself(value: Any) -> bool:
+    """Whether it is an object whose to() knows where its tensors belong."""
+    if not callable(getattr(type(value), "to", None)) or containers.open_special(value):
+        return False
+    if isinstance(value, (Mapping, *objects.COLLECTIONS)):
+        return False
+    return objects.holds(value, _is_convertible) or (
+        hasattr(value, "device") and not is_array_like(value)
+    )

@@ -4,10 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from interop._arrays import containers
-from interop._arrays.objects import ATOMS, Attribute
+from interop._arrays.objects import ATOMS, Attribute, Opened
 from interop._convert import libraries
-from interop._convert.hooks import Opened
 from interop._convert.libraries import KNOWN
 
 MAX_DEPTH = 100
@@ -73,7 +71,7 @@ class Nest:
             cls not in _PLAIN
             and (libraries.is_array(value) or bool(self._is_whole and self._is_whole(value)))
         )
-        if not is_array and (opened := containers.opened(value)):
+        if not is_array and (opened := libraries.opened(value)):
             numbers[identity] = _OPEN
             number = self._add_container(opened, cls, depth)
         elif is_array or libraries.is_array_like(value):

@@ -38,8 +38,8 @@ class _Loop:
     def __init__(self, source: sources.Pass, target: Target) -> None:
         self.source, self.has_ended = source, False
         if target.place is None:
-            has_gpu = target.library.rules.has_gpu() and _native.device_count()
-            placer = target.library.rules.placer
+            has_gpu = target.library.hooks.has_gpu() and _native.device_count()
+            placer = target.library.hooks.placer
             target = target if placer or not has_gpu else target.but(place=CURRENT_GPU)
         place = target.destination(HOST)
         self._target = target = target if target.place is None else target.but(place=place)

@@ -15,7 +15,7 @@ _MOST_DRAWS = 3
 
 
 def loaders() -> list[Loaders]:
-    return [each.rules.loaders() for each in libraries.in_use() if each.rules.loaders]
+    return [each.hooks.loaders() for each in libraries.in_use() if each.hooks.loaders]
 
 
 def _is_ours_alone(holder: Any) -> bool:

@@ -6,16 +6,16 @@ from interop import _native
 from interop._convert import dense, libraries
 from interop._convert.copies import Copies
 from interop._convert.hooks import Sparse, SparseRules
-from interop._convert.libraries import Library
+from interop._convert.libraries import Endpoint
 from interop._convert.targets import Target
 
 
-def _rules_of(library: Library) -> SparseRules:
-    if not library.rules.sparse:
+def _rules_of(library: Endpoint) -> SparseRules:
+    if not library.hooks.sparse:
         raise BufferError(
             f"{library.name} has no sparse matrices. Pass its toarray() or to_dense()"
         )
-    return library.rules.sparse()
+    return library.hooks.sparse()
 
 
 def _part(array: Any, target: Target, is_nested: bool) -> Any:
@@ -42,15 +42,15 @@ def _addresses(parts: Sparse) -> list[int]:
     return [_native.address_of(_native.wrap(each)) for each in (parts.values, *parts.indices)]
 
 
-def convert(matrix: Any, source: Library, target: Target, is_nested: bool) -> Any:
+def convert(matrix: Any, source: Endpoint, target: Target, is_nested: bool) -> Any:
     if source.name == target.library.name:
-        if source.rules.convert_own:
+        if source.hooks.convert_own:
             return _part(matrix, target, is_nested)
         is_there = target.named_place() in (None, libraries.place_of(source, matrix))
         if is_there and target.dtype is None and target.stream is None and not target.copy:
             return matrix
-    elif source.rules.is_sparse and source.rules.leaving:
-        matrix = source.rules.leaving(matrix, target.may_detach)[0]
+    elif source.hooks.is_sparse and source.hooks.leaving:
+        matrix = source.hooks.leaving(matrix, target.may_detach)[0]
     rules = _rules_of(target.library)
     parts = _with_parts_converted(_rules_of(source).split(matrix), target, is_nested)
     result = target.call(rules.join, parts)

@@ -11,7 +11,7 @@ import numpy as np
 from interop import _native
 from interop._convert import libraries
 from interop._convert.hooks import HOST
-from interop._convert.libraries import Library
+from interop._convert.libraries import Endpoint
 
 CURRENT_GPU = -2
 """As a place: the one that is current when an array is converted."""
@@ -19,7 +19,7 @@ CURRENT_GPU = -2
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Target:
-    library: Library
+    library: Endpoint
     place: int | None = None
     dtype: Any = None
     """None, a dtype, or a dict from dtypes to dtypes."""
@@ -47,12 +47,12 @@ class Target:
         """Of data that is `here`."""
         if self.place is not None:
             return self.current_gpu() if self.place == CURRENT_GPU else self.place
-        rules = self.library.rules
+        hooks = self.library.hooks
         if here != HOST:
-            return here if rules.has_gpu() else HOST
-        if rules.placer and self.copy is not False:
-            return rules.placer.default_place()
-        return HOST if rules.has_host() else self.current_gpu()
+            return here if hooks.has_gpu() else HOST
+        if hooks.placer and self.copy is not False:
+            return hooks.placer.default_place()
+        return HOST if hooks.has_host() else self.current_gpu()
 
     def stream_on(self, gpu: int) -> Any:
         """The one on which the result will be used."""
@@ -97,7 +97,7 @@ def _with_device(target: Target, given: Any) -> Target:
                 "fills one. Pass its result to jax.device_put()"
             )
         (device,) = given.device_set
-    is_own = library.rules.placer and hasattr(device, "platform")
+    is_own = library.hooks.placer and hasattr(device, "platform")
     return target.but(place=_place_named(device), own_device=given if is_own else None)
 
 
@@ -107,7 +107,7 @@ def _like(target: Target, array: Any) -> Target:
         return target.but(own_device=array.device)
     if library.adapter and library.adapter.is_traced and library.adapter.is_traced(array):
         return target
-    if library.rules.placer:
+    if library.hooks.placer:
         return _with_device(target, array.device)
     if (place := libraries.place_of(library, array)) is None:
         raise ValueError(
@@ -117,15 +117,15 @@ def _like(target: Target, array: Any) -> Target:
     return target.but(place=place)
 
 
-def _as_dtype(dtype: Any, library: Library) -> Any:
+def _as_dtype(dtype: Any, library: Endpoint) -> Any:
     if library.namespace is not None and type(dtype).__module__.startswith(library.name):
         dtype = next((name for name, own in vars(library.namespace).items() if own is dtype), dtype)
     return _native.as_dtype(dtype)
 
 
-def _result_dtype(given: Any, library: Library) -> Any:
+def _result_dtype(given: Any, library: Endpoint) -> Any:
     dtype = _as_dtype(given, library)
-    if not library.rules.has_dtype(dtype):
+    if not library.hooks.has_dtype(dtype):
         raise TypeError(f"dtype: {library.name} has no {dtype}")
     return dtype
 
@@ -146,7 +146,7 @@ def _checked(to: Any, dtype: Any, device: Any, copy: Any, stream: Any) -> Target
         target = _with_device(target, device)
     elif libraries.is_array(to):
         target = _like(target, to)
-    is_possible = library.rules.has_host if target.place == HOST else library.rules.has_gpu
+    is_possible = library.hooks.has_host if target.place == HOST else library.hooks.has_gpu
     if target.place is not None and not is_possible():
         where = "the host" if target.place == HOST else "a GPU"
         raise ValueError(f"device: {library.name} cannot have an array on {where} here")

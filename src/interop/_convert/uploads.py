@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from interop import _native
-from interop._arrays import containers
 from interop._convert import batches, casts, dense, libraries
 from interop._convert.copies import new_buffer
 from interop._convert.hooks import HOST
@@ -40,20 +39,20 @@ class Route:
 def _on_host(array: Any, target: Target) -> Any:
     """What wrap() takes, if these are plain numbers in the host's memory. Otherwise None."""
     source = libraries.KNOWN.get(type(array))
-    if not source and (libraries.of_sparse(array) or containers.moves_itself(array)):
+    if not source and (libraries.of_sparse(array) or libraries.moves_itself(array)):
         return None
     if not source:
         array, source = dense.with_library(array, target)
-    if not source or not source.rules.is_plain(array) or source.rules.place_of(array) != HOST:
+    if not source or not source.hooks.is_plain(array) or source.hooks.place_of(array) != HOST:
         return None
     if source.name == "numpy" and array.dtype.kind in libraries.NOT_NUMBERS:
         return None
-    return source.rules.leaving(array, False)[0] if source.rules.leaving else array
+    return source.hooks.leaving(array, False)[0] if source.hooks.leaving else array
 
 
 class Upload:
     def __init__(self, batch: Any, route: Route, is_ahead: bool) -> None:
-        self._route, self._nest = route, Nest(batch, "batch", containers.moves_itself)
+        self._route, self._nest = route, Nest(batch, "batch", libraries.moves_itself)
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._staged: dict[int, Buffer] = {}

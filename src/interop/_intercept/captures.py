@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from interop import _native
+from interop._intercept.hooks import INTERCEPT
 from interop._registry import lookup
+from interop._registry.libraries import WITH_OPERATIONS
 from interop._registry.record import Adapter
 
 _NOTICE = "_interop_capture_notice"
@@ -40,9 +42,10 @@ def announce(cls: type, begin_name: str, end_name: str, handle_of: Callable[[Any
 
 
 def _hear(adapter: Adapter) -> None:
-    if adapter.announce_captures:
-        adapter.announce_captures()
+    if (hooks := INTERCEPT.of(adapter.name)) and hooks.announce_captures:
+        hooks.announce_captures()
 
 
 def hear_of_captures() -> None:
     lookup.for_each("see the graph captures", _hear)
+    lookup.load_with_their_libraries(WITH_OPERATIONS)

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
+from interop._intercept.hooks import Export, InterceptHooks
 from interop._registry import lookup
-from interop._registry.record import Export, HandOvers
 from interop._util.patching import replace
 
 DLPACK, CAI, ARGUMENT = "DLPack", "the CUDA Array Interface", "a kernel's argument"
@@ -23,7 +23,7 @@ _OURS = "interop"
 
 Listener = Callable[[Export], Any]
 listeners: list[Listener] = []
-rules: dict[str, HandOvers] = {}
+intercepted: dict[str, InterceptHooks] = {}
 """Of the libraries that are being listened to."""
 forwarders: set[types.CodeType] = set()
 """Our replacements of a consumer's functions, which ask on that consumer's behalf."""
@@ -50,7 +50,7 @@ def _consumer(frame: FrameType | None) -> str | None:
     ):
         frame = frame.f_back
     name = lookup.name_for_package(str(frame and frame.f_globals.get("__name__")).partition(".")[0])
-    return name if name in rules or name == _OURS else None
+    return name if name in intercepted or name == _OURS else None
 
 
 def _tell(export: Export) -> Any:
@@ -75,7 +75,7 @@ def heard(
     try:
         result = make()
         if consumer != _OURS and result is not _request.told and not _request.is_telling:
-            to_plain = rules[producer].plain
+            to_plain = intercepted[producer].plain
             plain = to_plain(array) if to_plain else array
             result = _tell(Export(producer, array, plain, protocol, options, result, consumer))
             _request.told = result

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from interop._intercept import exports
-from interop._protect import registered
+from interop._intercept.hooks import INTERCEPT
 from interop._registry import lookup
 from interop._registry.record import Adapter
 
@@ -13,11 +13,10 @@ failures: dict[str, Exception] = {}
 
 
 def _hear(adapter: Adapter) -> None:
-    rules = registered.hand_overs(adapter) if adapter.arrays else adapter.hand_overs
-    if rules:
-        exports.rules[adapter.name] = rules
+    if hooks := INTERCEPT.of(adapter.name):
+        exports.intercepted[adapter.name] = hooks
         try:
-            rules.hear(_patches)
+            hooks.intercept_exports(_patches)
         except Exception as error:
             failures[adapter.name] = error
             raise

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from interop import _native
-from interop._arrays import strides
+from interop._arrays import geometry
 from interop._native import Buffer, Stream
 from interop._ops.copying import through_copies
 from interop._ops.definition import Definition, Keywords, Spec
+from interop._ops.hooks import OPS, Bare, OpHooks
 from interop._registry import lookup
-from interop._registry.record import Adapter, Bare
 
 
 def _place_of(stream: Stream | None) -> str:
@@ -49,7 +49,8 @@ def can_write(array: Buffer | Bare, original: Any) -> bool:
 
 
 def _is_argument(array: Any, arguments: Sequence[tuple[Any, ...]]) -> bool:
-    library = lookup.record_for(type(array))
+    adapter = lookup.record_for(type(array))
+    library = adapter and OPS.of(adapter.name)
     if type(array) is Buffer:
         address = array.handle
     elif library and library.address:
@@ -84,40 +85,39 @@ def call_body(
 ) -> None:
     """With `stream` current in every library that has such a thing. In the caller's it is."""
     if stream is not None:
-        for library in lookup.in_use():
-            if library.on_stream and library.name != caller:
+        for library in OPS.in_use():
+            if library.on_stream and library.adapter.name != caller:
                 body = library.on_stream(body, stream)
     _native.call_body(body, stream, arguments, keywords, _check_result, op.name)
 
 
 def _allocate(
-    library: Adapter, like: Any, shape: Any, dtype: Any, order: strides.Order
+    library: OpHooks, like: Any, shape: Any, dtype: Any, order: geometry.Order
 ) -> tuple[Any, tuple[Any, ...]]:
     """A new array, and the argument for it that the native module takes."""
-    assert library.empty_like
     strides = None
-    order = order and strides.applied_to(order, shape)
+    order = order and geometry.applied_to(order, shape)
     if not order:
         made = library.empty_like(like, shape, dtype)
     elif library.empty_in_order:
         made = library.empty_in_order(like, shape, dtype, order)
-        strides = strides.dense_strides(shape, dtype.itemsize, order)
+        strides = geometry.dense_strides(shape, dtype.itemsize, order)
     else:
         dense = library.empty_like(like, tuple(shape[axis] for axis in order), dtype)
-        view = _native.wrap(dense).transpose(strides.inverse(order))
+        view = _native.wrap(dense).transpose(geometry.inverse(order))
         return view.to_like(dense), (view, True, False)
     if library.address:
         return made, (made, library.address(made), shape, strides, dtype, True)
     return made, (_native.wrap(made), True, False)
 
 
-def _is_own(library: Adapter, array: Any, first: Any) -> bool:
-    return type(array) is type(first) or lookup.library_of(type(array)) == library.name
+def _is_own(library: OpHooks, array: Any, first: Any) -> bool:
+    return type(array) is type(first) or lookup.library_of(type(array)) == library.adapter.name
 
 
 def run(
     op: Definition,
-    library: Adapter,
+    library: OpHooks,
     inputs: Sequence[Any],
     keywords: Keywords,
     *,
@@ -127,7 +127,7 @@ def run(
     """`library` is the first input's. With `bare`, it answers for the order and life of its arrays,
     as it does in a graph capture, where a share of ours would keep each from being reused."""
     first = inputs[0]
-    stream = library.stream_of(first)
+    stream = library.adapter.stream_of(first)
     if stream is None or not library.describe:
         bare = False
     elif not bare and stream.handle != 1:
@@ -148,7 +148,7 @@ def run(
         )
     written = written or ()
 
-    order = strides.of_array(arrays[0]) if op.keeps_order else None
+    order = geometry.order_of_array(arrays[0]) if op.keeps_order else None
     made = [_allocate(library, first, shape, dtype, order) for shape, dtype in outputs]
     arguments = [argument for _, argument in made]
     to_copy = []
@@ -164,7 +164,7 @@ def run(
             )
             arguments.append((array, place in written, is_foreign))
         if op.contiguous and not (
-            strides.is_dense(array, order) if order else array.is_c_contiguous
+            geometry.is_dense(array, order) if order else array.is_c_contiguous
         ):
             to_copy.append(place)
     body = op.body_for(len(outputs), keywords)
@@ -172,5 +172,5 @@ def run(
         arguments += [_allocate(library, first, *specs[place], order)[1] for place in to_copy]
         places = [len(outputs) + place for place in to_copy]
         body = functools.partial(through_copies, body, places, op.writes is not None)
-    call_body(op, body, stream, arguments, keywords, library.name)
+    call_body(op, body, stream, arguments, keywords, library.adapter.name)
     return made[0][0] if is_single else tuple(array for array, _ in made) or None

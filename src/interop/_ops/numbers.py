@@ -3,7 +3,7 @@
 from typing import Any
 
 from interop import _native
-from interop._registry.record import Adapter
+from interop._ops.hooks import OpHooks
 
 # torch's compiler stands in for a number that changes with one of these.
 _SYMBOLIC = {"SymBool": bool, "SymInt": int, "SymFloat": float}
@@ -21,7 +21,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, (*_DTYPES, np.number, np.bool_)) or type(value).__name__ in _SYMBOLIC
 
 
-def as_array(library: Adapter, first: Any, value: Any) -> Any:
+def as_array(library: OpHooks, first: Any, value: Any) -> Any:
     """Of the library and device of `first`. It has 64 bits if that has, and otherwise 32."""
     import numpy as np
 
@@ -36,7 +36,6 @@ def as_array(library: Adapter, first: Any, value: Any) -> Any:
             dtype.type(value)  # raises if it does not fit
     if library.number_like:
         return library.number_like(first, value, dtype)
-    assert library.empty_like
     made = library.empty_like(first, (), dtype)
     _native.wrap(made).fill(value)
     return made

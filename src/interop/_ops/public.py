@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from interop import _native
 from interop._ops import eager, groups, numbers
 from interop._ops.definition import Definition, Keywords, Options, symbolic_shape
-from interop._registry import buffers, lookup
-from interop._registry.record import Adapter
+from interop._ops.hooks import FOR_BUFFERS, OPS, OpHooks
+from interop._registry import lookup
 
 if TYPE_CHECKING:
     from interop._ops.types import Decorator, Keyed, OneOutput
@@ -20,21 +20,22 @@ _callers: dict[type, Caller] = {}
 _functions: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 
 
-def _show_to_compiler(functions: Iterable[Callable[..., Any]], library: Adapter) -> None:
-    if library.meet_op:
+def _show_to_compiler(functions: Iterable[Callable[..., Any]], library: OpHooks) -> None:
+    if library.register_function:
         for function in list(functions):
-            library.meet_op(function)
+            library.register_function(function)
 
 
-def _call_eagerly(library: Adapter, op: Definition, inputs: Any, keywords: Keywords) -> Any:
-    for other in lookup.in_use() if len(inputs) > 1 else ():
+def _call_eagerly(library: OpHooks, op: Definition, inputs: Any, keywords: Keywords) -> Any:
+    for other in OPS.in_use() if len(inputs) > 1 else ():
         if other.is_traced and other.call_op and any(map(other.is_traced, inputs)):
             return other.call_op(op, inputs, keywords)
     return eager.run(op, library, inputs, keywords)
 
 
-def _library_of(cls: type) -> Adapter:
-    return lookup.record_for(cls) or buffers.ADAPTER
+def _library_of(cls: type) -> OpHooks:
+    adapter = lookup.record_for(cls)
+    return OPS.of(adapter.name) if adapter else FOR_BUFFERS
 
 
 def _caller_for(array: Any) -> Caller:
@@ -42,7 +43,7 @@ def _caller_for(array: Any) -> Caller:
     library = _library_of(cls)
     caller = library.call_op or functools.partial(_call_eagerly, library)
     # A class of the program's own is not kept alive.
-    if cls.__module__.startswith(library.name) and not numbers.is_number(array):
+    if cls.__module__.startswith(library.adapter.name) and not numbers.is_number(array):
         _callers[cls] = caller
     return caller
 
@@ -85,8 +86,9 @@ def _decorate(options: Options, body: Callable[..., Any]) -> Callable[..., Any]:
         return rule
 
     def torch_op(*inputs: Any, **keywords: Any) -> Any:
-        support = lookup.adapter_module("torch").op_support()
-        return support.operators.operator_for(definition, inputs, defaults | keywords)
+        operator_for = OPS.of("torch").operator_for
+        assert operator_for
+        return operator_for(definition, inputs, defaults | keywords)
 
     # Not functools.wraps(), since the body's signature is not the op's.
     for key in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -100,7 +102,7 @@ def _decorate(options: Options, body: Callable[..., Any]) -> Callable[..., Any]:
 def keep_whole(function: Callable[..., Any]) -> None:
     """Has each library's compiler call it, and not read its code."""
     _functions.add(function)
-    for library in lookup.in_use():
+    for library in OPS.in_use():
         _show_to_compiler([function], library)
 
 
@@ -156,8 +158,8 @@ def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
     It comes from that library's own allocator, on its current stream. For a Buffer, that is its
     resource and its recorded stream.
     """
-    library = buffers.ADAPTER if type(array) is _native.Buffer else lookup.record_for(type(array))
-    if not library or not library.empty_like:
+    library = _library_of(type(array))
+    if library is FOR_BUFFERS and type(array) is not _native.Buffer:
         raise lookup.not_an_array("empty_like()", array)
     like = array if library.address or library.call_op else _native.wrap(array)
     shape = tuple(like.shape) if shape is None else symbolic_shape(shape)
@@ -172,4 +174,6 @@ def get_include() -> str:
 
 
 _functions.add(empty_like)
-lookup.for_each("show ops to the compiler", functools.partial(_show_to_compiler, _functions))
+lookup.for_each(
+    "show ops to the compiler", lambda each: _show_to_compiler(_functions, OPS.of(each.name))
+)

@@ -1,13 +1,8 @@
-"""What a type checker knows of an op. Nothing imports this at run time.
-
-Python's types cannot take any number of arguments off the front of a signature, so each count has
-an overload. What is left of the body's signature is then the op's keywords.
-"""
+"""What a type checker knows of an op's result. Nothing imports this at run time."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, overload
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, overload
 
-P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -34,48 +29,13 @@ class Keyed(TypedDict, total=False):
     autocast: Literal["low", "float32"] | None
 
 
-# fmt: off
-class Op(Protocol[P, R_co]):
+class Op(Protocol[R_co]):
     """What op() makes of a body."""
 
     @overload
-    def __call__(
-        self: "Op[P, Like]", a: A | list[A], /,
-        *_: P.args, **k: P.kwargs) -> A: ...
+    def __call__(self: "Op[Like]", first: A | list[A], /, *inputs: Any, **keywords: Any) -> A: ...
     @overload
-    def __call__(
-        self: "Op[P, Like]", a: A | list[A], b: Any, /,
-        *_: P.args, **k: P.kwargs) -> A: ...
-    @overload
-    def __call__(
-        self: "Op[P, Like]", a: A | list[A], b: Any, c: Any, /,
-        *_: P.args, **k: P.kwargs) -> A: ...
-    @overload
-    def __call__(
-        self: "Op[P, Like]", a: A | list[A], b: Any, c: Any, d: Any, /,
-        *_: P.args, **k: P.kwargs) -> A: ...
-    @overload
-    def __call__(
-        self: "Op[P, Like]", a: A | list[A], b: Any, c: Any, d: Any, e: Any, /,
-        *_: P.args, **k: P.kwargs) -> A: ...
-    @overload
-    def __call__(
-        self, a: Any, /, *_: P.args, **k: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(
-        self, a: Any, b: Any, /, *_: P.args, **k: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(
-        self, a: Any, b: Any, c: Any, /, *_: P.args, **k: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(
-        self, a: Any, b: Any, c: Any, d: Any, /, *_: P.args, **k: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(
-        self, a: Any, b: Any, c: Any, d: Any, e: Any, /, *_: P.args, **k: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(
-        self, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, /, *_: Any, **k: Any) -> Any: ...
+    def __call__(self, first: Any, /, *inputs: Any, **keywords: Any) -> R_co: ...
 
     @overload
     def gradient(self, rule: Rule, *, needs: Iterable[str] | None = None) -> Rule: ...
@@ -87,39 +47,7 @@ class Op(Protocol[P, R_co]):
 
 
 class Decorator(Protocol[R_co]):
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-    @overload
-    def __call__(
-        self, body: Callable[Concatenate[Any, Any, P], Any]
-    ) -> Op[P, R_co]: ...
-# fmt: on
+    def __call__(self, body: Callable[..., Any]) -> Op[R_co]: ...
 
 
 class OneOutput(Decorator[Like], Protocol):

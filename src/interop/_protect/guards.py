@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from interop import _native
+from interop._arrays import dlpack
 from interop._intercept import exports
+from interop._intercept.hooks import Export
 from interop._native import Buffer
+from interop._protect.hooks import PROTECT
 from interop._protect.kept import Kept
 from interop._registry import lookup
-from interop._registry.record import Adapter, Export
-
-_CPU = 1
+from interop._registry.record import Adapter
 
 
 def wrap(export: Export, stream: Any = None) -> Buffer:
@@ -19,12 +20,13 @@ def wrap(export: Export, stream: Any = None) -> Buffer:
 
 
 def kept_with_array(export: Export) -> Kept:
-    rules = exports.rules[export.producer]
-    return rules.keep(export, rules.span(export))
+    keep = PROTECT.of(export.producer).keep
+    assert keep
+    return keep(export, exports.intercepted[export.producer].span(export))
 
 
 def _writer(export: Export, device: int) -> Any:
-    ask = exports.rules[export.producer].writer
+    ask = exports.intercepted[export.producer].writer
     return ask(export.plain, device) if ask else None
 
 
@@ -46,7 +48,7 @@ def _likely_readers(export: Export) -> list[Adapter]:
     # come to wait for each other.
     if asker or len(others) > 1:
         for each in others:
-            if each.native_path and _native.native_caller_is(each.native_path):
+            if (path := PROTECT.of(each.name).native_path) and _native.native_caller_is(path):
                 return [each]
     return [asker] if asker and asker.name != export.producer else others
 
@@ -89,7 +91,7 @@ def guard_capsule(export: Export, stream: int) -> Any:
     if stream == -1:
         share = _lend_to_anyone(export, wrap(export))
     else:
-        ready_on = stream if exports.rules[export.producer].hides_stream else None
+        ready_on = stream if exports.intercepted[export.producer].hides_stream else None
         share = _native.lend(wrap(export, ready_on), stream)
     _native.attach_share(export.result, share)
     return export.result
@@ -103,15 +105,15 @@ def _guard_copy(export: Export, stream: int) -> Any:
 
 
 def _guard(export: Export) -> Any:
-    if not exports.rules[export.producer].is_on_gpu(export):
+    if not exports.intercepted[export.producer].is_on_gpu(export):
         return export.result
-    if refusal := lookup.record(export.producer).refusal:
+    if refusal := PROTECT.of(export.producer).refusal:
         raise ImportError(refusal)
-    consumer = exports.rules.get(export.consumer or "")
+    consumer = PROTECT.of(export.consumer) if export.consumer else None
     if export.protocol == exports.CAI:
         return ((consumer and consumer.guard_interface) or guard_interface)(export)
     stream, target = export.options["stream"] or 1, export.options.get("dl_device")
-    if target is not None and target[0] == _CPU:
+    if target is not None and target[0] == dlpack.HOST:
         return export.result
     if export.options.get("copy"):
         return _guard_copy(export, stream)
@@ -144,6 +146,7 @@ class Holder:
 
 
 def memory_of(array: Any) -> object:
-    """For a Holder. None if the array itself is enough."""
-    rules = exports.rules.get(lookup.library_of(type(array)) or "")
-    return rules.hold(array) if rules and rules.hold else None
+    """What a Holder must keep. None if the array itself is enough."""
+    library = lookup.library_of(type(array))
+    hold = PROTECT.of(library).hold if library else None
+    return hold(array) if hold else None

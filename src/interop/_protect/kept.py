@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from interop._arrays.geometry import Span
 from interop._native import Buffer
-from interop._registry.record import Span
 
 
 class Kept:

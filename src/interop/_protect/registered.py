@@ -1,38 +1,17 @@
-"""The hand-overs of a library from register_adapter(), of which we know only the array types."""
+"""Keeps the arrays of a library from register_adapter() alive for their consumers."""
 
 import functools
 import sys
 import weakref
-from contextlib import ExitStack
 from typing import Any
 
 from interop import _native
-from interop._intercept import exports
+from interop._arrays.geometry import Span
+from interop._intercept.hooks import Export
 from interop._native import Buffer
+from interop._protect.hooks import ProtectHooks
 from interop._protect.kept import Kept
-from interop._protect.spans import span_of
-from interop._registry.record import Adapter, Export, HandOvers, Span
-
-_ON_GPU = (2, 13)  # DLPack's CUDA and managed memory
-
-
-def _hear(adapter: Adapter, undo: ExitStack) -> None:
-    for cls in adapter.arrays:
-        exports.hear_capsules(undo, adapter.name, cls, "__dlpack__", None)
-        if hasattr(cls, "__cuda_array_interface__"):
-            exports.hear_interface(undo, adapter.name, cls)
-
-
-def _span(export: Export) -> Span:
-    """From what the consumer is told, since wrap() would order streams. Empty on the host."""
-    if export.protocol == exports.CAI:
-        import numpy as np
-
-        told = export.result
-        itemsize = np.dtype(told["typestr"]).itemsize
-        return span_of(told["data"][0] or 0, told["shape"], told.get("strides"), itemsize)
-    kind, *layout = _native.describe_capsule(export.result)
-    return span_of(*layout) if kind in _ON_GPU else (0, 0)
+from interop._registry.record import Adapter
 
 
 class _Ending:
@@ -99,11 +78,5 @@ class _KeptPastItsEnd(Kept):
             _native.roam(self._begin())
 
 
-def hand_overs(adapter: Adapter) -> HandOvers:
-    return HandOvers(
-        hear=functools.partial(_hear, adapter),
-        is_on_gpu=lambda export: bool(_span(export)[1]),
-        span=_span,
-        keep=functools.partial(_KeptPastItsEnd, adapter),
-        writer=lambda array, _device: adapter.stream_of(array),
-    )
+def hooks_for(adapter: Adapter) -> ProtectHooks:
+    return ProtectHooks(keep=functools.partial(_KeptPastItsEnd, adapter))

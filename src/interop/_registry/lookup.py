@@ -8,40 +8,21 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from interop import _native
 from interop._native import Buffer
-from interop._registry.record import Adapter
+from interop._registry.libraries import HOME, LIBRARIES, packages_of
+from interop._registry.record import Adapter, Route
 from interop._util.imports import is_imported, tolerating, when_imported
+from interop.resources.sources import library_packages
 
-
-class Library(NamedTuple):
-    """What is known of one of our own adapters before it is imported."""
-
-    name: str
-    title: str | None
-    """For a list of the arrays that we take. None if it has none."""
-    packages: tuple[str, ...]
-    """Once the program has imported one of these, the library is in use."""
-    extra: str | None = None
-    installed_as: tuple[str, ...] = ()
-    """The packages of which one must be installed, if not `packages`."""
-    helpers: tuple[str, ...] = ()
-    """Other packages that define types of its."""
-    is_on_gpu: bool = True
-
-    @property
-    def home(self) -> str:
-        return f"{_HOME}.{self.name}"
-
-
-# Also the group of entry points, each named after its library's package.
-_HOME = "interop.adapters"
-
-libraries: dict[str, Library] = {}
-_by_package: dict[str, str] = {}
-_unmet: dict[str, Library] = {}  # by package
+_by_package = {
+    package: library.name
+    for library in LIBRARIES.values()
+    for package in library.packages + library.helpers
+}
+_unloaded = {package: library for library in LIBRARIES.values() for package in library.packages}
 _modules: dict[str, ModuleType] = {}
 _by_type: dict[type, str] = {}
 
@@ -50,34 +31,30 @@ _records: dict[str, Adapter] = {}
 _followers: list[tuple[str, Callable[[Adapter], None]]] = []
 
 
-def declare(*ours: Library) -> None:
-    for library in ours:
-        libraries[library.name] = library
-        _by_package.update(dict.fromkeys(library.packages + library.helpers, library.name))
-        _unmet.update(dict.fromkeys(library.packages, library))
-
-
 def _tell(purpose: str, follower: Callable[[Adapter], None], adapter: Adapter) -> None:
     with tolerating(f"{purpose} of {adapter.name}"):
         follower(adapter)
 
 
-def add(adapter: Adapter) -> Adapter:
-    """Each of our own adapters ends with this call."""
+def add(adapter: Adapter) -> None:
+    """Makes the record known. Each of our own adapters ends with this call."""
     with _lock:
         _records[adapter.name] = adapter
         followers = list(_followers)
     for purpose, follower in followers:
         _tell(purpose, follower, adapter)
-    return adapter
 
 
-def add_foreign(new: Adapter) -> None:
-    if new.name in libraries or new.name in _records:
+def require_new(new: Adapter) -> None:
+    """Raises if its name or one of its types is taken."""
+    if new.name in LIBRARIES or new.name in _records:
         raise ValueError(f"there is an adapter named {new.name!r} already")
     for cls in new.arrays:
         if cls in _by_type or cls in (object, Buffer):
             raise ValueError(f"{cls.__name__} cannot be given to the adapter {new.name!r}")
+
+
+def add_foreign(new: Adapter) -> None:
     add(new)
     _by_type.update(dict.fromkeys(new.arrays, new.name))
     _native.forget_routes()
@@ -98,7 +75,7 @@ def for_each(
 
 def not_installed(name: str, package: str | None) -> ModuleNotFoundError:
     message = f"this needs {name}, which is not installed"
-    if extra := libraries[name].extra:
+    if extra := LIBRARIES[name].extra:
         older = f" ({extra[:-2]}12 for CUDA 12)" if extra.endswith("13") else ""
         message += f". In interop's checkout, run: pip install '.[{extra}]'{older}"
     return ModuleNotFoundError(message, name=package)
@@ -107,18 +84,19 @@ def not_installed(name: str, package: str | None) -> ModuleNotFoundError:
 def can_import(package: str) -> bool:
     if package in sys.modules:
         return sys.modules[package] is not None  # which blocks its import
-    return importlib.util.find_spec(package) is not None
+    parent = package.rpartition(".")[0]
+    return (not parent or can_import(parent)) and importlib.util.find_spec(package) is not None
 
 
 def is_installed(name: str) -> bool:
-    return any(map(can_import, libraries[name].installed_as or libraries[name].packages))
+    return any(map(can_import, LIBRARIES[name].installed_as or LIBRARIES[name].packages))
 
 
 def adapter_module(name: str) -> ModuleType:
     """One of our own adapters."""
     if name not in _modules:
         try:
-            _modules[name] = import_module(libraries[name].home)
+            _modules[name] = import_module(LIBRARIES[name].home)
         except ModuleNotFoundError as error:
             if not (error.name or "").startswith(name):
                 raise
@@ -130,18 +108,18 @@ def adapter_module(name: str) -> ModuleType:
 def _entry_points() -> dict[str, Any]:
     from importlib import metadata
 
-    return {point.name: point for point in metadata.entry_points(group=_HOME)}
+    return {point.name: point for point in metadata.entry_points(group=HOME)}
 
 
 def is_known(name: object) -> bool:
     """Without importing it."""
-    return name in libraries or name in _records or name in _entry_points()
+    return name in LIBRARIES or name in _records or name in _entry_points()
 
 
 def record(name: str) -> Adapter:
     if name in _records:
         return _records[name]
-    if name in libraries:
+    if name in LIBRARIES:
         return adapter_module(name).ADAPTER
     if name not in _entry_points():
         raise ValueError(f"interop has no adapter for {name!r}. See register_adapter()")
@@ -157,8 +135,8 @@ def _load(home: str, _package: object = None) -> None:
         import_module(home)
 
 
-def _meet(package: str, _module: object = None) -> None:
-    if library := _unmet.pop(package, None):
+def _load_for(package: str, _module: object = None) -> None:
+    if library := _unloaded.pop(package, None):
         with tolerating(f"work with {package}"):
             _load(library.home)
 
@@ -166,24 +144,24 @@ def _meet(package: str, _module: object = None) -> None:
 def load_with_their_libraries(names: Iterable[str]) -> None:
     """Each of these adapters is loaded as soon as the program has imported its library."""
     for name in names:
-        if name in libraries:
-            for package in libraries[name].packages:
-                when_imported(package, functools.partial(_meet, package))
+        if name in LIBRARIES:
+            for package in LIBRARIES[name].packages:
+                when_imported(package, functools.partial(_load_for, package))
         else:
             when_imported(name, functools.partial(_load, _entry_points()[name].module))
 
 
 def gpu_libraries() -> list[str]:
     """The names of our adapters for those, and of the adapters that other packages offer."""
-    ours = [each.name for each in libraries.values() if each.is_on_gpu]
-    return ours + [name for name in _entry_points() if name not in libraries]
+    ours = [each.name for each in LIBRARIES.values() if each.is_on_gpu]
+    return ours + [name for name in _entry_points() if name not in LIBRARIES]
 
 
 def in_use() -> list[Adapter]:
     """Those that are loaded, or whose library the program has imported."""
-    for package in _unmet.keys() & sys.modules.keys():
+    for package in _unloaded.keys() & sys.modules.keys():
         if is_imported(package):
-            _meet(package)
+            _load_for(package)
     return list(_records.values())
 
 
@@ -215,9 +193,23 @@ def record_for(cls: type) -> Adapter | None:
     return record(name) if name and record(name).route_for(cls) else None
 
 
+def route_for(cls: type) -> Route:
+    from interop._arrays import importers
+
+    if (library := library_of(cls)) and (route := record(library).route_for(cls)):
+        return route
+    for base in cls.__mro__:
+        if base.__name__ == "Buffer" and base.__module__.startswith("cuda.core"):
+            return Route(importers.from_unordered_dlpack)
+    return Route(importers.from_any, reader=importers.read_any)
+
+
 def not_an_array(call: str, array: Any) -> TypeError:
-    titles = ", ".join(each.title for each in libraries.values() if each.title)
+    titles = ", ".join(each.title for each in LIBRARIES.values() if each.has_arrays)
     return TypeError(
         f"{call} takes an array of {titles} or interop, or of a library with an adapter, "
         f"not a {type(array).__name__}"
     )
+
+
+library_packages.update(*(packages_of(each) for each in LIBRARIES.values() if each.is_on_gpu))

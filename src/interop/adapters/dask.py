@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from None
 
-from interop import _native, adapters, pickling
+from interop import _native, pickling
 from interop._allocator import install
 from interop._arrays import layouts
 from interop._native import Buffer
@@ -105,7 +105,9 @@ class InteropPlugin(WorkerPlugin):
             lookup.record("torch")  # now, or a task that imports it would start a second pool
         pool = install.plain_provider(names)
         if self.limit is not None and pool is not default.pool:
-            adapters.allocator("torch").limit_own_allocator(self.limit)
+            from interop.adapters.torch import allocator
+
+            allocator.limit_own_allocator(self.limit)
         provider = functools.cache(lambda gpu: install.adapted(pool(gpu), self.limit, self.track))
         install.install_provider(provider, names)
         if self.track:

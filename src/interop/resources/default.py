@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 
 from interop import _native
+from interop._arrays import dlpack
 from interop.resources.base import MemoryResource
 from interop.resources.device import DeviceMemoryResource
 from interop.resources.host import HostMemoryResource
@@ -39,7 +40,11 @@ def default_resource(device_id: int | None = None) -> MemoryResource:
 
 def resource_for_kind(dlpack_type: int, device: int | None) -> MemoryResource:
     """A source of the memory that this DLPack device type names."""
-    special = {1: HostMemoryResource, 3: PinnedMemoryResource, 13: ManagedMemoryResource}
+    special = {
+        dlpack.HOST: HostMemoryResource,
+        dlpack.PINNED: PinnedMemoryResource,
+        dlpack.MANAGED: ManagedMemoryResource,
+    }
     return special[dlpack_type]() if dlpack_type in special else default_resource(device)
 
 

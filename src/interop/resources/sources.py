@@ -14,8 +14,8 @@ from interop._util.tables import Table, top
 Stack = tuple[str, ...]
 _LINES_SHOWN = 3
 
-library_packages = {"interop", "cupy", "cupyx", "numba", "numba_cuda", "numba_cuda_mlir", "torch"}
-"""Their frames are left out of a stack."""
+library_packages = {"interop"}
+"""Their frames are left out of a stack. The registry adds the array libraries."""
 
 
 def library_paths() -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Any
 from cuda import core
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks
 from interop._native import Stream
 from interop.resources.foreign import ForeignResource
 
@@ -33,3 +34,10 @@ class CoreResource(ForeignResource):
     def _give_back(self, _ptr: int, _size: int, block: Any, _home: Stream, stream: Stream) -> None:
         with _native.StreamContext(stream):
             block.close(core.Stream.from_handle(stream.handle))
+
+
+def _as_resource(mr: Any) -> CoreResource | None:
+    return CoreResource(mr) if isinstance(mr, core.MemoryResource) else None
+
+
+HOOKS = AllocatorHooks(as_resource=_as_resource)

@@ -9,6 +9,7 @@ import cupy
 from cupy.cuda import memory
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks
 from interop._native import OutOfMemoryError, Stream
 from interop.resources.default import default_resource
 from interop.resources.foreign import ForeignResource
@@ -138,3 +139,18 @@ class PoolResource(ForeignResource):
     def trim(self) -> None:
         with cupy.cuda.Device(self.device_id):
             self._pool.free_all_blocks()
+
+
+def _as_resource(pool: Any) -> PoolResource | None:
+    names = {base.__name__ for base in type(pool).__mro__}
+    return PoolResource(pool) if names & {"MemoryPool", "MemoryAsyncPool"} else None
+
+
+HOOKS = AllocatorHooks(
+    install=install,
+    check_not_too_late=check_not_too_late,
+    uninstall=uninstall,
+    empty_cache=empty_cache,
+    own_pools=own_pools,
+    as_resource=_as_resource,
+)

@@ -4,14 +4,9 @@ from typing import Any
 
 import cupy
 
-from interop._arrays import dtypes
-from interop._convert.hooks import Conversions, Form
+from interop._convert.hooks import ConvertHooks, Form
 from interop.adapters import scipy
-
-
-def has_dtype(dtype: Any) -> bool:
-    plain = dtype.kind in "biufcmM" and not dtypes.is_extension(dtype) and dtype.char not in "gG"
-    return bool(plain or dtype.name == "bfloat16" or dtype.names)
+from interop.adapters.cupy import has_dtype
 
 
 def _cast(array: Any, dtype: Any) -> Any:
@@ -31,7 +26,7 @@ def _allocate(form: Form, place: int, stream: Any) -> tuple[Any, int]:
     return array, array.data.ptr
 
 
-CONVERSIONS = Conversions(
+HOOKS = ConvertHooks(
     has_host=lambda: False,
     has_dtype=has_dtype,
     place_of=lambda array: array.data.device_id,

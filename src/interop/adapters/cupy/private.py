@@ -7,7 +7,7 @@ import cupy
 
 from interop._registry.private import PrivateNames, attribute_name, resolve
 
-TABLE = _table = PrivateNames("CuPy", cupy.__version__)
+_table = PrivateNames("CuPy", cupy.__version__)
 has_from_external = hasattr(cupy.cuda.Stream, "from_external")
 """From CuPy 14 on, a Stream may be on someone else's handle."""
 
@@ -73,3 +73,7 @@ compile_module = _table.or_error(
     "cupy.cuda.compiler:", "cupy.cuda.compiler:_compile_module_with_cache", loss=_NO_EFFECTS
 )
 nvrtc = _table.or_error("cupy_backends.cuda.libs.nvrtc:", loss=_NO_EFFECTS)
+
+
+def tables() -> list[PrivateNames]:
+    return [_table]

@@ -7,13 +7,12 @@ import jax
 import jax.dlpack
 
 from interop import _native
-from interop._arrays import importers
+from interop._arrays import dlpack, geometry, importers
 from interop._arrays.host_arrays import NoMemoryError
-from interop._convert.hooks import Conversions
 from interop._native import Buffer
-from interop._registry import copies, lookup
+from interop._registry import exporting, lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters.jax import dtypes, intercept, private
+from interop.adapters.jax import dtypes, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -34,10 +33,6 @@ def _import_callback_argument(argument: Any, stream: Any) -> Buffer:
     return buffer if argument.writeable else buffer.view(readonly=True)
 
 
-def is_traced(array: Any) -> bool:
-    return isinstance(array, jax.core.Tracer)
-
-
 def route_for(cls: type) -> Route | None:
     if issubclass(cls, jax.core.Tracer):
         return Route(_refuse_tracer)
@@ -54,7 +49,7 @@ class _Producer:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._buffer.device_id
-        return (1, 0) if device is None else (2, device)
+        return (dlpack.HOST, 0) if device is None else (dlpack.DEVICE, device)
 
     def __dlpack__(self, stream: int | None = None) -> object:
         if not self._buffer.is_device_accessible:
@@ -71,36 +66,17 @@ def _has_started_on_gpu() -> bool:
     return any(name != "cpu" for name in list(getattr(private.bridge, private.backends)))
 
 
-def _is_compact(buffer: Buffer) -> bool:
-    step = buffer.dtype.itemsize
-    for stride, length in sorted(zip(buffer.strides, buffer.shape, strict=True)):
-        if length > 1 and stride != step:
-            return not buffer.size
-        step *= length
-    return True
-
-
 def _missed_alignment(buffer: Buffer) -> int:
     alignment = 16 if buffer.is_device_accessible else 64
     return alignment if buffer.size and _native.address_of(buffer) % alignment else 0
 
 
 def can_share(buffer: Buffer) -> bool:
-    return _is_compact(buffer) and not _missed_alignment(buffer)
+    return geometry.is_compact(buffer) and not _missed_alignment(buffer)
 
 
 def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
-    return copies.plain_copy(buffer, stream), None
-
-
-def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
-    dtypes.require_unnarrowed(dtype)
-    if is_traced(array) or not array.committed:
-        return jax.numpy.empty(shape, dtype)
-    is_split = len(array.devices()) > 1
-    if is_split and shape != array.shape:
-        raise ValueError("a sharded JAX array does not say how to shard another shape")
-    return jax.numpy.empty(shape, dtype, device=array.sharding)
+    return exporting.plain_copy(buffer, stream), None
 
 
 @functools.cache
@@ -115,7 +91,7 @@ def _device(number: int | None) -> Any:
 
 def export(buffer: Buffer, stream: Any) -> Any:
     dtypes.require_unnarrowed(buffer.dtype)
-    if not _is_compact(buffer):
+    if not geometry.is_compact(buffer):
         raise BufferError(
             f"JAX takes only compact layouts, not shape {buffer.shape} with strides "
             f"{buffer.strides}. Pass copy=None"
@@ -142,7 +118,7 @@ def export(buffer: Buffer, stream: Any) -> Any:
 def as_array(buffer: Buffer) -> Any:
     """For jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
     if not can_share(buffer):
-        buffer = copies.plain_copy(buffer, None)
+        buffer = exporting.plain_copy(buffer, None)
     narrowed = dtypes.narrowed(buffer.dtype)
     if narrowed == buffer.dtype:
         return export(buffer, None)
@@ -150,43 +126,12 @@ def as_array(buffer: Buffer) -> Any:
         return export(buffer, None).astype(narrowed)
 
 
-def _conversions() -> Conversions:
-    from interop.adapters.jax.convert import CONVERSIONS
-
-    return CONVERSIONS
-
-
-def _allocator() -> Any:
-    from interop.adapters.jax import allocator
-
-    return allocator
-
-
-@functools.cache
-def _op_support() -> Any:
-    private.op_parts.get()
-    from interop.adapters.jax.ops import calling
-
-    return op
-
-
-ADAPTER = lookup.add(
-    Adapter(
-        "jax",
-        route_for=route_for,
-        export=export,
-        can_share=can_share,
-        copy_for=copy_for,
-        allocator=_allocator,
-        conversions=_conversions,
-        private_names=lambda: [private.TABLE],
-        hides_captures=_has_started_on_gpu,
-        hand_overs=intercept.HAND_OVERS,
-        unseen="the blocks in JAX's pool, except those of arrays that it handed over",
-        leases_blocks=True,
-        empty_like=empty_like,
-        number_like=lambda _array, value, dtype: dtype.type(value),
-        call_op=lambda *call: _op_support().call(*call),
-        is_traced=is_traced,
-    )
+ADAPTER = Adapter(
+    "jax",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    hides_captures=_has_started_on_gpu,
 )
+lookup.add(ADAPTER)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks
 from interop._util.cuda import call, driver, relaxed_capture
 from interop.adapters.jax import private
 from interop.resources.device import draw_on_default_pool
@@ -87,3 +88,12 @@ def own_pools() -> list[tuple[str, int, int]]:
             cached = stats.get("pool_bytes", live) - live
             pools.append((f"JAX's pool, GPU {device.local_hardware_id}", live, cached))
     return pools
+
+
+HOOKS = AllocatorHooks(
+    install=install,
+    check_not_too_late=check_not_too_late,
+    is_permanent=True,
+    empty_cache=empty_cache,
+    own_pools=own_pools,
+)

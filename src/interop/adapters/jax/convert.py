@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from interop import _native
-from interop._convert.hooks import HOST, Conversions, Opened, Placer
+from interop._arrays.objects import Opened
+from interop._convert.hooks import HOST, ConvertHooks, Placer
 from interop._native import Buffer
 from interop.adapters.jax import dtypes, private
 
@@ -106,7 +107,7 @@ def _open(value: Any) -> Opened | None:
     return [path[0] for path, _ in parts], [part for _, part in parts], jax.tree.unflatten, form
 
 
-CONVERSIONS = Conversions(
+HOOKS = ConvertHooks(
     has_host=lambda: _has_backend("cpu"),
     has_gpu=lambda: _has_backend("gpu"),
     has_dtype=_has_dtype,

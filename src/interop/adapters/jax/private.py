@@ -4,7 +4,7 @@ import jax
 
 from interop._registry.private import PrivateNames, attribute_name, resolve
 
-TABLE = _table = PrivateNames("JAX", jax.__version__)
+_table = PrivateNames("JAX", jax.__version__)
 _BRIDGE = "jax._src.xla_bridge:"
 
 # No public call tells whether JAX has started without starting it. Else we take it that it has.
@@ -66,3 +66,7 @@ jit_options = _table.or_slower(
     "jax._src.pjit:PjitInfo.static_argnames", None, find=lambda path: resolve(path) and "_jit_info"
 )
 is_outside_transforms = _table.or_slower("jax._src.core:trace_state_clean", lambda: False)
+
+
+def tables() -> list[PrivateNames]:
+    return [_table]

@@ -5,18 +5,16 @@
 
 import functools
 import weakref
-from contextlib import ExitStack
 from typing import Any
 
 from cuda.bindings.driver import CUdeviceptr
 
 from interop import _native
 from interop._arrays import dtypes
-from interop._convert.hooks import Conversions, Form
 from interop._native import Buffer, Stream
-from interop._registry import copies, exporting, lookup
+from interop._registry import exporting, lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters.numba import allocator, flavours, intercept, memory, private
+from interop.adapters.numba import allocator, flavours, memory, private
 
 
 def _import(array: Any, stream: Any) -> Buffer:
@@ -32,7 +30,7 @@ def route_for(cls: type) -> Route | None:
 
 
 @functools.cache
-def _element_type(flavour: str, dtype: Any) -> Any:
+def element_type(flavour: str, dtype: Any) -> Any:
     from_dtype = private.of(flavour).from_dtype.get()
     try:
         if not dtypes.is_extension(dtype) or dtype.name == "bfloat16":
@@ -40,13 +38,6 @@ def _element_type(flavour: str, dtype: Any) -> Any:
     except Exception:  # Numba has several types of error for this
         pass
     raise BufferError(f"Numba has no dtype {dtype}. Pass it buffer.view('uint8') instead")
-
-
-def _has_dtype(dtype: Any) -> bool:
-    try:
-        return bool(_element_type(flavours.of(None), dtype))
-    except BufferError:
-        return False
 
 
 def numba_type(buffer: Buffer) -> Any:
@@ -63,11 +54,11 @@ def numba_type(buffer: Buffer) -> Any:
     if not buffer.is_c_contiguous:
         transposed = buffer.view(shape=shape[::-1], strides=buffer.strides[::-1])
         layout = "F" if transposed.is_c_contiguous else "A"
-    element = _element_type(flavours.CLASSIC, buffer.dtype)
+    element = element_type(flavours.CLASSIC, buffer.dtype)
     return array(element, len(shape), layout, readonly=buffer.readonly)
 
 
-def _gpu(flavour: str, device: int) -> Any:
+def gpu_of(flavour: str, device: int) -> Any:
     return private.of(flavour).gpus.get()[device]
 
 
@@ -75,14 +66,14 @@ def export(buffer: Buffer, stream: Any, flavour: str | None = None) -> Any:
     flavour = flavour or flavours.of(stream)
     driver = private.of(flavour).driver.get()
     dtype, device = buffer.dtype, buffer.device_id
-    _element_type(flavour, dtype)
+    element_type(flavour, dtype)
     # A Numba array goes to whichever stream a launch names.
     share = _native.lend(buffer, 1 if stream is None else stream, roaming=True)
     assert device is not None
     if stream is not None and not isinstance(stream, driver.Stream):
         stream = convert_stream(_native.resolve_stream(stream, device), flavour)
     _, high = _native.extent(share)
-    context = _gpu(flavour, device).get_primary_context()
+    context = gpu_of(flavour, device).get_primary_context()
     pointer = driver.MemoryPointer(context, CUdeviceptr(share.handle), high, owner=share)
     array = private.of(flavour).array.get()
     return array(share.shape, share.strides, dtype, stream or 0, pointer)
@@ -92,15 +83,15 @@ def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> A
     return export(*exporting.ready_for("numba", buffer, stream, copy), flavours.of(array))
 
 
-can_share = copies.gpu_can_share
+can_share = exporting.gpu_can_share
 
 
 def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
-    return copies.copy_for_gpu(buffer, stream), stream
+    return exporting.copy_for_gpu(buffer, stream), stream
 
 
 def convert_stream(stream: Stream, flavour: str | None = None) -> Any:
-    context = _gpu(flavour or flavours.of(None), stream.device_id).get_primary_context()
+    context = gpu_of(flavour or flavours.of(None), stream.device_id).get_primary_context()
     external = context.create_external_stream(stream.handle)
     external._interop_stream = stream
     return external
@@ -114,34 +105,14 @@ def stream_keeper(source: Any, _handle: int, _device: int) -> Any:
     return source if is_stream and not getattr(source, names.is_external) else None
 
 
-def _device_of(array: Any) -> int:
+def device_of(array: Any) -> int:
     device = _import(array, array.stream or 1).device_id  # its context may be an importer's
     assert device is not None
     return device
 
 
 def stream_of(array: Any) -> Stream:
-    return _native.resolve_stream(array.stream or None, _device_of(array))
-
-
-def is_ordered_on(array: Any, stream: Stream | None) -> bool:
-    return stream is not None and stream_of(array).handle == stream.handle
-
-
-def empty_like(array: Any, shape: Any, dtype: Any) -> Any:
-    flavour = flavours.of(array)
-    _element_type(flavour, dtype)
-    with _gpu(flavour, _device_of(array)):
-        return private.of(flavour).device_array.get()(shape, dtype, stream=array.stream)
-
-
-def _allocate(form: Form, place: int, stream: Any) -> tuple[Any, int]:
-    flavour = flavours.of(stream)
-    if stream is not None and not isinstance(stream, private.of(flavour).driver.get().Stream):
-        stream = convert_stream(_native.resolve_stream(stream, place), flavour)
-    with _gpu(flavour, place):
-        array = private.of(flavour).device_array.get()(*form[:3], stream=stream or 0)
-    return array, memory.address(array)
+    return _native.resolve_stream(array.stream or None, device_of(array))
 
 
 def __getattr__(name: str) -> Any:
@@ -151,31 +122,14 @@ def __getattr__(name: str) -> Any:
     return allocator.manager_class(flavours.of_caller() or flavours.of(None))
 
 
-def _watch(undo: ExitStack) -> None:
-    from interop.adapters.numba import check
-
-    check.watch(undo)
-
-
-ADAPTER = lookup.add(
-    Adapter(
-        "numba",
-        route_for=route_for,
-        export=export,
-        can_share=can_share,
-        copy_for=copy_for,
-        export_like=export_like,
-        keep_stream=stream_keeper,
-        allocator=lambda: allocator,
-        conversions=lambda: Conversions(
-            has_host=lambda: False, has_dtype=_has_dtype, allocate=_allocate
-        ),
-        private_names=private.tables,
-        hand_overs=intercept.HAND_OVERS,
-        watch=_watch,
-        stream_of=stream_of,
-        empty_like=empty_like,
-        address=memory.address,
-        is_ordered_on=is_ordered_on,
-    )
+ADAPTER = Adapter(
+    "numba",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    export_like=export_like,
+    keep_stream=stream_keeper,
+    stream_of=stream_of,
 )
+lookup.add(ADAPTER)

@@ -10,6 +10,7 @@ from typing import Any
 from cuda.bindings import driver as bindings
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks
 from interop._native import Buffer, OutOfMemoryError
 from interop._registry import lookup
 from interop._util.cuda import call
@@ -203,3 +204,6 @@ def own_pools() -> list[tuple[str, int, int]]:
             cached = getattr(manager.deallocations, pending)
             pools.append((f"Numba's allocations, GPU {device}", live, cached))
     return pools
+
+
+HOOKS = AllocatorHooks(install=install, check_not_too_late=check_not_too_late, own_pools=own_pools)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from interop._check import _engine, ptx
+from interop._check.hooks import CheckHooks
 from interop._check.notes import or_note, reading_kernel
 from interop._check.roles import OTHER, Kind, Role
 from interop._util.imports import when_imported
@@ -65,3 +66,6 @@ def _watch_launches(undo: ExitStack, _module: object) -> None:
 def watch(undo: ExitStack) -> None:
     if flavours.CLASSIC in flavours.installed():
         when_imported("numba.cuda", functools.partial(_watch_launches, undo), undo)
+
+
+HOOKS = CheckHooks(watch)

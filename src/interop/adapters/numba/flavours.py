@@ -6,11 +6,13 @@ A flavour is known by the name of its package.
 import sys
 
 from interop._registry import lookup
-from interop.adapters import NUMBA_FLAVOURS
+from interop._registry.libraries import NUMBA_FLAVOURS
 
 CLASSIC, MLIR = NUMBA_FLAVOURS
 _BY_PACKAGE = {home.partition(".")[0]: flavour for flavour, home in NUMBA_FLAVOURS.items()}
 _BY_PACKAGE[CLASSIC] = CLASSIC
+# What a program imports to use each.
+ENTRANCES = {CLASSIC: "numba.cuda", MLIR: "numba_cuda_mlir.cuda"}
 
 
 def installed() -> list[str]:

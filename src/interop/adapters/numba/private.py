@@ -5,8 +5,8 @@ import re
 from importlib import import_module
 
 from interop._registry import lookup
+from interop._registry.libraries import NUMBA_FLAVOURS
 from interop._registry.private import PrivateNames, attribute_name, set_by_init
-from interop.adapters import NUMBA_FLAVOURS
 from interop.adapters.numba import flavours
 
 # From this release on, a launch reads a tensor through torch's C interface.

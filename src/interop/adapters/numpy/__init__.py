@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from interop import _native
-from interop._arrays import dtypes, importers, layouts, strides
-from interop._convert.hooks import HOST, Conversions, Form
+from interop._arrays import dtypes, geometry, importers, layouts
 from interop._native import Buffer
 from interop._registry import lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters import scipy
 
 
 class _Base:
@@ -97,51 +95,15 @@ def as_array(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, A
     return np.asarray(_download(buffer, "K", None), dtype)
 
 
-def address(array: Any) -> int:
-    return np.asarray(array).ctypes.data
-
-
-def empty_like(_array: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
-    return np.empty(shape, dtype)
-
-
 def empty_in_order(_array: Any, shape: Any, dtype: Any, order: Any) -> np.ndarray[Any, Any]:
-    return np.empty([shape[axis] for axis in order], dtype).transpose(strides.inverse(order))
+    return np.empty([shape[axis] for axis in order], dtype).transpose(geometry.inverse(order))
 
 
-def _allocate(form: Form, _place: int, _stream: Any) -> tuple[Any, Any]:
-    shape, dtype, strides, _ = form
-    array = np.ndarray(shape, dtype, strides=strides)
-    return array, array
-
-
-def _leaving(array: Any, _may_detach: bool) -> tuple[Any, bool]:
-    if array.dtype.hasobject:
-        raise TypeError("it holds Python objects, which only NumPy can")
-    if array.dtype.isnative:
-        return array, False
-    return array.astype(array.dtype.newbyteorder("=")), True
-
-
-_CONVERSIONS = Conversions(
-    has_gpu=lambda: False,
-    place_of=lambda _: HOST,
-    leaving=_leaving,
-    heeds_readonly=True,
-    allocate=_allocate,
-    cast=lambda array, dtype: array.astype(dtype),
-    sparse=lambda: scipy.rules("scipy.sparse"),
+ADAPTER = Adapter(
+    "numpy",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
 )
-ADAPTER = lookup.add(
-    Adapter(
-        "numpy",
-        route_for=route_for,
-        export=export,
-        can_share=can_share,
-        copy_for=copy_for,
-        conversions=lambda: _CONVERSIONS,
-        empty_like=empty_like,
-        empty_in_order=empty_in_order,
-        address=address,
-    )
-)
+lookup.add(ADAPTER)

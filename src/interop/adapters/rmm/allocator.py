@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import sys
 from typing import Any
 
 import rmm
 from rmm.pylibrmm.stream import Stream as RmmStream
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks
 from interop._native import Stream
-from interop._registry import lookup
-from interop._registry.record import Adapter
 from interop.resources.foreign import ForeignResource
 
 # For each GPU: the resource that we gave RMM, and the one that it had.
@@ -63,18 +61,8 @@ def uninstall() -> None:
         _restore(device)
 
 
-def _refuse(*_: Any) -> Any:
-    raise TypeError("RMM has no array that can be made on another's memory")
+def _as_resource(mr: Any) -> RmmResource | None:
+    return RmmResource(mr) if isinstance(mr, rmm.mr.DeviceMemoryResource) else None
 
 
-ADAPTER = lookup.add(
-    Adapter(
-        "rmm",
-        route_for=lambda _: None,
-        export=_refuse,
-        can_share=lambda _: True,
-        copy_for=_refuse,
-        allocator=lambda: sys.modules[__name__],
-        unseen="the blocks in RMM's pool resources",
-    )
-)
+HOOKS = AllocatorHooks(install=install, uninstall=uninstall, as_resource=_as_resource)

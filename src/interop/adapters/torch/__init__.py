@@ -1,23 +1,23 @@
 """PyTorch's tensors."""
 
 import functools
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any
 
 import torch
 
 from interop import _native
-from interop._convert.hooks import Conversions
+from interop._arrays import dlpack
 from interop._native import Buffer, Stream
-from interop._registry import copies, lookup
-from interop._registry.record import Adapter, Bare, Route
+from interop._registry import exporting, lookup
+from interop._registry.record import Adapter, Route
 from interop.adapters.torch import intercept, private, streams
 from interop.adapters.torch.dtypes import own_dtype
-from interop.adapters.torch.ops import compiler
 from interop.adapters.torch.streams import current_stream
 
 convert_stream = streams.convert_stream
-_REFUSAL = (
+REFUSAL = (
     None
     if hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
     else f"interop needs torch 2.10 or newer, not {torch.__version__}. Upgrade it"
@@ -27,8 +27,8 @@ _REFUSAL = (
 @functools.cache
 def _meet() -> object:
     """Shows torch to the native module, which answers with its importer."""
-    if _REFUSAL:
-        raise ImportError(_REFUSAL)
+    if REFUSAL:
+        raise ImportError(REFUSAL)
     # Now, since a release can ask it from a collection, even from one in the middle of its import.
     import interop.adapters.torch.allocator.pool  # noqa: F401
 
@@ -36,7 +36,7 @@ def _meet() -> object:
     return _native.meet_torch(torch, sample, private.storage_address.get())
 
 
-def _objection(tensor: Any) -> str | None:
+def objection_to(tensor: Any) -> str | None:
     if tensor.is_meta or isinstance(tensor, private.fake_tensor):
         return f"a {'meta' if tensor.is_meta else 'fake'} tensor: it has no memory"
     if tensor.layout != torch.strided or tensor.is_nested:
@@ -59,7 +59,7 @@ def _objection(tensor: Any) -> str | None:
 
 
 def _import(tensor: Any, stream: Any) -> Buffer:
-    if objection := _objection(tensor):
+    if objection := objection_to(tensor):
         raise BufferError(f"cannot wrap {objection}")
     return _native.import_tensor(tensor, stream)
 
@@ -81,7 +81,7 @@ def route_for(cls: Any) -> Route | None:
 
 def _is_cpu_tensor(buffer: Buffer) -> bool:
     """Pinned memory is a CPU tensor to torch, and managed memory a CUDA one."""
-    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] != 13
+    return buffer.is_host_accessible and buffer.__dlpack_device__()[0] != dlpack.MANAGED
 
 
 def can_share(buffer: Buffer) -> bool:
@@ -94,7 +94,7 @@ def can_share(buffer: Buffer) -> bool:
 def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
     if stream is None and buffer.device_id is not None and not _is_cpu_tensor(buffer):
         stream = current_stream(buffer.device_id)
-    return copies.plain_copy(buffer, stream), stream
+    return exporting.plain_copy(buffer, stream), stream
 
 
 def _tensor_on(buffer: Buffer, stream: Any) -> Any:
@@ -131,7 +131,7 @@ def mem_pool(mr: Any) -> AbstractContextManager[Any]:
     torch's cache stays on top, so `mr` sees whole segments. They go back when their tensors and
     the pool are gone, at the latest in the next torch.cuda.empty_cache().
     """
-    return _allocator().scoped_pool(mr)
+    return import_module(f"{__name__}.allocator").scoped_pool(mr)
 
 
 def data_ptr(buffer: Buffer) -> int:
@@ -148,101 +148,22 @@ def stream_of(tensor: Any) -> Stream | None:
     return _native.resolve_stream(private.current_raw_stream(device), device)
 
 
-def is_ordered_on(tensor: Any, _stream: Any) -> bool:
-    """The host may write a pinned one."""
-    return tensor.is_cuda
-
-
-def describe(tensor: Any, device: int) -> Bare | None:
-    if tensor.get_device() != device or _objection(tensor):
-        return None
-    size = tensor.element_size()
-    strides = None if tensor.is_contiguous() else tuple(step * size for step in tensor.stride())
-    dtype = _native.as_dtype(tensor.dtype)
-    return Bare(tensor, tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
-
-
 def note_write(tensor: Any) -> None:
     """Lets autograd notice that a saved tensor has changed."""
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
 
 
-def address(tensor: Any) -> int:
-    return tensor.data_ptr()
-
-
-def empty_like(tensor: Any, shape: Any, dtype: Any) -> Any:
-    return tensor.new_empty(shape, dtype=own_dtype(dtype))
-
-
-def empty_in_order(tensor: Any, shape: Any, dtype: Any, order: Any) -> Any:
-    return torch.empty_permuted(shape, order, dtype=own_dtype(dtype), device=tensor.device)
-
-
-def number_like(tensor: Any, value: Any, dtype: Any) -> Any:
-    """The compiler keeps a float variable only where it meets a tensor in arithmetic."""
-    options = {"dtype": own_dtype(dtype), "device": tensor.device}
-    if isinstance(value, torch.SymFloat):
-        return torch.ones((), **options) * value
-    return torch.full((), value, **options)
-
-
-def _conversions() -> Conversions:
-    from interop.adapters.torch.convert import CONVERSIONS
-
-    return CONVERSIONS
-
-
-def _allocator() -> Any:
-    from interop.adapters.torch import allocator
-
-    return allocator
-
-
-@functools.cache
-def op_support() -> Any:
-    from interop.adapters.torch.ops import calling
-
-    return op
-
-
-def _watch(undo: ExitStack) -> None:
-    from interop.adapters.torch import check
-
-    check.watch(undo)
-
-
-ADAPTER = lookup.add(
-    Adapter(
-        "torch",
-        route_for=route_for,
-        export=export,
-        can_share=can_share,
-        copy_for=copy_for,
-        allocator=_allocator,
-        conversions=_conversions,
-        private_names=lambda: [private.TABLE],
-        refusal=_REFUSAL,
-        keep_stream=streams.keeper,
-        current_stream=current_stream,
-        ignores_named_stream=True,
-        native_path="libtorch_python",
-        announce_captures=intercept.announce_captures,
-        is_capturing=streams.is_capturing,
-        hand_overs=intercept.HAND_OVERS,
-        watch=_watch,
-        kineto=f"{torch.__path__[0]}/lib/libtorch_cpu.so" if torch.version.cuda else None,
-        stream_of=stream_of,
-        empty_like=empty_like,
-        empty_in_order=empty_in_order,
-        number_like=number_like,
-        address=address,
-        is_ordered_on=is_ordered_on,
-        describe=describe,
-        note_write=note_write,
-        on_stream=streams.on_stream,
-        call_op=lambda *call: op_support().call(*call),
-        meet_op=compiler.keep_whole,
-    )
+ADAPTER = Adapter(
+    "torch",
+    route_for=route_for,
+    export=export,
+    can_share=can_share,
+    copy_for=copy_for,
+    keep_stream=streams.keeper,
+    current_stream=current_stream,
+    ignores_named_stream=True,
+    is_capturing=streams.is_capturing,
+    stream_of=stream_of,
 )
+lookup.add(ADAPTER)

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from interop import _native
+from interop._arrays.geometry import Span, span_of
 from interop._intercept import captures, exports
-from interop._protect.spans import span_of
-from interop._registry.record import Export, HandOvers, Span
+from interop._intercept.hooks import Export, InterceptHooks
 from interop._util.patching import replace
-from interop.adapters.torch import private, protect, streams
+from interop.adapters.torch import private, streams
 
 
 def announce_captures() -> None:
@@ -54,19 +53,11 @@ def _span(export: Export) -> Span:
     return span_of(tensor.data_ptr(), tensor.shape, strides, itemsize)
 
 
-def _hold(tensor: Any) -> object:
-    with private.without_overrides.get()():
-        if not isinstance(tensor, torch.Tensor) or not tensor.is_cuda:
-            return None
-        return _native.keep_storage(tensor.untyped_storage())
-
-
-HAND_OVERS = HandOvers(
-    hear=_hear,
+HOOKS = InterceptHooks(
+    intercept_exports=_hear,
     is_on_gpu=lambda export: export.plain.is_cuda and 0 not in export.plain.shape,
     span=_span,
-    keep=protect.keep,
     plain=plain,
     writer=lambda _tensor, device: streams.current_stream(device),
-    hold=_hold,
+    announce_captures=announce_captures,
 )

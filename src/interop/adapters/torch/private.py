@@ -5,7 +5,7 @@ import torch
 from interop import _native
 from interop._registry.private import PrivateNames, attribute_name, set_by_init
 
-TABLE = _table = PrivateNames("torch", torch.__version__)
+_table = PrivateNames("torch", torch.__version__)
 _HAS_CUDA = torch.version.cuda is not None
 
 # Tensors.
@@ -165,3 +165,7 @@ graph_recording = _table.or_error(
     f"{GRAPH_TREES}:CUDAGraphNode._record",
     loss="the checker may take its graphs for stale",
 )
+
+
+def tables() -> list[PrivateNames]:
+    return [_table]

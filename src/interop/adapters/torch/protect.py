@@ -9,9 +9,14 @@ import functools
 import weakref
 from typing import Any
 
+import torch
+
 from interop import _native
+from interop._arrays.geometry import Span
+from interop._intercept.hooks import Export
+from interop._protect.hooks import ProtectHooks
 from interop._protect.kept import Kept
-from interop._registry.record import Export, Span
+from interop.adapters.torch import REFUSAL, private
 
 
 class _Attributes(dict[str, Any]):
@@ -66,3 +71,13 @@ def keep(export: Export, span: Span) -> Kept:
     attributes.kept = _KeptTensor(plain, storage, span)
     object.__setattr__(tensor, "__dict__", attributes)
     return attributes.kept
+
+
+def _hold(tensor: Any) -> object:
+    with private.without_overrides.get()():
+        if not isinstance(tensor, torch.Tensor) or not tensor.is_cuda:
+            return None
+        return _native.keep_storage(tensor.untyped_storage())
+
+
+HOOKS = ProtectHooks(keep=keep, hold=_hold, refusal=REFUSAL, native_path="libtorch_python")

@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 
 from interop._check import _engine
+from interop._check.hooks import CheckHooks
 from interop._check.notes import or_note
 from interop._util.imports import when_imported
 from interop._util.patching import replace
@@ -98,3 +99,6 @@ def watch(undo: ExitStack) -> None:
     with or_note("CuPy's pinned blocks"):
         _watch_pinned_blocks(undo)
     when_imported("cupy.cuda.cufft", _watch_fft, undo)
+
+
+HOOKS = CheckHooks(watch)

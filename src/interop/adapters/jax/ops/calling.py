@@ -9,13 +9,13 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from interop import _native
+from interop._arrays import dlpack
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords, Output, Spec
 from interop.adapters.jax import dtypes, private
 from interop.adapters.jax.ops import impure, linear, varying
 from interop.adapters.jax.ops.gradients import Derivative
 
-_CUDA = 2
 _MOST_COMPILED = 64
 
 
@@ -31,7 +31,7 @@ def _callback(op: Definition, keywords: Keywords, context: Any, outputs: Any, *i
         (None, _native.address_in(each.__dlpack__()), each.shape, None, each.dtype, each.writeable)
         for each in (*outputs, *inputs)
     ]
-    stream = _stream(context.stream, device) if kind == _CUDA else None
+    stream = _stream(context.stream, device) if kind == dlpack.DEVICE else None
     eager.call_body(op, op.body_for(len(outputs), keywords), stream, arguments, keywords)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from interop import _native
+from interop._allocator.hooks import AllocatorHooks, OwnAllocator
 from interop._util.imports import tolerating
 from interop.adapters.torch import private
 from interop.adapters.torch.allocator import statistics
@@ -207,3 +208,14 @@ def own_pools() -> list[tuple[str, int, int]]:
         live, reserved = torch.cuda.memory_allocated(device), torch.cuda.memory_reserved(device)
         pools.append((f"torch's allocator, GPU {device}", live, reserved - live))
     return pools
+
+
+HOOKS = AllocatorHooks(
+    install=install,
+    check_not_too_late=check_not_too_late,
+    is_permanent=True,
+    empty_cache=empty_cache,
+    own_pools=own_pools,
+    own_blocks=own_blocks,
+    own_allocator=OwnAllocator(resource, can_serve, refuse_own_allocator, record_stacks),
+)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from interop._check import _engine
+from interop._check.hooks import CheckHooks
 from interop._check.notes import or_note
 from interop._util.imports import when_imported
 from interop._util.patching import replace
@@ -207,3 +208,8 @@ def watch(undo: ExitStack) -> None:
             _watch_pinned_blocks(folder)
         with or_note(f"the cuBLAS workspaces of {name}"):
             _engine.watch_blas_workspaces(f"{folder}/lib/libtorch_cuda.so")
+
+
+HOOKS = CheckHooks(
+    watch, kineto=f"{torch.__path__[0]}/lib/libtorch_cpu.so" if torch.version.cuda else None
+)

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from interop import _native
+from interop._arrays.objects import Opened
 from interop._convert.hooks import (
     HOST,
-    Conversions,
+    ConvertHooks,
     Form,
     Loaders,
-    Opened,
     Sparse,
     SparseRules,
 )
@@ -136,7 +136,7 @@ def _join(parts: Sparse) -> Any:
     return make(starts, indices.to(starts.dtype), parts.values, **options)
 
 
-CONVERSIONS = Conversions(
+HOOKS = ConvertHooks(
     has_gpu=functools.cache(torch.cuda.is_available),
     has_dtype=dtypes.has,
     place_of=_place_of,

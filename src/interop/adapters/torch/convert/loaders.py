@@ -12,8 +12,8 @@ from torch.utils import data
 from interop import _native
 from interop._convert.hooks import HOST, Loaders, Reading
 from interop._native import Stream
-from interop._registry import lookup
 from interop.adapters.torch import private
+from interop.adapters.torch.ops import describe
 
 
 class _Collate:
@@ -73,11 +73,11 @@ def _dressed(
 
 def _as_written(array: Any, stream: Stream) -> Any:
     """wrap() would order a pinned tensor after the current stream, and so after the last step."""
-    describe: Any = lookup.record("torch").describe
     if not isinstance(array, torch.Tensor) or not array.is_pinned():
         return array
+    bare: Any = describe(array, HOST)
     return _native.import_pointer(
-        *describe(array, HOST)[1:],
+        *bare[1:],
         readonly=True,
         owner=array,
         on_host=True,

@@ -9,11 +9,15 @@ import torch
 
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords
-from interop._registry import lookup
 from interop.adapters.torch import private
-from interop.adapters.torch.ops import autocast, gradients, operators, tangents
+from interop.adapters.torch.ops import (
+    HOOKS,
+    autocast,
+    gradients,
+    operators,
+    tangents,
+)
 
-_ADAPTER: Any = lookup.record("torch")
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 _calls = itertools.count()
 
@@ -27,9 +31,9 @@ def _forward(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> Any:
         elif isinstance(each, torch.Tensor):
             is_traced = True
         else:
-            return eager.run(op, _ADAPTER, [*map(_resolved, inputs)], keywords)
+            return eager.run(op, HOOKS, [*map(_resolved, inputs)], keywords)
     if not is_traced:
-        return eager.run(op, _ADAPTER, inputs, keywords)
+        return eager.run(op, HOOKS, inputs, keywords)
     operator = operators.operator_for(op, inputs, keywords)
     outputs, is_single = operators.outputs_of(op, inputs, keywords)
     described = " ".join(f"{dtype}{list(shape)}" for shape, dtype in outputs)

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 
 from interop import _native
-from interop._arrays import strides
+from interop._arrays import geometry
 from interop._ops import eager
 from interop._ops.definition import Definition, Keywords, Output, Spec
-from interop._registry import lookup
 from interop.adapters.torch import private
-from interop.adapters.torch.ops import autocast, gradients
+from interop.adapters.torch.ops import HOOKS, autocast, empty_in_order, empty_like, gradients
 from interop.adapters.torch.ops.names import Keyword, Signature, name_of
 
 OUTPUTS = "interop_outputs"
@@ -20,7 +19,6 @@ OUTPUTS = "interop_outputs"
 what they return, so without it a changed `out` would get the code for the old one. It also numbers
 the calls of an op that is not pure, since the compiler merges equal ones."""
 
-_ADAPTER: Any = lookup.record("torch")
 _SCHEMA_TYPES = [
     (bool, "bool"),
     (int | torch.SymInt, "SymInt"),
@@ -50,8 +48,8 @@ def outputs_of(op: Definition, tensors: Any, keywords: Keywords) -> tuple[list[O
     return op.outputs(specs, keywords, symbolic=True)
 
 
-def order_of(op: Definition, first: Any) -> strides.Order:
-    return strides.order_of(first.shape, first.stride()) if op.keeps_order else None
+def order_of(op: Definition, first: Any) -> geometry.Order:
+    return geometry.order_of(first.shape, first.stride()) if op.keeps_order else None
 
 
 def _over_batch(op: Definition, written: Any, call: Any, restored: Any, /) -> Callable[..., Any]:
@@ -100,17 +98,17 @@ def _register(op: Definition, signature: Signature) -> Any:
         exclude, counting = private.counting_writes.get() or (None, None)
         # A dispatch mode stops torch's count of the writes to each tensor.
         with exclude(counting, False) if exclude else contextlib.nullcontext():
-            made = eager.run(op, _ADAPTER, tensors, restored(keywords), bare=True, written=written)
+            made = eager.run(op, HOOKS, tensors, restored(keywords), bare=True, written=written)
         return result(gradients.as_tuple(made))
 
     def fake(*tensors: Any, **keywords: Any) -> Any:
         pairs = outputs_of(op, tensors, restored(keywords))[0]
         order, made = order_of(op, tensors[0]), []
         for shape, dtype in pairs:
-            if strides.applied_to(order, shape):
-                made.append(_ADAPTER.empty_in_order(tensors[0], shape, dtype, order))
+            if geometry.applied_to(order, shape):
+                made.append(empty_in_order(tensors[0], shape, dtype, order))
             else:
-                made.append(_ADAPTER.empty_like(tensors[0], shape, dtype))
+                made.append(empty_like(tensors[0], shape, dtype))
         return result(made)
 
     def save(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Any) -> None:

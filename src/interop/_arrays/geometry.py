@@ -1,12 +1,24 @@
-"""The order of an array's axes in memory, outermost first. None is C's order."""
+"""What follows from a shape and its strides: the bytes reached, and the order of the axes."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 Order = tuple[int, ...] | None
+"""An array's axes as they lie in memory, outermost first. None is C's order."""
+Span = tuple[int, int]
+"""An array's lowest address, and how many bytes it reaches from there."""
 # A model calls its ops with the same few layouts at every step.
 _remembered = functools.lru_cache(1024)
+
+
+def span_of(first: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> Span:
+    """With no strides, it is C-contiguous."""
+    if not strides or 0 in shape:
+        return first, math.prod(shape) * itemsize
+    steps = [(length - 1) * step for length, step in zip(shape, strides, strict=True)]
+    return first + sum(step for step in steps if step < 0), sum(map(abs, steps)) + itemsize
 
 
 def order_of(shape: Sequence[Any], strides: Sequence[Any] | None) -> Order:
@@ -24,8 +36,8 @@ def order_of(shape: Sequence[Any], strides: Sequence[Any] | None) -> Order:
 _order_of_known = _remembered(order_of)
 
 
-def of_array(array: Any) -> Order:
-    """Of one whose lengths are not symbolic."""
+def order_of_array(array: Any) -> Order:
+    """The same for an array whose lengths are not symbolic."""
     return None if array.is_c_contiguous else _order_of_known(array.shape, array.strides)
 
 
@@ -54,6 +66,11 @@ def is_dense(array: Any, order: Order) -> bool:
         step == wanted or length < 2
         for step, wanted, length in zip(strides, dense, shape, strict=True)
     )
+
+
+def is_compact(array: Any) -> bool:
+    """Whether its elements fill their span once each, with rising addresses along every axis."""
+    return is_dense(array, order_of_array(array))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -6,7 +6,9 @@ from operator import attrgetter
 
 from interop._intercept import exports, listening
 from interop._protect import guards
+from interop._protect.hooks import PROTECT
 from interop._registry import lookup
+from interop._registry.libraries import LIBRARIES, Library
 from interop._registry.record import Adapter
 from interop._util.imports import insisting, when_imported
 
@@ -15,11 +17,11 @@ def _prepare(adapter: Adapter) -> None:
     with insisting(f"protect the hand-overs of {adapter.name}"):
         if failure := listening.failures.get(adapter.name):
             raise failure
-        if adapter.hand_overs and adapter.hand_overs.protect:
-            adapter.hand_overs.protect()
+        if patch := PROTECT.of(adapter.name).patch:
+            patch()
 
 
-def _require_adapter(library: lookup.Library, _module: object) -> None:
+def _require_adapter(library: Library, _module: object) -> None:
     if library.home not in sys.modules:  # or it may be what is importing the library
         with insisting(f"protect the hand-overs of {library.name}"):
             lookup.record(library.name)
@@ -30,7 +32,7 @@ def _protect() -> None:
     if guards.guard not in exports.listeners:
         listening.listen(guards.guard)
     lookup.for_each("protect the hand-overs", _prepare)
-    for library in filter(attrgetter("is_on_gpu"), lookup.libraries.values()):
+    for library in filter(attrgetter("is_on_gpu"), LIBRARIES.values()):
         for package in library.packages:
             when_imported(package, functools.partial(_require_adapter, library))
 

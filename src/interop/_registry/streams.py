@@ -1,9 +1,7 @@
-"""Questions that are put to every library in use."""
+"""What the native module asks about the streams of every library in use."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from interop import _native
 from interop._registry import lookup
 
 
@@ -35,31 +33,3 @@ def cai_reader_streams(device: int) -> list[tuple[Any, bool]]:
         for each in lookup.in_use()
         if each.current_stream and (stream := each.current_stream(device)) is not None
     ]
-
-
-def allocator_hooks(name: str) -> Iterator[tuple[str, Any]]:
-    """That function of each library that has it."""
-    for each in lookup.in_use():
-        if each.allocator and (hook := getattr(each.allocator(), name, None)):
-            yield each.name, hook
-
-
-def own_pools() -> list[tuple[str, int, int]]:
-    """(name, live, cached) for the libraries' own allocators."""
-    return [pool for _, pools in allocator_hooks("own_pools") for pool in pools()]
-
-
-def own_blocks() -> list[tuple[str, int, int, tuple[str, ...]]]:
-    """(library, address, size, stack) for the blocks of their own that libraries are tracking."""
-    return [
-        (name, address, size, stack)
-        for name, blocks in allocator_hooks("own_blocks")
-        for address, size, stack in blocks()
-    ]
-
-
-def empty_caches() -> None:
-    """Before we report that memory has run out."""
-    if _native.cuda_is_running():
-        for _, empty_cache in allocator_hooks("empty_cache"):
-            empty_cache()
