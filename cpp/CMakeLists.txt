@@ -22,7 +22,7 @@ add_module(_engine interop/_check SOURCES checker/*.cpp)
 # rest of it for size.
 target_compile_options(_engine PRIVATE -O2)
 file(GLOB seldom_run CONFIGURE_DEPENDS checker/bindings/*.cpp checker/*/graph*.cpp)
-set_source_files_properties(${seldom_run} checker/engine/journal.cpp checker/watch/library.cpp
+set_source_files_properties(${seldom_run} checker/engine/journal.cpp checker/watch/shared_object.cpp
   checker/watch/mangling.cpp checker/watch/ufunc_names.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 # launch.cpp has the assembler include the kernels' PTX, which link-time optimisation cannot follow.

@@ -10,11 +10,11 @@ from interop import _native as _native
 from interop._allocator.install import as_resource, install, uninstall
 from interop._allocator.report import report
 from interop._bridge.public import bridge
-from interop._check.public import RaceError, check, meet_ipython
+from interop._check.public import RaceError, check, register_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
 from interop._convert.hooks import ConvertHooks
 from interop._convert.public import convert, prefetch
-from interop._intercept.captures import hear_of_captures
+from interop._intercept.captures import intercept_captures
 from interop._native import (
     Buffer,
     CleanupWarning,
@@ -85,9 +85,9 @@ __all__ = [
 
 stop_freeing_at_exit()
 heed_cpu_quota()
-hear_of_captures()
-meet_ipython()
-del stop_freeing_at_exit, heed_cpu_quota, hear_of_captures, meet_ipython
+intercept_captures()
+register_ipython()
+del stop_freeing_at_exit, heed_cpu_quota, intercept_captures, register_ipython
 
 # A Dask worker may first see interop in a message, which it must be able to read.
 if isinstance(getattr(_sys.modules.get("distributed"), "Worker", None), type):

@@ -250,7 +250,7 @@ def round_trip():
     buffer.copy_to(back)
     assert np.array_equal(back, values)
 
-def crew():
+def thread_pool():
     tasks = pathlib.Path("/proc/self/task").iterdir()
     return [task for task in tasks if (task / "comm").read_text() == "interop.copy\\n"]
 """
@@ -265,12 +265,12 @@ round_trip()
 os.sched_setaffinity(0, cores)
 interop.configure(max_copy_threads=1)
 round_trip()
-assert not crew()
+assert not thread_pool()
 interop.configure(max_copy_threads="auto")
 round_trip()
-assert len(crew()) == min(len(cores), 12) - 1
+assert len(thread_pool()) == min(len(cores), 12) - 1
 deadline = time.monotonic() + 10
-while any((task / "stat").read_text().split()[2] != "S" for task in crew()):
+while any((task / "stat").read_text().split()[2] != "S" for task in thread_pool()):
     assert time.monotonic() < deadline
 """
     process.run(PROGRAM + program)

@@ -144,7 +144,7 @@ def test_safe_has_as_cuda_array_wait_however_long_it_takes(is_ours):
 
 
 def test_this_driver_tells_of_every_capture():
-    assert interop._native.hears_every_capture()
+    assert interop._native.intercepts_every_capture()
 
 
 @contextlib.contextmanager

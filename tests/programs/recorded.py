@@ -100,7 +100,7 @@ def main(setting):
     if setting == "others":
         interop.install(libraries=["cupy"])
     if setting == "deaf":
-        interop._native.hear_record_stream(may_hook=False)
+        interop._native.intercept_record_stream(may_hook=False)
     sources = SOURCES
     if setting == "safe":
         interop.protect()

@@ -73,7 +73,7 @@ private:
     void borrow(void* first, Layout layout, Place place, bool writes) {
         char* const data = static_cast<char*>(first);
         borrowed_ = Allocation::make(data + layout.low, layout.high - layout.low, place, stream_,
-                                     Library::wrapped);
+                                     Requester::wrapped);
         borrowed_->begin_borrowing();
         is_read_only_ = !writes;
         buffer = make_buffer(View{borrowed_, data, std::move(layout), !writes});

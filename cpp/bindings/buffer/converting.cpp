@@ -41,7 +41,7 @@ View new_array(void* address, const Layout& like, Stream* stream) {
     if (!stream) ask_for_large_pages(static_cast<char*>(address), layout.nbytes());
     const Place place = stream ? Place{Kind::device, stream->context.device} : Place{};
     Ref<Allocation> block =
-        Allocation::make(address, layout.nbytes(), place, stream, Library::wrapped);
+        Allocation::make(address, layout.nbytes(), place, stream, Requester::wrapped);
     block->begin_borrowing();
     return View::of(std::move(block), std::move(layout));
 }

@@ -93,7 +93,7 @@ BufferObject contiguous(Self self, nb::handle stream) {
 }  // namespace
 
 Ref<Allocation> scratch(size_t size, Stream& stream) {
-    return allocate_for(Library::interop, default_resource(stream.context.device), size,
+    return allocate_for(Requester::interop, default_resource(stream.context.device), size,
                         stream.context, &stream);
 }
 

@@ -62,9 +62,9 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
                            : source          ? source
                                              : array.context().legacy;
     const bool is_from_library = array.place.kind != Kind::pinned;
-    std::optional<Birth> birth;
+    std::optional<ByteCounts> counts_at_wrap;
     if (is_from_library)
-        birth =
+        counts_at_wrap =
             releases.policy.before_wrap(recorded->tied() ? *recorded : *recorded->context.legacy,
                                         array.layout.high - array.layout.low);
     View view = over(source ? source : recorded.get());
@@ -77,7 +77,7 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
     }
     if (stream.is_none() && !array.readonly && (!source || source->is_default()))
         view.block->rejoins.store(true, std::memory_order_relaxed);
-    view.block->birth = birth;
+    view.block->counts_at_wrap = counts_at_wrap;
     if (!stream.is_none()) view.block->order_after_others(*recorded);
     return view;
 }

@@ -162,7 +162,7 @@ nb::object try_to_cupy(const Buffer& buffer, nb::handle stream) {
 
 void bind_cupy_arrays(nb::module_& module) {
     module.def(
-        "meet_cupy",
+        "register_cupy",
         [](nb::handle package, nb::handle private_names) -> Any {
             const auto keep = [](nb::object found) { return found.release(); };
             const nb::object cuda = package.attr("cuda");

@@ -8,13 +8,13 @@
 
 namespace interop {
 
-inline Library cupy_account, torch_account, rmm_account;
+inline Requester cupy_account, torch_account, rmm_account;
 // The blocks that each has from us.
 inline RawAllocator& cupy_blocks = *new RawAllocator;
 inline RawAllocator& torch_blocks = *new RawAllocator;
 
 // A bare pointer from the default resource, for a library that allocates through `blocks`.
-inline void* issue_block(RawAllocator& blocks, Library library, size_t size, int device,
+inline void* issue_block(RawAllocator& blocks, Requester library, size_t size, int device,
                          Stream& stream) {
     if (void* spare = blocks.reuse_in_capture(size, stream)) return spare;
     return blocks.issue(
@@ -27,7 +27,7 @@ nb::object try_to_torch(const Buffer& buffer, nb::handle stream);
 nb::object try_to_cupy(const Buffer& buffer, nb::handle stream);
 
 // torch_pool.cpp
-void meet_torch_pool(nb::handle package);
+void register_torch_pool(nb::handle package);
 const ArrayPool& torch_pool();
 nb::object storage_of(nb::handle tensor);
 

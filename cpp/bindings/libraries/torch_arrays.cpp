@@ -84,7 +84,7 @@ nb::object try_data_ptr(const Buffer& buffer) {
 
 void bind_torch_arrays(nb::module_& module) {
     module.def(
-        "meet_torch",
+        "register_torch",
         [](nb::handle package, nb::handle sample_storage, nb::handle address_name) -> Any {
             study_storage(sample_storage, address_name);
             const DLPackExchangeAPI& api =
@@ -94,7 +94,7 @@ void bind_torch_arrays(nb::module_& module) {
                     "this torch cannot describe a tensor through DLPack's exchange API");
             torch.api = &api;
             torch.is_grad_enabled = nb::object(package.attr("is_grad_enabled")).release();
-            meet_torch_pool(package);
+            register_torch_pool(package);
             return importer_capsule(import_plain_tensor);
         },
         "Returns the importer of plain tensors. It must precede the two calls below.");

@@ -96,7 +96,7 @@ private:
 
 }  // namespace
 
-void meet_torch_pool(nb::handle package) {
+void register_torch_pool(nb::handle package) {
     untyped_storage = nb::object(package.attr("Tensor").attr("untyped_storage")).release();
 }
 

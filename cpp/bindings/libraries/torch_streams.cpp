@@ -24,7 +24,7 @@ struct Allocator {
 };
 using RecordStream = void (*)(Allocator*, const DataPtr&, TorchStream);
 
-enum class Torch { absent, deaf, heard } torch = Torch::absent;
+enum class Torch { absent, unpatched, patched } torch = Torch::absent;
 std::atomic<Allocator*>* current_allocator;
 CUstream (*handle_of)(const TorchStream*);
 size_t slot, table_size;
@@ -46,7 +46,7 @@ Ref<Stream> resolve(const TorchStream& given) {
     return pooled;
 }
 
-void hear(Allocator* allocator, const DataPtr& memory, TorchStream stream) {
+void on_record_stream(Allocator* allocator, const DataPtr& memory, TorchStream stream) {
     if (memory.is_imported() && !exiting && !forked) {
         const InForeignHook hook;
         const auto blocks = live_tensors::blocks_at(memory.data);
@@ -59,7 +59,7 @@ void hear(Allocator* allocator, const DataPtr& memory, TorchStream stream) {
 // The program can change it until torch starts CUDA. This needs the interpreter's lock.
 Allocator& hooked_allocator() {
     Allocator& allocator = *current_allocator->load();
-    void* const ours = reinterpret_cast<void*>(hear);
+    void* const ours = reinterpret_cast<void*>(on_record_stream);
     if (allocator.methods[slot] == ours) return allocator;
     void** const copy = new void*[table_size - original_slot] - original_slot;
     std::copy(allocator.methods - preamble, allocator.methods + table_size, copy - preamble);
@@ -104,7 +104,7 @@ bool takes_handles_as_ids() {
 }  // namespace
 
 bool reaches_torch_allocator() {
-    if (torch != Torch::heard) return false;
+    if (torch != Torch::patched) return false;
     static const bool takes_ours = takes_handles_as_ids();
     return takes_ours;
 }
@@ -119,16 +119,16 @@ void record_stream(const DataPtr& memory, const Stream& lasting) {
 }
 
 void allow_for_new_streams(Allocation& block) {
-    if (torch == Torch::heard) hooked_allocator();
-    if (torch == Torch::deaf && block.context) block.add_user(*block.context->anyone, Access::keep);
+    if (torch == Torch::patched) hooked_allocator();
+    if (torch == Torch::unpatched && block.context) block.add_user(*block.context->anyone, Access::keep);
 }
 
 void bind_torch_streams(nb::module_& module) {
     module.def(
-        "hear_record_stream",
+        "intercept_record_stream",
         [](bool may_hook) {
-            torch = may_hook && find_allocator() ? Torch::heard : Torch::deaf;
-            return torch == Torch::heard;
+            torch = may_hook && find_allocator() ? Torch::patched : Torch::unpatched;
+            return torch == Torch::patched;
         },
         "may_hook"_a = true,
         "For a CUDA build of torch. False if its record_stream cannot be heard, so that every "

@@ -199,7 +199,7 @@ private:
         }
         // The pool returns a block to the name that it came from, so this stream must finish first.
         home.is_idle = true;
-        Allocation::make(pointer, size, {Kind::device, device_}, stream, Library::interop,
+        Allocation::make(pointer, size, {Kind::device, device_}, stream, Requester::interop,
                          Owner::resource(*this, false));
     }
 

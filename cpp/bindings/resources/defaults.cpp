@@ -8,10 +8,10 @@ namespace {
 auto& defaults = *new std::vector<nb::object>;
 uint64_t generation = 0;
 
-Library to_library(nb::handle name) {
+Requester to_library(nb::handle name) {
     for (size_t i = 0; i < std::size(library_names); ++i) {
         if (library_names[i] && !PyUnicode_CompareWithASCIIString(name.ptr(), library_names[i]))
-            return Library(i);
+            return Requester(i);
     }
     fail("unknown library");
 }
@@ -30,7 +30,7 @@ nb::object default_resource(int device) {
     return resource;
 }
 
-Ref<Allocation> allocate_for(Library library, nb::handle resource, size_t size, Context& context,
+Ref<Allocation> allocate_for(Requester library, nb::handle resource, size_t size, Context& context,
                              Stream* stream) {
     const Serving serving(library);
     ResourceBase& base = *nb::inst_ptr<ResourceBase>(resource);

@@ -10,7 +10,7 @@ namespace interop {
 nb::object default_resource(int device);
 
 // A block from any resource object, which it keeps alive. A null stream asks for a settled block.
-Ref<Allocation> allocate_for(Library library, nb::handle resource, size_t size, Context& context,
+Ref<Allocation> allocate_for(Requester library, nb::handle resource, size_t size, Context& context,
                              Stream* stream);
 
 }  // namespace interop

@@ -1,6 +1,6 @@
 // Process-wide settings and calls.
 #include "common/observer.h"
-#include "core/copy/crew.h"
+#include "core/copy/thread_pool.h"
 #include "core/cuda/capture_hooks.h"
 #include "core/cuda/capture_notice.h"
 #include "core/cuda/fence.h"
@@ -90,7 +90,7 @@ void bind_control(nb::module_& module) {
             event.wait_on_host();
         },
         "Waits for all its queued work, unless a graph capture or defer_cleanup() forbids that.");
-    module.def("hears_every_capture", hears_every_capture);
+    module.def("intercepts_every_capture", intercepts_every_capture);
     module.def("event_count", [] { return events_created.load(); });
     module.def("unreturned", unreturned);
     module.def("device_count", device_count);

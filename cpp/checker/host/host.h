@@ -2,7 +2,7 @@
 // Managed memory counts as pinned here. A program that has no race must not notice.
 #pragma once
 
-#include "checker/watch/library.h"
+#include "checker/watch/shared_object.h"
 #include "checker/watch/watch.h"
 
 namespace check {

@@ -161,7 +161,7 @@ void* subscriber_of_torch(const std::string& path) {
     using Enable = int(uint32_t, void*, int, uint32_t);
     static Enable* original = nullptr;
     static thread_local void** wanted = nullptr;
-    const Library library(path);
+    const SharedObject library(path);
     void* (*singleton)(void** shared_pointer);
     bool (*disable)(void* self, int domain, uint32_t id);
     library.find(singleton, "_ZN9libkineto16CuptiCallbackApi9singletonEv");

@@ -2,7 +2,7 @@
 // function in another of its libraries, and we step into that call. torch's own trace hooks give no
 // size, and take the GIL under the allocator's lock. The one for pinned memory reports nothing, so
 // we step into its allocate(), and see a block end only when the next one takes its place.
-#include "checker/watch/library.h"
+#include "checker/watch/shared_object.h"
 #include "checker/watch/watch.h"
 
 namespace check {
@@ -56,7 +56,7 @@ DataPtr allocate_pinned(void* allocator, size_t bytes) {
 
 // A name spells out its signature, so one that has changed is not found.
 void watch_torch_blocks(const std::string& path) {
-    const Library library(path);
+    const SharedObject library(path);
     library.find(current_stream, "_ZN3c104cuda20getCurrentCUDAStreamEa");
     library.find(handle_of, "_ZNK3c104cuda10CUDAStream6streamEv");
     library.redirect("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", original_report,
@@ -68,7 +68,7 @@ void watch_torch_pinned_blocks(const std::string& path) {
     if (original_allocate) return;
     constexpr int8_t cuda = 1;
     void*** (*allocator_for)(int8_t device_type);
-    Library(path).find(allocator_for, "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE");
+    SharedObject(path).find(allocator_for, "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE");
     void*** const allocator = allocator_for(cuda);
     if (!allocator) throw std::runtime_error("it has no allocator for them");
     void*& slot = (*allocator)[2];

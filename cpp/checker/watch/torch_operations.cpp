@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "checker/host/host.h"
-#include "checker/watch/library.h"
+#include "checker/watch/shared_object.h"
 
 namespace check {
 
@@ -278,7 +278,7 @@ Touch operand_at(Operation& operation, uintptr_t address) {
 }
 
 void watch_torch_operations(const std::string& path, WrittenArguments written_arguments) {
-    const Library library(path);
+    const SharedObject library(path);
     uint64_t (*add_callback)(Callback);
     library.find(add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
     library.find(torch.remove_callback, "_ZN2at14removeCallbackEm");

@@ -1,6 +1,6 @@
 // The scratch memory that cuBLAS and cuFFT are given. Their kernels have its address inside a
 // struct, where we could not tell it from stale padding.
-#include "checker/watch/library.h"
+#include "checker/watch/shared_object.h"
 #include "checker/watch/watch.h"
 
 namespace check {
@@ -45,13 +45,13 @@ int note_and_set_work_area(int plan, Pointer start) {
 }  // namespace
 
 void watch_blas_workspaces(const std::string& path) {
-    const Library library(path);
+    const SharedObject library(path);
     library.redirect("cublasSetWorkspace_v2", set_workspace, note_and_set_workspace);
     library.redirect("cublasLtMatmul", LtMatmul::original, LtMatmul::note_and_call);
 }
 
 void watch_fft_workspaces(const std::string& path) {
-    Library(path).redirect("cufftSetWorkArea", set_work_area, note_and_set_work_area);
+    SharedObject(path).redirect("cufftSetWorkArea", set_work_area, note_and_set_work_area);
 }
 
 }  // namespace check

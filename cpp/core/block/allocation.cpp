@@ -21,7 +21,7 @@ size_t unreturned() {
     return total;
 }
 
-Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Library library,
+Allocation::Allocation(void* pointer, size_t size, Place place, Context* context, Requester library,
                        Owner&& owner)
     : pointer(pointer),
       size(size),
@@ -29,7 +29,7 @@ Allocation::Allocation(void* pointer, size_t size, Place place, Context* context
       context(context),
       owner(std::move(owner)),
       library_(library),
-      is_private_(library != Library::wrapped) {
+      is_private_(library != Requester::wrapped) {
     book(1);
 }
 
@@ -67,14 +67,14 @@ void Allocation::note_growth(size_t more) {
     longer.leave(stand_in, users);
 }
 
-void Allocation::charge(Library library) {
+void Allocation::charge(Requester library) {
     book(-1);
     library_ = library;
     book(1);
 }
 
 Ref<Allocation> Allocation::make(void* pointer, size_t size, Place place, Stream* stream,
-                                 Library library, Owner&& owner) {
+                                 Requester library, Owner&& owner) {
     if (stream && (place.device < 0 || place.kind != Kind::device)) {
         place.device = stream->context.device;
     }
@@ -145,12 +145,12 @@ void Allocation::add_user(Stream& stream, Access access, Bytes touched) {
     if (&stream != stream_.get()) note_user(stream, access);
 }
 
-void Allocation::take_over_user(Stream& stream, std::optional<Birth> of_array) {
+void Allocation::take_over_user(Stream& stream, std::optional<ByteCounts> of_array) {
     Spin lock(mutex_);
     if (&stream == stream_.get()) return;
     note_user(stream, Access::keep);
     is_from_library = true;
-    birth = of_array;
+    counts_at_wrap = of_array;
 }
 
 bool Allocation::has_one_stream() const {
@@ -168,7 +168,7 @@ void Allocation::set_stream(Stream& stream) {
     if (!stream.tied()) note_user(stream, Access::write);
     if (other.get() == stream_.get()) return;
     std::swap(other, stream_);
-    birth.reset();  // it was counted on the old stream
+    counts_at_wrap.reset();  // it was counted on the old stream
     note_user(*other, Access::write);
     if (!is_listed_) return;
     history_->add({stream_, Access::write});

@@ -28,7 +28,7 @@ class Allocation final : public Counted, public Task {
 public:
     // `stream` is null for host memory, and only for that.
     static Ref<Allocation> make(void* pointer, size_t size, Place place, Stream* stream,
-                                Library library, Owner&& owner = {});
+                                Requester library, Owner&& owner = {});
 
     // As Counted's. The only share needs no atomic step, unless a name could bring another.
     void drop() noexcept {
@@ -68,7 +68,7 @@ public:
     void add_user(Stream& stream, Access access, Bytes touched);
     void add_user(Stream& stream, Access access) { add_user(stream, access, all_bytes()); }
     // For an array on this block that has been released: the free follows `stream` too.
-    void take_over_user(Stream& stream, std::optional<Birth> of_array);
+    void take_over_user(Stream& stream, std::optional<ByteCounts> of_array);
     // add_user() and set_stream() do this: if the stream is capturing, its graph takes a share.
     void outlive_capture(Stream& stream);
 
@@ -113,7 +113,7 @@ public:
     // The memory is now someone else's: the last release has nothing to wait for or to free.
     void disown();
     // Moves its bytes to another library's account.
-    void charge(Library library);
+    void charge(Requester library);
 
     // The block now reaches that much further.
     void note_growth(size_t more);
@@ -125,7 +125,7 @@ public:
     // `size`, and what it has grown by.
     size_t bytes() const { return size + growth_.load(std::memory_order_relaxed); }
     Bytes all_bytes() const { return {pointer, bytes()}; }
-    Library library() const { return library_; }
+    Requester library() const { return library_; }
     Standing standing() const { return standing_.load(std::memory_order_relaxed); }
     // Counts from 1, in the order in which blocks first had to wait. 0 until then.
     uint64_t ticket() const { return ticket_; }
@@ -146,7 +146,7 @@ public:
     // So the default stream is to wait for the consumers when the last share goes.
     std::atomic<bool> rejoins{false};
     // Of that array. Unknown, it stands for the time of the release.
-    std::optional<Birth> birth;
+    std::optional<ByteCounts> counts_at_wrap;
     // Where it was wrapped, from Embedder::call_site(), if anything was tracking then.
     std::atomic<uint32_t> site{0};
     // It has a name in names.h.
@@ -157,7 +157,7 @@ public:
 private:
     friend class ReleaseQueue;
 
-    Allocation(void* pointer, size_t size, Place place, Context* context, Library library,
+    Allocation(void* pointer, size_t size, Place place, Context* context, Requester library,
                Owner&& owner);
     ~Allocation() override;
     void last_share_gone() noexcept override;
@@ -173,7 +173,7 @@ private:
     void note_user(Stream& stream, Access access);
 
     std::atomic<size_t> growth_{0};
-    Library library_;
+    Requester library_;
     std::atomic<bool> is_private_, has_readiness_{false};
     std::atomic<Standing> standing_{Standing::live};
     mutable SpinLock mutex_;  // for the next five

@@ -9,23 +9,23 @@
 namespace interop {
 
 // How many bytes had been wrapped and dropped on its stream, once an array had been wrapped.
-struct Birth {
+struct ByteCounts {
     size_t wrapped = 0, dropped = 0;
 };
 
 class Batches {
 public:
     // These two need no lock.
-    Birth note_wrap(size_t bytes) noexcept {
+    ByteCounts note_wrap(size_t bytes) noexcept {
         wrapped_.fetch_add(bytes, std::memory_order_relaxed);
         return now();
     }
-    Birth now() const noexcept {
+    ByteCounts now() const noexcept {
         return {wrapped_.load(std::memory_order_relaxed), dropped_.load(std::memory_order_relaxed)};
     }
 
     // The program has let go of an array.
-    void note_drop(size_t bytes, std::optional<Birth> known);
+    void note_drop(size_t bytes, std::optional<ByteCounts> known);
     // The largest of late.
     size_t size() const { return peaks_.empty() ? 0 : peaks_.front().bytes; }
 

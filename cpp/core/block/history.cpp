@@ -182,7 +182,7 @@ void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {
                 const Allocation& block = *member->block;
                 const Standing standing = block.standing();
                 const int first = standing == Standing::given_back      ? none
-                                  : block.library() != Library::wrapped ? ours
+                                  : block.library() != Requester::wrapped ? ours
                                   : standing == Standing::live          ? with_live
                                                                         : with_held;
                 for (int each = first; each < none; ++each)
@@ -191,9 +191,9 @@ void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {
         });
     }
     for (int row = 0; row < live.rows; ++row) {
-        live.bytes[row][int(Library::wrapped)] =
+        live.bytes[row][int(Requester::wrapped)] =
             unions[row][with_live].bytes - unions[row][ours].bytes;
-        held.bytes[row][int(Library::wrapped)] =
+        held.bytes[row][int(Requester::wrapped)] =
             unions[row][with_held].bytes - unions[row][with_live].bytes;
     }
 }
@@ -207,7 +207,7 @@ std::vector<History::Range> History::live_ranges() {
             const Allocation& block = *member->block;
             if (block.standing() == Standing::live)
                 ranges.push_back(
-                    {range.start, range.end, block.library() == Library::wrapped, block.site});
+                    {range.start, range.end, block.library() == Requester::wrapped, block.site});
         }
     });
     return ranges;

@@ -6,11 +6,11 @@
 
 namespace interop {
 
-Library open_account(const char* name) {
+Requester open_account(const char* name) {
     const auto vacant = std::find(std::begin(library_names), std::end(library_names), nullptr);
     if (vacant == std::end(library_names)) fail("there is no account left for ", name);
     *vacant = name;
-    return Library(vacant - library_names);
+    return Requester(vacant - library_names);
 }
 
 std::string format_bytes(size_t bytes) {

@@ -12,23 +12,23 @@ namespace interop {
 
 // Who asked for a block: the program, a library that allocates through us, or, for `wrapped`
 // memory, someone else altogether. The values in between come from open_account().
-enum class Library : uint8_t { interop = 0, wrapped = 7 };
-inline const char* library_names[size_t(Library::wrapped) + 1] = {"interop", {}, {}, {},
+enum class Requester : uint8_t { interop = 0, wrapped = 7 };
+inline const char* library_names[size_t(Requester::wrapped) + 1] = {"interop", {}, {}, {},
                                                                   {},        {}, {}, "wrapped"};
 // Before any block exists. `name` is kept.
-Library open_account(const char* name);
+Requester open_account(const char* name);
 
 // Blocks that this thread allocates within the scope are charged to a library.
 class Serving {
 public:
-    explicit Serving(Library library) noexcept : outer_(std::exchange(now, library)) {}
+    explicit Serving(Requester library) noexcept : outer_(std::exchange(now, library)) {}
     ~Serving() { now = outer_; }
     Serving(const Serving&) = delete;
 
-    static inline thread_local Library now = Library::interop;
+    static inline thread_local Requester now = Requester::interop;
 
 private:
-    Library outer_;
+    Requester outer_;
 };
 
 // A table of bytes, by place and library. Its first rows are the kinds that are not on one GPU.
@@ -41,7 +41,7 @@ struct Accounts {
             return first_gpu + std::clamp(place.device, 0, max_gpus - 1);
         return place.kind == Kind::host ? 0 : place.kind == Kind::pinned ? 1 : 2;
     }
-    Bytes& of(Place place, Library library) { return bytes[row(place)][int(library)]; }
+    Bytes& of(Place place, Requester library) { return bytes[row(place)][int(library)]; }
 
     Bytes bytes[rows][std::size(library_names)] = {};
 };

@@ -53,7 +53,7 @@ View View::over(void* first, Layout&& layout, Place place, Stream* stream, bool 
     }
     void* const lowest = reinterpret_cast<void*>(start);
     Ref<Allocation> block =
-        Allocation::make(lowest, end - start, place, stream, Library::wrapped, std::move(owner));
+        Allocation::make(lowest, end - start, place, stream, Requester::wrapped, std::move(owner));
     block->expose();
     if (stream) block->outlive_capture(*stream);
     return {std::move(block), static_cast<char*>(first), std::move(layout), readonly};

@@ -10,7 +10,7 @@
 
 #include "core/block/view.h"
 #include "core/copy/chunks.h"
-#include "core/copy/crew.h"
+#include "core/copy/thread_pool.h"
 #include "core/copy/plan.h"
 
 namespace interop {

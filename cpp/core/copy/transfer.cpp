@@ -151,7 +151,7 @@ private:
         write_on(stream, to, queue);
         note_ready(to, stream);
         // Its own library knows nothing of our read, and may overwrite it on the recorded stream.
-        if (from.block->library() == Library::wrapped && !on_host_side(from))
+        if (from.block->library() == Requester::wrapped && !on_host_side(from))
             from.block->join_on_recorded(stream);
         // Host memory has no stream to order later uses, so we must be done with it when we return.
         // A source that is really pageable has been staged already, by us or by the driver.

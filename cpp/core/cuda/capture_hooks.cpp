@@ -146,7 +146,7 @@ void hook_captures(void* library) noexcept {
     is_hooked = true;
 }
 
-bool hears_every_capture() noexcept {
+bool intercepts_every_capture() noexcept {
     return is_hooked && std::all_of(hooks, hooks + entry_count, [](const Hook& hook) {
                return !hook.pointer || __atomic_load_n(hook.pointer, __ATOMIC_RELAXED) == hook.ours;
            });

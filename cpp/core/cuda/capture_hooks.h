@@ -10,6 +10,6 @@ namespace interop {
 // `library` is the driver's handle from dlopen().
 void hook_captures(void* library) noexcept;
 // Of those that began after that call.
-bool hears_every_capture() noexcept;
+bool intercepts_every_capture() noexcept;
 
 }  // namespace interop

@@ -16,9 +16,9 @@ HandBack::HandBack(Allocation& block, bool awaits_fence) : block_(block) {
 
 bool HandBack::add(Stream& stream) {
     if (ours_) {
-        // A birth counts only on the stream that it was taken on.
+        // A counts_at_wrap counts only on the stream that it was taken on.
         const bool is_same = ours_->stream().get() == block_.stream().get();
-        ours_->take_over_user(stream, is_same ? block_.birth : std::nullopt);
+        ours_->take_over_user(stream, is_same ? block_.counts_at_wrap : std::nullopt);
         return true;
     }
     if (is_open_ && block_.owner.pool()->reuses_only_on(block_.owner, stream)) return true;
@@ -54,7 +54,7 @@ Pooled HandBack::pooled() const {
             &pool,
             owner.memory(),
             pool.extent(owner),
-            block_.birth,
+            block_.counts_at_wrap,
             told_};
 }
 

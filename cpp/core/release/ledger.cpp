@@ -24,7 +24,7 @@ void Ledger::remove_dropped(uint64_t place) {
 void Ledger::count_as_dropped(Array& array) {
     array.state = Array::dropped;
     array.place = ++places_;
-    batches.note_drop(array.facts.bytes, array.facts.birth);
+    batches.note_drop(array.facts.bytes, array.facts.counts_at_wrap);
     add_dropped({array.place, array.facts.bytes, &array.facts, {}, nullptr});
 }
 
@@ -84,11 +84,11 @@ void Ledger::review() {
     next_to_review_ = entry == shared_.end() ? 0 : entry->first;
 }
 
-bool Ledger::note_pooled(const void* identity, size_t bytes, std::optional<Birth> birth) {
+bool Ledger::note_pooled(const void* identity, size_t bytes, std::optional<ByteCounts> counts_at_wrap) {
     // Each view of one array reports its end, with no wrap in between.
     const std::pair latest(identity, batches.now().wrapped);
     if (std::exchange(latest_pooled_, latest) == latest) return false;
-    batches.note_drop(bytes, birth);
+    batches.note_drop(bytes, counts_at_wrap);
     unmarked_bytes_ += bytes;
     return unmarked_bytes_ >= size_t(8) << 20;
 }

@@ -25,7 +25,7 @@ struct HeldArray {
     // Its memory comes from a resource of ours.
     bool is_ours;
     size_t bytes;
-    std::optional<Birth> birth;
+    std::optional<ByteCounts> counts_at_wrap;
 };
 
 class Ledger final : public Counted {
@@ -45,7 +45,7 @@ public:
 
     // A dropped array that its pool has, and keeps from reuse. True once such arrays come to enough
     // to be worth marks, which the caller then adds.
-    bool note_pooled(const void* identity, size_t bytes, std::optional<Birth> birth);
+    bool note_pooled(const void* identity, size_t bytes, std::optional<ByteCounts> counts_at_wrap);
     void add_pooled(Marks marks, const ArrayPool& pool);
     // Forgets the oldest of them, until they come to no more than this.
     void limit_pooled(size_t bytes);

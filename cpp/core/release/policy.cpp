@@ -102,7 +102,7 @@ void MemoryPolicy::make_room(const Stream& recorded, Scope scope) {
     }
 }
 
-Birth MemoryPolicy::before_wrap(Stream& recorded, size_t bytes) {
+ByteCounts MemoryPolicy::before_wrap(Stream& recorded, size_t bytes) {
     Ledger& ledger = Ledger::of(recorded);
     if (is_crowded(&ledger)) make_room(recorded, Scope::all);
     wait_for_returning_array();
@@ -114,7 +114,7 @@ void MemoryPolicy::note_pooled(const Pooled& array) noexcept {
     Ledger& ledger = *array.ledger;
     try {
         if (!releases.locked(
-                [&] { return ledger.note_pooled(array.identity, array.bytes, array.birth); }))
+                [&] { return ledger.note_pooled(array.identity, array.bytes, array.counts_at_wrap); }))
             return;
         Marks marks;
         if (const NoNewCapture pass; pass) {

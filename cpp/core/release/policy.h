@@ -17,7 +17,7 @@ public:
     static constexpr size_t large = size_t(16) << 20;
 
     // Waits until few enough of the stream's earlier arrays are dropped and still in use.
-    Birth before_wrap(Stream& recorded, size_t bytes);
+    ByteCounts before_wrap(Stream& recorded, size_t bytes);
     // The same for arrays on our own blocks, which the allocation can then reuse.
     void before_allocation(const Stream& stream, size_t bytes) {
         if (bytes >= large / 16 && is_crowded(Ledger::find(stream))) make_room(stream, Scope::ours);

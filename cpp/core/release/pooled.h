@@ -14,7 +14,7 @@ struct Pooled {
     const ArrayPool* pool;
     const void* identity;
     size_t bytes;
-    std::optional<Birth> birth;
+    std::optional<ByteCounts> counts_at_wrap;
     // Those that the pool waits for. There is at least one, and all are lasting.
     Streams streams;
     // A fence stands for its consumer, and no stream works beside the producer's that we know of.

@@ -107,7 +107,7 @@ private:
     std::optional<Marks> mark_users(Allocation& block, bool with_recorded);
     bool take_fence(const Marks& marks);
     bool fence_at_once(const Allocation& block, const Marks& marks);
-    bool hasten(Allocation& block, const Marks& marks);
+    bool try_to_finish_early(Allocation& block, const Marks& marks);
     bool look_at_users(Allocation& block);
     bool give_to_resource(Allocation& block) noexcept;
     void settle(const Held& held) noexcept;

@@ -32,7 +32,7 @@ void rejoin(const Allocation& block, bool may_fence) {
         if (consumer.tied()) {
             const NoNewCapture pass(NoNewCapture::or_wait);
             if (!consumer.capture()) follow(home, consumer);
-        } else if (may_fence || hears_every_capture()) {
+        } else if (may_fence || intercepts_every_capture()) {
             if (const NoCapture granted(consumer.context); granted)
                 follow(home, fence_now(consumer.context, granted));
         }

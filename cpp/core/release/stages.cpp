@@ -96,7 +96,7 @@ void ReleaseQueue::hold(Allocation& block, Marks marks, size_t extent) {
     if (counts && block.is_from_library && block.owner) {
         const void* witness = block.owner.witness();
         array = {witness ? witness : block.pointer, witness != nullptr,
-                 block.owner.resource() != nullptr, extent, block.birth};
+                 block.owner.resource() != nullptr, extent, block.counts_at_wrap};
     }
     Ledger* const ledger = array ? &Ledger::of(*block.stream_) : nullptr;
     {

@@ -153,7 +153,7 @@ bool ReleaseQueue::fence_at_once(const Allocation& block, const Marks& marks) {
 }
 
 // Does more for memory that the program will soon miss. True if the marks have then passed.
-bool ReleaseQueue::hasten(Allocation& block, const Marks& marks) {
+bool ReleaseQueue::try_to_finish_early(Allocation& block, const Marks& marks) {
     const bool pins = is_pinning(block.owner);
     const bool is_scarce = block.owner.resource() && block.place.kind == Kind::device &&
                            MemoryPolicy::is_scarce(*block.context, block.bytes());
@@ -182,7 +182,7 @@ bool ReleaseQueue::look_at_users(Allocation& block) {
         postpone(block);
         return false;
     }
-    if (marks->empty() || hasten(block, *marks)) return true;
+    if (marks->empty() || try_to_finish_early(block, *marks)) return true;
     hold(block, std::move(*marks), block.bytes());
     return false;
 }

@@ -16,7 +16,7 @@ public:
     struct Block {
         void* pointer;
         size_t size;
-        Library library;
+        Requester library;
         uint32_t site;  // from Embedder::call_site()
     };
     struct Change {
@@ -28,7 +28,7 @@ public:
 
     struct Share {
         uint32_t site;
-        Library library;
+        Requester library;
         size_t blocks, bytes;
     };
     // How many with `tracing` exist.

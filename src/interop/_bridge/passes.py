@@ -16,8 +16,8 @@ import torch
 
 from interop import _native
 from interop._bridge import calls, indices, replay, trees
-from interop._bridge.habits import Habits, observe
 from interop._bridge.programs import Mask, picked, replaced, tolerance
+from interop._bridge.side_effects import SideEffects, observe
 from interop.adapters.jax import dtypes
 from interop.adapters.torch import private
 from interop.adapters.torch.dtypes import own_dtype
@@ -116,11 +116,11 @@ class Forward:
         self._count, self._autocast = len(types), autocast_now()
         self._verdicts: list[tuple[Any, Any]] = []
         with turn():
-            self.habits, (self.result, self._types) = self._try(types, samples, 0.5)
+            self.side_effects, (self.result, self._types) = self._try(types, samples, 0.5)
             # The caller gets the trial's constants, so they must be the same in every run.
             if calls.constants_of_result(self.result) and any(each is None for each in samples):
                 self._require_as_tried(*self._try(types, samples, 0.25)[1])
-            self._layout = replay.Layout(self.habits)
+            self._layout = replay.Layout(self.side_effects)
         self.results = [
             jax.ShapeDtypeStruct(shape, dtypes.narrowed(_native.as_dtype(dtype)))
             for shape, dtype in self._types
@@ -139,7 +139,7 @@ class Forward:
         roots = self._function, *trees.constants(self._outline)
         return observe(self._describe, roots, make_inputs, is_fake)
 
-    def _try(self, types: Any, samples: Sequence[Any], number: float) -> tuple[Habits, Any]:
+    def _try(self, types: Any, samples: Sequence[Any], number: float) -> tuple[SideEffects, Any]:
         """JAX chooses the device later. Fake tensors come last, since a function may cache one."""
         is_on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
         devices = [each.device for each in samples if each is not None][:1]
@@ -168,10 +168,10 @@ class Forward:
         raise errors[0]
 
     def _observe(self, tensors: list[Any]) -> None:
-        self.habits, _ = self._trial(lambda: [each.detach().clone() for each in tensors])
+        self.side_effects, _ = self._trial(lambda: [each.detach().clone() for each in tensors])
 
     def _run(self, tensors: list[Any]) -> list[Any]:
-        changed = self.habits.changed
+        changed = self.side_effects.changed
         tensors = [each.clone() if at in changed else each for at, each in enumerate(tensors)]
         version = private.version.get()
         versions = [getattr(each, version) for each in tensors]
@@ -200,21 +200,21 @@ class Forward:
 
     def own(self, tensors: list[Any]) -> list[Any]:
         """JAX only lends its memory."""
-        if not (self.habits.is_known and self.habits.still_hold):
+        if not (self.side_effects.is_known and self.side_effects.still_hold):
             self._observe(tensors[: self._count])
-        return [each.clone() for each in tensors] if self.habits.keeps else tensors
+        return [each.clone() for each in tensors] if self.side_effects.keeps else tensors
 
     def first(self, tensors: list[Any]) -> list[Any]:
-        start = replay.Start(self._layout, self.habits, tensors[0].device)
+        start = replay.Start(self._layout, self.side_effects, tensors[0].device)
         results = [*self._run(tensors), start.record]
-        if start.has_drawn_unseen(self.habits):  # the trial run took another branch
+        if start.has_drawn_unseen(self.side_effects):  # the trial run took another branch
             self._observe(tensors)
         return results
 
     def again(self, tensors: list[Any]) -> list[Any]:
         """From the inputs, the record, and those of the first results that are floating."""
         inputs, (record, *first) = tensors[: self._count], tensors[self._count :]
-        with replay.replaying(record, self._layout, self.habits, self.name):
+        with replay.replaying(record, self._layout, self.side_effects, self.name):
             results = self._run(inputs)
         floating = [each.detach() for each in results if is_inexact(each)]
         verdict = torch.stack(
@@ -231,7 +231,7 @@ class Forward:
         """Around `again` and its backward pass, which then leave no trace."""
         with contextlib.ExitStack() as undo:
             undo.callback(self._verdicts.clear)
-            for each in {id(x): x for x in (self._layout.habits, self.habits)}.values():
+            for each in {id(x): x for x in (self._layout.side_effects, self.side_effects)}.values():
                 undo.enter_context(replay.restoring(each, device))
             yield
             for differs, known in self._verdicts:

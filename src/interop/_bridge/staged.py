@@ -47,7 +47,7 @@ class _Step(NamedTuple):
             inputs = buffers[count:] if self.gradients else buffers[count:-1]  # without the ticket
             tensors = [each.to_torch() for each in inputs]
             device = tensors[0].device
-            if device.type == "cuda" and forward.habits.uses_others:
+            if device.type == "cuda" and forward.side_effects.uses_others:
                 streams = {torch.cuda.default_stream(device), callers_stream} - {None}
                 stack.enter_context(_beside(streams))
             tensors = forward.own(tensors)
@@ -105,7 +105,7 @@ def _apply(step: _Step, arrays: Sequence[Any]) -> list[Any]:
     def run(*given: Any) -> list[Any]:
         if is_pure:
             return linear.apply(callback, None, given, step.results)
-        effect = impure.ORDERED if step.forward.habits.has_state else impure.IMPURE
+        effect = impure.ORDERED if step.forward.side_effects.has_state else impure.IMPURE
         with_ticket = varying.alike([*given, jax.numpy.zeros((), "uint8")])
         return linear.apply(callback, None, with_ticket, step.results, effect)
 

@@ -168,7 +168,7 @@ class Crossing:
             plan = self._plans.pop(key, None)
         except TypeError:  # a container that has no hash for its form
             plan, is_kept = None, False
-        if not plan or not plan[0].habits.still_hold:
+        if not plan or not plan[0].side_effects.still_hold:
             plan = self._plan(arguments, arrays, call)
         if is_kept:
             self._plans[key] = plan

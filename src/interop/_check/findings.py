@@ -31,7 +31,8 @@ class Outcome:
     def note(self, what: str, is_fault: bool) -> None:
         if what not in self.unseen:
             self.unseen.append(what)
-            self.faults += [what] * is_fault
+            if is_fault:
+                self.faults.append(what)
 
 
 def line_of(site: Entry | None) -> tuple[str, int] | None:

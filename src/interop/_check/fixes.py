@@ -23,7 +23,7 @@ def _export_for(hand_over: Entry) -> str:
     named = [name for name, call in _CALLS.items() if re.search(call, source)]
     guesses = [name for name in named if name != hand_over["producer"]]
     consumer = hand_over["consumer"] or (guesses[0] if len(guesses) == 1 else None)
-    stream = ["stream=stream"] * (consumer == "numba" or not hand_over["on_its_stream"])
+    stream = ["stream=stream"] if consumer == "numba" or not hand_over["on_its_stream"] else []
     if consumer == "numba" or consumer in _CALLS:
         return f"to_{consumer}({''.join(stream)})"
     method, first = ("export", repr(consumer)) if consumer else ("to_like", "other")

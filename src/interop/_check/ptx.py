@@ -92,7 +92,8 @@ class _Flow:
             is_carried = index in _CARRIES.get(name, ()) and len(names) == len(results) == 1
             for each in names:
                 self._value_goes[each] += results
-                self._pointer_goes[each] += results * is_carried
+                if is_carried:
+                    self._pointer_goes[each] += results
             if not is_carried and name not in _LOOKS_ONLY:
                 self._lose([names])
 

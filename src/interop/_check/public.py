@@ -60,6 +60,6 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(interop_check, "cell")
 
 
-def meet_ipython() -> None:
+def register_ipython() -> None:
     if shell := running_shell():
         load_ipython_extension(shell)

@@ -33,7 +33,7 @@ def _work(use: Entry) -> str:
         return f"{_VERBS[use['access']]} by the host{thread}"
     kernel = use["kernel"] if len(use["kernel"]) <= 60 else use["kernel"][:57] + "..."
     what = f"{use['operation']} ({kernel})" if use["operation"] else kernel
-    graph = " in a graph" * use["in_graph"]
+    graph = " in a graph" if use["in_graph"] else ""
     return f"{_VERBS[use['access']]} by {what}{graph} on {stream_of(use)}{thread}"
 
 
@@ -83,7 +83,8 @@ def _step(site: Entry | None, detail: str, stacks: bool) -> Iterator[str]:
 def headline(finding: Entry) -> str:
     kind, times = finding["kind"], finding["count"]
     title = kind.capitalize() if finding["certain"] else f"Possible {kind}"
-    return f"{title}{f' ({times} times)' * (times > 1)}: {_HEADLINES[kind]}"
+    repeats = f" ({times} times)" if times > 1 else ""
+    return f"{title}{repeats}: {_HEADLINES[kind]}"
 
 
 def rows(finding: Entry, stacks: bool) -> list[tuple[str, list[str]]]:
@@ -117,7 +118,7 @@ def summary(outcome: Outcome, strict: bool) -> str:
     if end := _early_end(outcome.status):
         text = f"{end}, so the check is incomplete. Until then: {certain} certain"
     if possible:
-        text += f", and {possible} possible" + " (--strict fails on those too)" * (not strict)
+        text += f", and {possible} possible" + ("" if strict else " (--strict fails on those too)")
     if outcome.ignored:
         text += f", and {len(outcome.ignored)} ignored"
     if outcome.launches:

@@ -1,22 +1,22 @@
-"""`interop demo`: runs the stories that this machine allows, and says which it left out."""
+"""`interop demo`: runs the scenarios that this machine allows, and says which it left out."""
 
 import importlib
 from collections.abc import Callable, Iterator
 
 import interop
 from interop import _native
-from interop._cli import info, stories
+from interop._cli import info, scenarios
 from interop._registry import lookup
 from interop._registry.libraries import LIBRARIES
 
-Story = Callable[[], Iterator[tuple[str, bool]]]
+Scenario = Callable[[], Iterator[tuple[str, bool]]]
 
 # Numba's is first, because its manager must be installed before its first use of the GPU.
-_GPU_STORIES: list[tuple[str, tuple[str, ...], Story]] = [
-    ("Allocate through Numba's memory manager", ("numba",), stories.numba_manager),
-    ("Wrap a CuPy array", ("cupy",), stories.wrap_cupy),
-    ("Feed torch through DLPack", ("torch",), stories.feed_torch),
-    ("The reuse race, from CuPy to torch", ("cupy", "torch"), stories.reuse_race),
+_GPU_SCENARIOS: list[tuple[str, tuple[str, ...], Scenario]] = [
+    ("Allocate through Numba's memory manager", ("numba",), scenarios.numba_manager),
+    ("Wrap a CuPy array", ("cupy",), scenarios.wrap_cupy),
+    ("Feed torch through DLPack", ("torch",), scenarios.feed_torch),
+    ("The reuse race, from CuPy to torch", ("cupy", "torch"), scenarios.reuse_race),
 ]
 
 
@@ -31,10 +31,10 @@ def _obstacle(library: str) -> str | None:
     return None
 
 
-def _tell(title: str, story: Story) -> bool:
+def _run_scenario(title: str, scenario: Scenario) -> bool:
     print(f"\n{title}")
     passed = True
-    for claim, holds in story():
+    for claim, holds in scenario():
         print(f"  {'ok' if holds else 'FAILED':<7}{claim}")
         passed &= bool(holds)
     return passed
@@ -47,12 +47,14 @@ def run() -> int:
     except interop.CUDAError as error:
         print(f"There is {error}.\nThe CuPy, torch and Numba parts are left out.")
     else:
-        for title, libraries, story in _GPU_STORIES:
+        for title, libraries, scenario in _GPU_SCENARIOS:
             if obstacles := [found for name in libraries if (found := _obstacle(name))]:
                 print(f"\n{title}\n  left out: {'; '.join(obstacles)}")
             else:
-                results.append(_tell(title, story))
+                results.append(_run_scenario(title, scenario))
     if not results:
-        results.append(_tell("Ownership on host memory, with NumPy", stories.host_ownership))
+        results.append(
+            _run_scenario("Ownership on host memory, with NumPy", scenarios.host_ownership)
+        )
     print("\nAll checks passed." if all(results) else "\nSome checks FAILED.")
     return 0 if all(results) else 1

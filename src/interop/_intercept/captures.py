@@ -41,11 +41,11 @@ def announce(cls: type, begin_name: str, end_name: str, handle_of: Callable[[Any
     setattr(cls, end_name, announced_end)
 
 
-def _hear(adapter: Adapter) -> None:
+def _intercept(adapter: Adapter) -> None:
     if (hooks := INTERCEPT.of(adapter.name)) and hooks.announce_captures:
         hooks.announce_captures()
 
 
-def hear_of_captures() -> None:
-    lookup.for_each("see the graph captures", _hear)
+def intercept_captures() -> None:
+    lookup.for_each("see the graph captures", _intercept)
     lookup.load_with_their_libraries(WITH_OPERATIONS)

@@ -64,7 +64,7 @@ def _tell(export: Export) -> Any:
         _request.is_telling = False
 
 
-def heard(
+def report(
     producer: str, array: Any, protocol: str, options: Mapping[str, Any], make: Callable[[], Any]
 ) -> Any:
     """For a patch to call, with `make` for what it replaced."""
@@ -111,30 +111,30 @@ class Replacement:
         return self._original.__qualname__
 
 
-def with_capsule_heard(producer: str, original: Any, default_stream: int | None) -> Any:
+def reporting_capsules(producer: str, original: Any, default_stream: int | None) -> Any:
     @functools.wraps(original)
     def export(*args: Any, **options: Any) -> Any:
         array = args[0] if args else options.get("data", options.get("self"))
         make = functools.partial(original, *args, **options)
-        return heard(producer, array, DLPACK, {"stream": default_stream} | options, make)
+        return report(producer, array, DLPACK, {"stream": default_stream} | options, make)
 
     return export
 
 
-def hear_capsules(
+def intercept_capsules(
     undo: ExitStack, producer: str, owner: Any, name: str, default_stream: int | None
 ) -> None:
     """If `owner` has a function of that name."""
     if original := getattr(owner, name, None):
-        replace(undo, owner, name, with_capsule_heard(producer, original, default_stream))
+        replace(undo, owner, name, reporting_capsules(producer, original, default_stream))
 
 
-def hear_interface(undo: ExitStack, producer: str, cls: Any) -> None:
+def intercept_interface(undo: ExitStack, producer: str, cls: Any) -> None:
     original = cls.__cuda_array_interface__
     read: Any = original.fget if type(original) is property else original.__get__
 
     def interface(array: Any) -> Any:
-        return heard(producer, array, CAI, {}, functools.partial(read, array))
+        return report(producer, array, CAI, {}, functools.partial(read, array))
 
     setter, deleter = (getattr(original, name, None) for name in ("__set__", "__delete__"))
     if type(original) is property:

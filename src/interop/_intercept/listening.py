@@ -12,7 +12,7 @@ failures: dict[str, Exception] = {}
 """Why a library's exports could not be patched."""
 
 
-def _hear(adapter: Adapter) -> None:
+def _intercept(adapter: Adapter) -> None:
     if hooks := INTERCEPT.of(adapter.name):
         exports.intercepted[adapter.name] = hooks
         try:
@@ -29,7 +29,7 @@ def listen(listener: exports.Listener) -> None:
     """
     exports.listeners.append(listener)
     if len(exports.listeners) == 1:
-        lookup.for_each("see the hand-overs", _hear, _patches)
+        lookup.for_each("see the hand-overs", _intercept, _patches)
         lookup.load_with_their_libraries(lookup.gpu_libraries())
 
 

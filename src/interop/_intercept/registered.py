@@ -11,11 +11,11 @@ from interop._intercept.hooks import Export, InterceptHooks
 from interop._registry.record import Adapter
 
 
-def _hear(adapter: Adapter, undo: ExitStack) -> None:
+def _intercept(adapter: Adapter, undo: ExitStack) -> None:
     for cls in adapter.arrays:
-        exports.hear_capsules(undo, adapter.name, cls, "__dlpack__", None)
+        exports.intercept_capsules(undo, adapter.name, cls, "__dlpack__", None)
         if hasattr(cls, "__cuda_array_interface__"):
-            exports.hear_interface(undo, adapter.name, cls)
+            exports.intercept_interface(undo, adapter.name, cls)
 
 
 def _span(export: Export) -> Span:
@@ -32,7 +32,7 @@ def _span(export: Export) -> Span:
 
 def hooks_for(adapter: Adapter) -> InterceptHooks:
     return InterceptHooks(
-        functools.partial(_hear, adapter),
+        functools.partial(_intercept, adapter),
         is_on_gpu=lambda export: bool(_span(export)[1]),
         span=_span,
         writer=lambda array, _device: adapter.stream_of(array),

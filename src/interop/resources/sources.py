@@ -48,7 +48,7 @@ def line_of(number: int) -> Line:
 
 
 def signed_bytes(size: int) -> str:
-    return "-" * (size < 0) + _native.format_bytes(abs(size))
+    return ("-" if size < 0 else "") + _native.format_bytes(abs(size))
 
 
 class Source(NamedTuple):

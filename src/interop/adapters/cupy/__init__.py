@@ -16,7 +16,7 @@ if int(cupy.__version__.partition(".")[0]) < 13:
     raise ImportError(f"interop needs CuPy 13 or newer, not {cupy.__version__}. Upgrade it")
 
 convert_stream = streams.convert_stream
-_ROUTE = Route(None, _native.meet_cupy(cupy, private))
+_ROUTE = Route(None, _native.register_cupy(cupy, private))
 streams.add_stream_protocol()
 
 

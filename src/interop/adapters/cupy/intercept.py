@@ -16,10 +16,10 @@ def announce_captures() -> None:
         captures.announce(cls, "begin_capture", "end_capture", attrgetter("ptr"))
 
 
-def _hear(undo: ExitStack) -> None:
-    exports.hear_capsules(undo, "cupy", cupy.ndarray, "__dlpack__", None)
-    exports.hear_capsules(undo, "cupy", cupy.ndarray, "toDlpack", -1)
-    exports.hear_interface(undo, "cupy", cupy.ndarray)
+def _intercept(undo: ExitStack) -> None:
+    exports.intercept_capsules(undo, "cupy", cupy.ndarray, "__dlpack__", None)
+    exports.intercept_capsules(undo, "cupy", cupy.ndarray, "toDlpack", -1)
+    exports.intercept_interface(undo, "cupy", cupy.ndarray)
 
 
 def _span(export: Export) -> Span:
@@ -28,7 +28,7 @@ def _span(export: Export) -> Span:
 
 
 HOOKS = InterceptHooks(
-    intercept_exports=_hear,
+    intercept_exports=_intercept,
     is_on_gpu=lambda export: 0 not in export.array.shape,
     span=_span,
     writer=lambda _array, device: streams.current_stream(device),

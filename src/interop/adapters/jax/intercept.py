@@ -7,14 +7,14 @@ from interop._intercept.hooks import InterceptHooks
 from interop.adapters.jax import private
 
 
-def _hear(undo: ExitStack) -> None:
+def _intercept(undo: ExitStack) -> None:
     if cls := private.array_class.get():
-        exports.hear_capsules(undo, "jax", cls, "__dlpack__", None)
-        exports.hear_interface(undo, "jax", cls)
+        exports.intercept_capsules(undo, "jax", cls, "__dlpack__", None)
+        exports.intercept_interface(undo, "jax", cls)
 
 
 HOOKS = InterceptHooks(
-    intercept_exports=_hear,
+    intercept_exports=_intercept,
     is_on_gpu=lambda export: export.array.platform() == "gpu" and 0 not in export.array.shape,
     span=lambda export: (export.array.unsafe_buffer_pointer(), export.array.nbytes),
     hides_stream=True,

@@ -25,7 +25,7 @@ REFUSAL = (
 
 
 @functools.cache
-def _meet() -> object:
+def _register() -> object:
     """Shows torch to the native module, which answers with its importer."""
     if REFUSAL:
         raise ImportError(REFUSAL)
@@ -33,7 +33,7 @@ def _meet() -> object:
     import interop.adapters.torch.allocator.pool  # noqa: F401
 
     sample = torch.UntypedStorage(8, device="cpu")
-    return _native.meet_torch(torch, sample, private.storage_address.get())
+    return _native.register_torch(torch, sample, private.storage_address.get())
 
 
 def objection_to(tensor: Any) -> str | None:
@@ -73,7 +73,7 @@ def _import_as_it_exports(tensor: Any, stream: Any) -> Buffer:
 def route_for(cls: Any) -> Route | None:
     if not issubclass(cls, torch.Tensor):
         return None
-    native = _meet()
+    native = _register()
     if cls.__dlpack_c_exchange_api__ is not torch.Tensor.__dlpack_c_exchange_api__:
         return Route(_import_as_it_exports)
     return Route(_import, native if cls in (torch.Tensor, torch.nn.Parameter) else None)
@@ -98,7 +98,7 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
 
 
 def _tensor_on(buffer: Buffer, stream: Any) -> Any:
-    _meet()
+    _register()
     own_dtype(buffer.dtype)
     if _is_cpu_tensor(buffer):
         return _native.export_tensor(_native.lend_to_host(buffer, stream), True)

@@ -35,15 +35,15 @@ def plain(tensor: Any) -> Any:
         return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
 
 
-def _hear(undo: ExitStack) -> None:
+def _intercept(undo: ExitStack) -> None:
     private.without_overrides.get()
     method = torch.Tensor.__dlpack__
-    heard = exports.with_capsule_heard("torch", method, -1)
-    replace(undo, torch.Tensor, "__dlpack__", exports.Replacement(method, heard))
-    bare = exports.with_capsule_heard("torch", torch.utils.dlpack.to_dlpack, -1)
+    reporting = exports.reporting_capsules("torch", method, -1)
+    replace(undo, torch.Tensor, "__dlpack__", exports.Replacement(method, reporting))
+    bare = exports.reporting_capsules("torch", torch.utils.dlpack.to_dlpack, -1)
     for module in (torch, torch.utils.dlpack):
         replace(undo, module, "to_dlpack", bare)
-    exports.hear_interface(undo, "torch", torch.Tensor)
+    exports.intercept_interface(undo, "torch", torch.Tensor)
 
 
 def _span(export: Export) -> Span:
@@ -54,7 +54,7 @@ def _span(export: Export) -> Span:
 
 
 HOOKS = InterceptHooks(
-    intercept_exports=_hear,
+    intercept_exports=_intercept,
     is_on_gpu=lambda export: export.plain.is_cuda and 0 not in export.plain.shape,
     span=_span,
     plain=plain,

@@ -31,8 +31,8 @@ storage_address = _table.or_error(
 )
 
 
-def _hear_record_stream(path: str) -> None:
-    if _HAS_CUDA and not _native.hear_record_stream():
+def _intercept_record_stream(path: str) -> None:
+    if _HAS_CUDA and not _native.intercept_record_stream():
         raise AttributeError(path)
 
 
@@ -44,7 +44,7 @@ current_raw_stream = _table.or_slower(
     applies=_HAS_CUDA,
 )
 # Without it, every DLPack tensor takes the fence.
-_table.or_slower(_RECORD_STREAM, None, find=_hear_record_stream, applies=_HAS_CUDA)
+_table.or_slower(_RECORD_STREAM, None, find=_intercept_record_stream, applies=_HAS_CUDA)
 
 # Its allocator. Without the first, we hold a wrapped tensor's memory ourselves.
 owns_storage = _table.or_slower("torch:_C._has_Standard_Deleter", None, applies=_HAS_CUDA)

@@ -13,7 +13,7 @@ REGISTERED = "autocast"
 """The key in per_library of the dtypes that register_autocast() has given, by type of device."""
 
 
-def hear_of_policies(op: Definition, operator: Any) -> None:
+def intercept_policies(op: Definition, operator: Any) -> None:
     """torch's own kernel for register_autocast() takes no keywords, so we cast in its place."""
     register = operator.register_autocast
 

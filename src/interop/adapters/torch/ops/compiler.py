@@ -21,7 +21,7 @@ _waiting = Waiting(private.COMPILER, _allow)
 
 @functools.cache
 def _await_loader() -> None:
-    when_imported(private.LOADER, exported.hear_of_loads)
+    when_imported(private.LOADER, exported.intercept_loads)
 
 
 def keep_whole(function: Callable[..., Any]) -> None:

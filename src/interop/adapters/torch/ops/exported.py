@@ -33,7 +33,9 @@ def _stored_keyword(op: Definition, given: Any) -> Keyword:
     kind = given.arg.type.removeprefix("as_").removeprefix("sym_")
     is_sequence = kind not in _STORED_TYPES
     is_tuple = is_sequence and not isinstance(op.defaults.get(given.name), list)
-    return Keyword(given.name, _STORED_TYPES[kind.removesuffix("s")] + "[]" * is_sequence, is_tuple)
+    return Keyword(
+        given.name, _STORED_TYPES[kind.removesuffix("s")] + ("[]" if is_sequence else ""), is_tuple
+    )
 
 
 def _stored_signature(op: Definition, node: Any) -> Signature:
@@ -77,7 +79,7 @@ def _with_our_operators(original: Callable[..., Any]) -> Callable[..., Any]:
     return deserialize_node
 
 
-def hear_of_loads(_module: object) -> None:
+def intercept_loads(_module: object) -> None:
     if found := private.model_reader.get():
         reader, original = found
         setattr(reader, original.__name__, _with_our_operators(original))

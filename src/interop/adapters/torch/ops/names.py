@@ -37,7 +37,7 @@ def _as_identifier(text: str) -> str:
 def stem(op: Definition) -> str:
     """The checksum keeps apart names that differ only in their punctuation."""
     words = re.sub("_+", "_", _as_identifier(op.full_name)).strip("_")
-    start = "op_" * (not words[:1].isalpha())
+    start = "" if words[:1].isalpha() else "op_"
     return f"{start}{words}_{zlib.crc32(op.full_name.encode()):08x}"
 
 
@@ -48,7 +48,7 @@ def old_stem(op: Definition) -> str:
 
 def name_of(op: Definition, signature: Signature) -> str:
     inputs, outputs, written, keywords = signature
-    name = stem(op) + f"_{op.number}" * (op.number > 1)
+    name = f"{stem(op)}_{op.number}" if op.number > 1 else stem(op)
     name += f"__i{inputs}o{outputs}w{sum(1 << place for place in written)}"
     for key, kind, is_tuple in keywords:
         sequence = "t" if is_tuple else "l" if kind.endswith("[]") else ""
@@ -65,7 +65,7 @@ def parse(name: str) -> tuple[str, int, Signature] | None:
     while start := re.match(r"_(\d+)", rest):
         end = start.end() + int(start[1])
         code, _, following = rest[end:].partition("_")
-        kind = _TYPES[code[0]] + "[]" * (len(code) > 1)
+        kind = _TYPES[code[0]] + ("[]" if len(code) > 1 else "")
         keywords.append(Keyword(rest[start.end() : end], kind, code[1:] == "t"))
         rest = f"_{following}"
     written = tuple(place for place in range(inputs) if mask >> place & 1)

@@ -83,7 +83,10 @@ def _register(op: Definition, signature: Signature) -> Any:
     inputs, outputs, written, kinds = signature
     # Without one, the compiler would drop the call.
     effect = None if written or outputs else private.ordered_effect.get()
-    parameters = [f"Tensor{f'(a{at}!)' * (at in written)} input{at}" for at in range(inputs)]
+    parameters = [
+        f"Tensor(a{at}!) input{at}" if at in written else f"Tensor input{at}"
+        for at in range(inputs)
+    ]
     parameters += ["*", *(f"{kind} {key}" for key, kind, _ in kinds), f'str {OUTPUTS}=""']
     results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
 
@@ -131,7 +134,7 @@ def _register(op: Definition, signature: Signature) -> Any:
     overload = getattr(torch.ops.interop, name).default
     if op.batched:
         operator.register_vmap(_over_batch(op, written, overload, restored))
-    autocast.hear_of_policies(op, operator)
+    autocast.intercept_policies(op, operator)
     return overload
 
 

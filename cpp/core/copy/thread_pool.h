@@ -53,7 +53,7 @@ private:
 
     const Cores cores_;
     const std::function<void(size_t)> work_;
-    // The rest change only under the crew's lock.
+    // The rest change only under the thread_pool's lock.
     size_t helpers_, handed_out_ = 0, begun_ = 0, running_ = 0;
     std::atomic<size_t> done_{0};
     std::vector<bool> is_done_;

@@ -1,4 +1,4 @@
-#include "core/copy/crew.h"
+#include "core/copy/thread_pool.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 namespace interop {
 namespace {
 
-struct Crew {
+struct ThreadPool {
     SpinLock mutex;
     // The rest change only under that.
     std::condition_variable_any has_work;
@@ -19,7 +19,7 @@ struct Crew {
     size_t threads = 0, busy = 0, lingering = 0;
     std::atomic<size_t> offers{0};
 };
-Crew& crew = *new Crew;
+ThreadPool& thread_pool = *new ThreadPool;
 
 // Waking a thread for each piece can cost more than the link takes for it, above all in a virtual
 // machine. So a thread stays awake for about as long as it would take to copy one. False if
@@ -57,32 +57,32 @@ Cores::Cores() {
 Pieces::Pieces(const Cores& cores, size_t count, std::function<void(size_t)> work)
     : cores_(cores), work_(std::move(work)), is_done_(count) {
     const size_t wanted = cores.threads() - 1;
-    const Held lock(crew.mutex);
-    while (crew.threads < wanted && start_thread(serve)) ++crew.threads;
-    helpers_ = std::min(wanted, crew.threads);
-    crew.jobs.push_back(this);
+    const Held lock(thread_pool.mutex);
+    while (thread_pool.threads < wanted && start_thread(serve)) ++thread_pool.threads;
+    helpers_ = std::min(wanted, thread_pool.threads);
+    thread_pool.jobs.push_back(this);
 }
 
 Pieces::~Pieces() {
-    Held lock(crew.mutex);
-    crew.jobs.remove(this);
+    Held lock(thread_pool.mutex);
+    thread_pool.jobs.remove(this);
     one_is_done_.wait(lock, [this] { return !running_; });
 }
 
 void Pieces::hand_out_until(size_t end) {
-    Held lock(crew.mutex);
+    Held lock(thread_pool.mutex);
     if (std::exchange(handed_out_, end) == end) return;
-    ++crew.offers;
-    const size_t wanted = std::min(end - begun_, helpers_ - std::min(helpers_, crew.busy));
-    size_t awake = crew.lingering;
+    ++thread_pool.offers;
+    const size_t wanted = std::min(end - begun_, helpers_ - std::min(helpers_, thread_pool.busy));
+    size_t awake = thread_pool.lingering;
     lock.unlock();
-    for (; awake < wanted; ++awake) crew.has_work.notify_one();
+    for (; awake < wanted; ++awake) thread_pool.has_work.notify_one();
 }
 
 bool Pieces::help() {
-    Held lock(crew.mutex);
+    Held lock(thread_pool.mutex);
     const size_t waiting = handed_out_ - begun_;
-    // With none running, the crew may be busy with another thread's transfer.
+    // With none running, the thread_pool may be busy with another thread's transfer.
     if (!waiting || (waiting < helpers_ && running_)) return false;
     do_next(lock);
     return true;
@@ -90,7 +90,7 @@ bool Pieces::help() {
 
 void Pieces::wait_beyond(size_t seen) {
     if (linger(done_, seen)) return;
-    Held lock(crew.mutex);
+    Held lock(thread_pool.mutex);
     one_is_done_.wait(lock, [&] { return done_ > seen; });
 }
 
@@ -109,29 +109,29 @@ void Pieces::do_next(Held& lock) {
 void* Pieces::serve(void*) {
     Cores own;
     const auto has_room = [](const Pieces* job) {
-        return job->begun_ < job->handed_out_ && crew.busy < job->helpers_;
+        return job->begun_ < job->handed_out_ && thread_pool.busy < job->helpers_;
     };
-    for (Held lock(crew.mutex);;) {
-        const auto found = std::find_if(crew.jobs.begin(), crew.jobs.end(), has_room);
-        if (found == crew.jobs.end()) {
-            const size_t seen = crew.offers;
-            ++crew.lingering;
+    for (Held lock(thread_pool.mutex);;) {
+        const auto found = std::find_if(thread_pool.jobs.begin(), thread_pool.jobs.end(), has_room);
+        if (found == thread_pool.jobs.end()) {
+            const size_t seen = thread_pool.offers;
+            ++thread_pool.lingering;
             lock.unlock();
-            linger(crew.offers, seen);
+            linger(thread_pool.offers, seen);
             lock.lock();
-            --crew.lingering;
-            if (crew.offers == seen) crew.has_work.wait(lock);
+            --thread_pool.lingering;
+            if (thread_pool.offers == seen) thread_pool.has_work.wait(lock);
             continue;
         }
         Pieces& job = **found;
-        crew.jobs.splice(crew.jobs.end(), crew.jobs, found);  // transfers take turns
+        thread_pool.jobs.splice(thread_pool.jobs.end(), thread_pool.jobs, found);  // transfers take turns
         if (!CPU_EQUAL(&own.set, &job.cores_.set)) {
             own = job.cores_;
             sched_setaffinity(0, sizeof own.set, &own.set);
         }
-        ++crew.busy;
+        ++thread_pool.busy;
         job.do_next(lock);
-        --crew.busy;
+        --thread_pool.busy;
     }
 }
 

@@ -1,4 +1,4 @@
-#include "checker/watch/library.h"
+#include "checker/watch/shared_object.h"
 
 #include <link.h>
 #include <sys/mman.h>
@@ -66,12 +66,12 @@ void overwrite(void* word, uintptr_t value) {
     mprotect(reinterpret_cast<void*>(page), size, protection);
 }
 
-Library::Library(const std::string& path)
+SharedObject::SharedObject(const std::string& path)
     : handle_(dlopen(path.empty() ? nullptr : path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
     if (!handle_) throw std::runtime_error(path + " is not loaded");
 }
 
-size_t Library::redirect(const std::function<void*(const char*)>& replacement) const {
+size_t SharedObject::redirect(const std::function<void*(const char*)>& replacement) const {
     link_map* map = nullptr;
     if (dlinfo(handle_, RTLD_DI_LINKMAP, &map)) return 0;
     uintptr_t entries[DT_NUM] = {};
@@ -119,7 +119,7 @@ std::vector<std::string> replace_everywhere(const std::vector<Replacement>& repl
         const bool is_the_kernels = !path.empty() && path.find('/') == path.npos;
         if (path == this_module.dli_fname || is_the_kernels) continue;
         try {
-            Library(path).redirect(ours);
+            SharedObject(path).redirect(ours);
         } catch (const std::runtime_error& error) {
             failures.push_back(path + ": " + error.what());
         }

@@ -10,12 +10,12 @@
 
 namespace check {
 
-class Library {
+class SharedObject {
 public:
     // An empty path is the program itself.
-    explicit Library(const std::string& path);
-    ~Library() { dlclose(handle_); }
-    Library(const Library&) = delete;
+    explicit SharedObject(const std::string& path);
+    ~SharedObject() { dlclose(handle_); }
+    SharedObject(const SharedObject&) = delete;
 
     template <class Function>
     void find(Function*& function, const char* symbol) const {

@@ -25,7 +25,7 @@ def generator_of(device: Any) -> Any:
 
 
 @dataclasses.dataclass
-class Habits:
+class SideEffects:
     generators: set[Any] = dataclasses.field(default_factory=set)
     """The global ones from which it draws."""
     draws_in_python: bool = False
@@ -85,9 +85,11 @@ class _Watch(_DispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, habits: Habits, inputs: Sequence[Any], undo: contextlib.ExitStack) -> None:
+    def __init__(
+        self, side_effects: SideEffects, inputs: Sequence[Any], undo: contextlib.ExitStack
+    ) -> None:
         super().__init__()
-        self._habits, self._undo = habits, undo
+        self._side_effects, self._undo = side_effects, undo
         self._inputs = {id(_memory_of(each)): at for at, each in enumerate(inputs)}
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.of_inputs = weakref.WeakValueDictionary({id(m): m for m in map(_memory_of, inputs)})
@@ -97,15 +99,15 @@ class _Watch(_DispatchMode):
         memory = id(_memory_of(tensor))
         return memory not in self._inputs and memory not in self._made
 
-    def _meet(self, tensor: Any, is_written: bool) -> None:
+    def _register(self, tensor: Any, is_written: bool) -> None:
         memory = id(_memory_of(tensor))
         if memory in self._inputs:
             if is_written:
-                self._habits.changed.add(self._inputs[memory])
+                self._side_effects.changed.add(self._inputs[memory])
         elif memory not in self._made:
-            self._habits.uses_others = True
+            self._side_effects.uses_others = True
             if is_written:
-                self._habits.written.append(tensor.data)
+                self._side_effects.written.append(tensor.data)
                 self._undo.callback(tensor.data.copy_, tensor.data.clone())
 
     @contextlib.contextmanager
@@ -121,9 +123,9 @@ class _Watch(_DispatchMode):
             if given.get("generator") is None or torch.equal(
                 usual.get_state(), generator.get_state()
             ):
-                self._habits.generators.add(usual)
+                self._side_effects.generators.add(usual)
             else:
-                self._habits.has_own_generator = True
+                self._side_effects.has_own_generator = True
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, kwargs = getattr(operator, private.schema.get(), None), kwargs or {}
@@ -132,7 +134,7 @@ class _Watch(_DispatchMode):
         is_new = operator is torch.ops.aten.lift_fresh.default
         for each in () if is_new else parameters:
             for tensor in _tensors_in(given.get(each.name)):
-                self._meet(tensor, _is_written(each, given))
+                self._register(tensor, _is_written(each, given))
         may_draw = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
         with self._drawing(given) if may_draw else contextlib.nullcontext():
             result = operator(*args, **kwargs)
@@ -151,29 +153,33 @@ def _is_like(old: Any, new: Any) -> bool:
     return (old.shape, old.dtype, old.layout) == (new.shape, new.dtype, torch.strided)
 
 
-def _undo_assignments(habits: Habits, snapshot: Snapshot, lent: set[int]) -> None:
+def _undo_assignments(side_effects: SideEffects, snapshot: Snapshot, lent: set[int]) -> None:
     for undo in snapshot.generators:
         undo()
     for holder, before in snapshot.holders:
         changes = [each for each in changes_in(holder, before) if id(each[1]) not in lent]
-        habits.holders += [holder] if changes else []
+        side_effects.holders += [holder] if changes else []
         for key, old, new in changes:
             holder.put(key, old)
             if _is_like(old, new):
-                habits.assigned.append(Place(holder, key))
+                side_effects.assigned.append(Place(holder, key))
             elif type(old) in (bool, int, float) and new is not ABSENT:
-                habits.counters.append(Place(holder, key))
+                side_effects.counters.append(Place(holder, key))
 
 
 def _observe_once(
     function: Callable[[list[Any]], Any], roots: Any, inputs: list[Any], is_fake: bool
-) -> tuple[Habits, Any]:
-    habits, thread, snapshot = Habits(is_known=not is_fake), threading.get_ident(), Snapshot()
+) -> tuple[SideEffects, Any]:
+    side_effects, thread, snapshot = (
+        SideEffects(is_known=not is_fake),
+        threading.get_ident(),
+        Snapshot(),
+    )
     lent: set[int] = set()
 
     def meet(module: Any, _: Any) -> None:
-        if threading.get_ident() == thread and module not in habits.modes:
-            habits.modes[module] = module.training
+        if threading.get_ident() == thread and module not in side_effects.modes:
+            side_effects.modes[module] = module.training
             known = len(snapshot.holders)
             snapshot.add(module)
             # functional_call() may have put the function's own tensors there, for this call.
@@ -184,8 +190,8 @@ def _observe_once(
     snapshot.add(roots)
     with contextlib.ExitStack() as undo:
         undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(meet))
-        undo.callback(_undo_assignments, habits, snapshot, lent)
-        watch = _Watch(habits, () if is_fake else inputs, undo)
+        undo.callback(_undo_assignments, side_effects, snapshot, lent)
+        watch = _Watch(side_effects, () if is_fake else inputs, undo)
         # Under a mode, the compiler would give up on a function for good.
         with (
             torch.compiler.set_stance("force_eager"),
@@ -193,9 +199,9 @@ def _observe_once(
         ):
             result = function(inputs)
         inputs.clear()
-        habits.keeps = bool(watch.of_inputs)
-    habits.uses_others = habits.uses_others or is_fake
-    return habits, result
+        side_effects.keeps = bool(watch.of_inputs)
+    side_effects.uses_others = side_effects.uses_others or is_fake
+    return side_effects, result
 
 
 def observe(
@@ -203,18 +209,18 @@ def observe(
     roots: Any,
     make_inputs: Callable[[], list[Any]],
     is_fake: bool = False,
-) -> tuple[Habits, Any]:
+) -> tuple[SideEffects, Any]:
     """Also gives what the function returns, which should have no tensor in it. `roots` lead to the
     Python state that it may change."""
     start, ends = generators.state(), []
     while True:  # twice if something drew: another thread would not draw as many numbers again
         try:
-            habits, result = _observe_once(function, roots, make_inputs(), is_fake)
+            side_effects, result = _observe_once(function, roots, make_inputs(), is_fake)
         finally:
             ends.append(generators.state())
             if ends[-1] != start:
                 generators.set_state(start)
         if ends[-1] == start or len(ends) == 2:
-            habits.draws_in_python = start != ends[0] == ends[-1]
-            habits.keeps = habits.keeps or bool(habits.holders)
-            return habits, result
+            side_effects.draws_in_python = start != ends[0] == ends[-1]
+            side_effects.keeps = side_effects.keeps or bool(side_effects.holders)
+            return side_effects, result
