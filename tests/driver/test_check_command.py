@@ -2,12 +2,12 @@
 
 import functools
 import json
-import os
 import signal
 import sys
 import textwrap
 
 import pytest
+from cuda import pathfinder
 from support import checking, cupti, process
 from support.checking import FIRST, START
 
@@ -163,7 +163,10 @@ def test_it_stops_before_the_program_with_the_reason(env, tmp_path, words, varia
 def test_it_says_how_to_get_cupti(monkeypatch):
     from interop._check import process as checked
 
-    monkeypatch.setattr(os.path, "exists", lambda _: False)
+    def find_nothing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
     with pytest.raises(checked.CannotCheckError, match=r"pip install '.\[check\]'"):
         checked.start("unused")
 

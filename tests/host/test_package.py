@@ -2,14 +2,13 @@
 
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import weakref
 from pathlib import Path
 
 import pytest
-from support import process, sim
+from support import process
 
 import interop
 from interop._cli.info import known_problems

@@ -111,16 +111,16 @@ void work(int seed, const std::vector<Ref<Resource>>& resources,
                 break;
             case 3:
                 if (Allocation* block = made.view.block.detach(); block->give_up())
-                    releases.release_later(*block);
+                    release_queue.release_later(*block);
                 break;
             case 4:
-                releases.drain();
+                release_queue.drain();
                 break;
             case 5:
                 resource.trim();
                 break;
             case 6:
-                releases.policy.max_held_bytes = random() % 8000;
+                release_queue.policy.max_held_bytes = random() % 8000;
                 break;
             case 7:
                 grow_and_name(taken.view, random());
@@ -216,7 +216,7 @@ int main() {
         });
     for (std::thread& thread : threads) thread.join();
     mailbox.clear();
-    releases.drain();
+    release_queue.drain();
     for (const Ref<Resource>& resource : resources) resource->trim();
     cuMemPoolDestroy(handle);
 

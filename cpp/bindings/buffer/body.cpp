@@ -1,7 +1,7 @@
 // Calls the body of an op. It gets Buffers of its own, which end with the call, so that nothing it
 // does to them can hold the caller's memory back.
 #include "bindings/buffer/buffer.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {
@@ -146,7 +146,7 @@ void call_body(nb::handle body, nb::handle stream_object, nb::typed<nb::list, An
         stream_object.is_none() ? Ref<Stream>() : to_stream(stream_object, nullptr);
     std::optional<ContextScope> scope;
     if (stream) scope.emplace(stream->context);
-    releases.poll();
+    releases::poll();
     std::vector<Argument> arguments;
     arguments.reserve(given.size());
     try {
@@ -168,7 +168,7 @@ void call_body(nb::handle body, nb::handle stream_object, nb::typed<nb::list, An
     if (!end_all(arguments)) return;
     // A compiler's first run leaves cycles, and an array that was wrapped again waits for its work.
     PyGC_Collect();
-    releases.drain();
+    releases::drain();
     for (const Argument& argument : arguments) {
         if (argument.is_dangling())
             fail<BufferError>("the body of op ", str_of(name),

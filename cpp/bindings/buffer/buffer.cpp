@@ -3,7 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "core/resources/allocate.h"
 
 namespace interop {
@@ -45,7 +45,7 @@ void close(Buffer& self, nb::handle stream) {
     if (self.closed) return;
     if (!stream.is_none()) set_deallocation_stream(self, stream);
     self.close();
-    releases.poll();
+    releases::poll();
 }
 
 nb::typed<nb::tuple, int, int, std::optional<PyStream>> release(Buffer& self) {

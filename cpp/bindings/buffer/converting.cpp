@@ -5,7 +5,7 @@
 #include "bindings/buffer/buffer.h"
 #include "core/copy/plan.h"
 #include "core/copy/transfer.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {

@@ -20,7 +20,7 @@ void copy_to(Self self, nb::handle target, nb::handle stream, bool non_blocking)
 
 void fill_with(const Buffer& self, nb::handle value, nb::handle stream) {
     const View view = self.open();
-    releases.poll();
+    releases::poll();
     nb::object element = hook(NAME("element_bytes"), value, numpy_dtype(*view.layout.dtype));
     fill(view, PyBytes_AS_STRING(element.ptr()), stream_for(view, stream).get());
     note_write(view);
@@ -130,7 +130,7 @@ View duplicate(const View& source, nb::handle resource, nb::handle stream) {
 void transfer(const Buffer& self, nb::handle other, nb::handle stream_argument, bool inward,
               bool non_blocking) {
     const View mine = self.open();
-    releases.poll();
+    releases::poll();
     const Buffer* buffer = as_buffer(other);
     const View theirs = buffer   ? buffer->open()
                         : inward ? wrap_to_read(other)

@@ -1,7 +1,7 @@
 // The steps from which the adapters build Buffer.to_*().
 #include <nanobind/stl/pair.h>
 
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 
 namespace interop {
@@ -22,7 +22,7 @@ BufferObject lend_to_host(const Buffer& buffer, nb::handle stream) {
             "the host cannot read device memory. Pass copy=None, or use copy_to() or "
             "numpy.array(buffer)");
     }
-    releases.poll();
+    releases::poll();
     if (!stream.is_none()) {
         const Ref<Stream> named = stream_for(view, stream);
         view.add_user(*named, view.lent_access());
@@ -47,7 +47,7 @@ View open_for_gpu(const Buffer& buffer) {
             "or allocate it from PinnedMemoryResource");
     }
     view.require_aligned();
-    if (!std::exchange(buffer.has_polled, false)) releases.poll();
+    if (!std::exchange(buffer.has_polled, false)) releases::poll();
     return view;
 }
 

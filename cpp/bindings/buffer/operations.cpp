@@ -1,5 +1,5 @@
 // use(), sync() and readiness.
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 
 namespace interop {
@@ -9,7 +9,7 @@ struct Use {
     uintptr_t enter() {
         const View opened = as_buffer(buffer)->open();
         if (view.block) fail<std::runtime_error>("this use() block is already open");
-        releases.poll();
+        releases::poll();
         Ref<Stream> chosen = stream_for(opened, stream_argument);
         begin_work(opened, chosen.get(), write);
         view = opened;
@@ -62,7 +62,7 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
             "sync",
             [](const Buffer& self) {
                 self.open().sync();
-                releases.poll_all();
+                releases::poll_all();
             },
             "Block until the work queued on every stream that uses this memory has finished.")
         .def(

@@ -3,7 +3,7 @@
 
 #include "core/block/signals.h"
 #include "core/block/names.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 
 namespace interop {
@@ -30,7 +30,7 @@ void bind_sharing(nb::module_& module) {
     module.def("board_descriptor", board_descriptor);
     module.def("signal_after_writers", [](const Buffer& buffer) {
         const View view = buffer.open();
-        releases.poll();
+        releases::poll();
         const Signal signal = signal_after_writers(*view.block);
         return std::pair(signal.slot, signal.value);
     });

@@ -3,7 +3,7 @@
 
 #include "bindings/buffer/buffer.h"
 #include "core/cuda/waits.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "core/resources/adaptor.h"
 
 namespace interop {
@@ -65,8 +65,8 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
     std::optional<ByteCounts> counts_at_wrap;
     if (is_from_library)
         counts_at_wrap =
-            releases.policy.before_wrap(recorded->tied() ? *recorded : *recorded->context.legacy,
-                                        array.layout.high - array.layout.low);
+            releases::before_wrap(recorded->tied() ? *recorded : *recorded->context.legacy,
+                                  array.layout.high - array.layout.low);
     View view = over(source ? source : recorded.get());
     view.block->is_from_library.store(is_from_library, std::memory_order_relaxed);
     if (!source && stream.is_none() && !array.ready)
@@ -83,7 +83,7 @@ View adopt(Described&& array, nb::handle stream, Owner owner) {
 }
 
 View wrap(nb::handle object, nb::handle stream) {
-    releases.poll();
+    releases::poll();
     if (const Buffer* buffer = as_buffer(object)) {
         View view = buffer->open();
         if (stream.is_none()) return view;

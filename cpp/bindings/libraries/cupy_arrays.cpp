@@ -1,6 +1,6 @@
 // CuPy's arrays, both ways.
 #include "bindings/libraries/libraries.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {
@@ -96,12 +96,11 @@ private:
 // CuPy's pool collects garbage before it gives up, which is our chance to give its blocks back.
 PyObject* answer_collection(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     try {
-        if (count == 2 && (releases.is_waiting() || releases.large_frees.any()) &&
+        if (count == 2 && releases::may_reclaim() &&
             !PyUnicode_CompareWithASCIIString(arguments[0], "stop") &&
             to_integer(nb::handle(arguments[1])["generation"], "generation") == 2 &&
             native_caller_is("cupy/cuda/memory.")) {
-            releases.drain();
-            releases.large_frees.settle_all();
+            releases::reclaim();
         }
     } catch (const std::exception& error) {
         if (!embedder->keep_interrupt()) report_failure(error.what());

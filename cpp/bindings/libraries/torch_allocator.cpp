@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/resources/raw_allocator.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/libraries/libraries.h"
 #include "bindings/libraries/torch_statistics.h"
 #include "bindings/resources/defaults.h"
@@ -121,8 +121,7 @@ void record_installed(void* pointer, CUstream stream) {
 void empty_cache() {
     if (exiting || forked) return;
     const InForeignHook hook;
-    releases.drain();
-    if (releases.catch_up()) releases.drain();
+    releases::drain_without_interpreter();
     for (PyObject* resource : installed) {
         if (!resource) continue;
         Resource& face = face_of(resource);

@@ -120,7 +120,8 @@ void record_stream(const DataPtr& memory, const Stream& lasting) {
 
 void allow_for_new_streams(Allocation& block) {
     if (torch == Torch::patched) hooked_allocator();
-    if (torch == Torch::unpatched && block.context) block.add_user(*block.context->anyone, Access::keep);
+    if (torch == Torch::unpatched && block.context)
+        block.add_user(*block.context->anyone, Access::keep);
 }
 
 void bind_torch_streams(nb::module_& module) {

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "bindings/resources/defaults.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "interop.h"
 
 namespace interop {

@@ -3,7 +3,7 @@
 
 #include "common/observer.h"
 #include "core/cuda/side_streams.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 #include "bindings/libraries/consumer.h"
 
@@ -71,7 +71,7 @@ nb::dict export_cai(Buffer& self) {
     nb::dict interface = describe_elements(view);
     check_strides_for_cai(layout);
     block.context->legacy->require_usable();
-    releases.poll();
+    releases::poll();
 
     const bool capturing = order_likely_readers(view);
     const Ref<Stream> named = capturing ? block.stream() : covering_stream(view);

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 #include "bindings/libraries/consumer.h"
 #include "bindings/protocols/live_tensors.h"
@@ -21,7 +21,7 @@ void delete_tensor(Managed* self) {
     auto* block = static_cast<Allocation*>(self->manager_ctx);
     if constexpr (is_in_table) live_tensors::remove(self->dl_tensor.data, *block);
     std::free(self);
-    if (block->give_up()) releases.release_in_deleter(*block);
+    if (block->give_up()) releases::release_in_deleter(*block);
 }
 
 template <class Managed>
@@ -126,7 +126,7 @@ void lend(const View& view, DLDevice target, nb::handle stream, bool unordered) 
     Allocation& block = *view.block;
     if (target.device_type != kDLCPU) view.require_aligned();
     if (unordered) return view.add_user(*block.context->anyone, view.lent_access());
-    releases.poll();
+    releases::poll();
     if (!stream.is_none()) return view.lend(*stream_in(block, stream));
     // NumPy names no stream for pinned and managed memory, and reads it on the host.
     if (target.device_type != kDLCUDA) view.lend_to_host();

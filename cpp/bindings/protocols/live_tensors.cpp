@@ -6,7 +6,7 @@
 
 #include "bindings/buffer/buffer.h"
 #include "bindings/libraries/consumer.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {
@@ -32,7 +32,7 @@ void guard(nb::handle capsule, const char* name, const View& view) {
         live_tensors::remove(self->dl_tensor.data, *ended->block);
         // First, so that the release can tell whether the program still has the array.
         if (ended->original->deleter) ended->original->deleter(ended->original);
-        if (ended->block->give_up()) releases.release_in_deleter(*ended->block);
+        if (ended->block->give_up()) releases::release_in_deleter(*ended->block);
     };
     PyCapsule_SetPointer(capsule.ptr(), guarded);
 }

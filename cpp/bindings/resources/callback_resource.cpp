@@ -12,7 +12,7 @@
 #include "bindings/resources/resource.h"
 #include "bindings/runtime/interrupts.h"
 #include "core/cuda/exclusion.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {
@@ -140,7 +140,7 @@ private:
         lingering_.push_back({pointer, size, &stream});
         lingering_bytes_ += size;
         used_.store(true, std::memory_order_relaxed);
-        if (!std::exchange(is_watched_, true)) releases.let_linger(*this);
+        if (!std::exchange(is_watched_, true)) releases::let_linger(*this);
         if (lingering_bytes_ > most_lingering_bytes || lingering_.size() > most_lingering_blocks)
             embedder->run(
                 [](void* self) {
@@ -185,7 +185,7 @@ private:
                 [](void* self) { static_cast<CallbackResource*>(self)->free_lingering(0); }, this);
         } else {
             is_watched_ = true;
-            releases.let_linger(*this);
+            releases::let_linger(*this);
         }
     }
 

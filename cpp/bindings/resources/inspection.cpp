@@ -4,7 +4,7 @@
 #include "core/resources/adaptor.h"
 #include "core/resources/pool.h"
 #include "core/resources/report.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/resources/resource.h"
 
 namespace interop {
@@ -13,7 +13,7 @@ namespace {
 const Adaptor& adaptor_of(const ResourceBase& self) {
     auto* adaptor = dynamic_cast<const Adaptor*>(self.native.get());
     if (!adaptor) fail<std::runtime_error>("the resource's __init__() has not run");
-    releases.poll_all();
+    releases::poll_all();
     return *adaptor;
 }
 
@@ -23,7 +23,7 @@ nb::object describe(const Adaptor::Block& block) {
 }
 
 Any usage() {
-    releases.poll_all();
+    releases::poll_all();
     const std::vector<Usage> all = measure_usage();
     nb::list places;
     for (const Usage& place : all) {

@@ -4,7 +4,7 @@
 
 #include "core/resources/adaptor.h"
 #include "core/resources/pool.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "core/resources/virtual_resource.h"
 #include "bindings/resources/defaults.h"
 
@@ -238,7 +238,7 @@ void bind_resources(nb::module_& module) {
         .def(
             "trim",
             [](ResourceBase& self) {
-                releases.poll_all();
+                releases::poll_all();
                 if (self.native) self.native->trim();
             },
             "Return unused memory to the system. May block.");

@@ -1,5 +1,9 @@
 // The stacks from which tracked memory was asked for. Each is known by a number, from 1.
+#ifdef INTEROP_READS_FRAMES
 #include "common/frames.h"
+#else
+#include "bindings/resources/public_frames.h"
+#endif
 // After Python's own headers.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

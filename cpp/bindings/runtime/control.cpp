@@ -4,7 +4,7 @@
 #include "core/cuda/capture_hooks.h"
 #include "core/cuda/capture_notice.h"
 #include "core/cuda/fence.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 #include "bindings/runtime/python.h"
 
 namespace interop {
@@ -35,18 +35,18 @@ size_t to_threads(nb::handle threads) {
 void configure(nb::handle order, nb::handle bytes, nb::handle threads) {
     const Ordering chosen = order.is_none() ? ordering.load() : to_ordering(order);
     const size_t copiers = threads.is_none() ? most_copy_threads.load() : to_threads(threads);
-    if (!bytes.is_none()) releases.policy.max_held_bytes = to_bytes(bytes, "max_held_bytes");
+    if (!bytes.is_none()) releases::set_max_held_bytes(to_bytes(bytes, "max_held_bytes"));
     most_copy_threads = copiers;
-    if (chosen != ordering) releases.poll_all();  // what has been released goes by the old rule
+    if (chosen != ordering) releases::poll_all();  // what has been released goes by the old rule
     ordering = chosen;
-    releases.poll();
+    releases::poll();
 }
 
 }  // namespace
 
 void bind_control(nb::module_& module) {
     module.def(
-        "drain", [] { releases.drain(); },
+        "drain", [] { releases::drain(); },
         "Finish every held release. May block.\n\n"
         "What an open graph capture or defer_cleanup() keeps back stays held.");
     module.def(
@@ -68,7 +68,7 @@ void bind_control(nb::module_& module) {
         .def(nb::init<>())
         .def("end", [](Deferral& self) {
             self.exclusion.reset();
-            if (!deferring()) releases.poll_all();
+            if (!deferring()) releases::poll_all();
         });
     nb::class_<CaptureNotice>(module, "CaptureNotice", "Made just before a graph capture begins.")
         .def(nb::init<>())

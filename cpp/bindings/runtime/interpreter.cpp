@@ -147,7 +147,8 @@ struct Python final : Embedder {
     // Between two bytecodes, the main thread is inside no library's call. A fence there is as safe
     // as those that its own calls take.
     void fence_unasked(void (*fence)(), std::thread::id caller) override {
-        if (intercepts_every_capture() || !truth(hook(NAME("library_hides_captures")))) return fence();
+        if (intercepts_every_capture() || !truth(hook(NAME("library_hides_captures"))))
+            return fence();
         if (caller == main_thread) pending_fence.request(fence);
     }
 } python;

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 namespace {
@@ -101,7 +101,7 @@ void bind_stream(nb::module_& module) {
                 Ref<Stream> stream = self.open();
                 stream->require_usable();
                 stream->sync();
-                releases.poll_all();
+                releases::poll_all();
             },
             "Block until the work queued here has finished.")
         .def(

@@ -13,8 +13,8 @@ void Batches::note_drop(size_t bytes, std::optional<ByteCounts> known) {
     run_ = before.wrapped == run_began_ ? run_ + bytes : bytes;
     run_began_ = before.wrapped;
     // The last bound is for small arrays that outlive many batches, as a list of losses does.
-    const size_t replaced =
-        std::min({before.wrapped - counts_at_wrap.wrapped, dropped - counts_at_wrap.dropped, 16 * bytes});
+    const size_t replaced = std::min(
+        {before.wrapped - counts_at_wrap.wrapped, dropped - counts_at_wrap.dropped, 16 * bytes});
     const Peak peak{std::max(run_, replaced), dropped + 2 * run_};
     while (!peaks_.empty() && peaks_.front().until < dropped) peaks_.pop_front();
     while (!peaks_.empty() && peaks_.back().bytes <= peak.bytes) peaks_.pop_back();

@@ -181,10 +181,10 @@ void History::count_wrapped(Accounts<size_t>& live, Accounts<size_t>& held) {
                  member = member->next) {
                 const Allocation& block = *member->block;
                 const Standing standing = block.standing();
-                const int first = standing == Standing::given_back      ? none
+                const int first = standing == Standing::given_back        ? none
                                   : block.library() != Requester::wrapped ? ours
-                                  : standing == Standing::live          ? with_live
-                                                                        : with_held;
+                                  : standing == Standing::live            ? with_live
+                                                                          : with_held;
                 for (int each = first; each < none; ++each)
                     unions[live.row(block.place)][each].add(range);
             }

@@ -1,4 +1,4 @@
-// All that a block asks of the release queue, which is above it. release/releasing.cpp answers.
+// All that a block asks of the release queue, which is above it. release/releases.cpp answers.
 #pragma once
 
 namespace interop {

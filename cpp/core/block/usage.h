@@ -14,7 +14,7 @@ namespace interop {
 // memory, someone else altogether. The values in between come from open_account().
 enum class Requester : uint8_t { interop = 0, wrapped = 7 };
 inline const char* library_names[size_t(Requester::wrapped) + 1] = {"interop", {}, {}, {},
-                                                                  {},        {}, {}, "wrapped"};
+                                                                    {},        {}, {}, "wrapped"};
 // Before any block exists. `name` is kept.
 Requester open_account(const char* name);
 

@@ -124,7 +124,8 @@ void* Pieces::serve(void*) {
             continue;
         }
         Pieces& job = **found;
-        thread_pool.jobs.splice(thread_pool.jobs.end(), thread_pool.jobs, found);  // transfers take turns
+        thread_pool.jobs.splice(thread_pool.jobs.end(), thread_pool.jobs,
+                                found);  // transfers take turns
         if (!CPU_EQUAL(&own.set, &job.cores_.set)) {
             own = job.cores_;
             sched_setaffinity(0, sizeof own.set, &own.set);

@@ -50,12 +50,8 @@ bool HandBack::add_stand_in(const Marks& marks) {
 Pooled HandBack::pooled() const {
     const Owner& owner = block_.owner;
     const ArrayPool& pool = *owner.pool();
-    return {&Ledger::of(*block_.stream()),
-            &pool,
-            owner.memory(),
-            pool.extent(owner),
-            block_.counts_at_wrap,
-            told_};
+    return {&Ledger::of(*block_.stream()), &pool, owner.memory(), pool.extent(owner),
+            block_.counts_at_wrap,         told_};
 }
 
 }  // namespace interop

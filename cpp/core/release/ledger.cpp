@@ -84,7 +84,8 @@ void Ledger::review() {
     next_to_review_ = entry == shared_.end() ? 0 : entry->first;
 }
 
-bool Ledger::note_pooled(const void* identity, size_t bytes, std::optional<ByteCounts> counts_at_wrap) {
+bool Ledger::note_pooled(const void* identity, size_t bytes,
+                         std::optional<ByteCounts> counts_at_wrap) {
     // Each view of one array reports its end, with no wrap in between.
     const std::pair latest(identity, batches.now().wrapped);
     if (std::exchange(latest_pooled_, latest) == latest) return false;

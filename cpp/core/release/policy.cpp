@@ -31,9 +31,9 @@ bool MemoryPolicy::wait_briefly(const Marks& marks) {
 }
 
 bool MemoryPolicy::wait_briefly(Ledger& ledger, const Marks& marks) {
-    if (!have_passed(releases.locked([&] { return ledger.given_up_on; })))
+    if (!have_passed(release_queue.locked([&] { return ledger.given_up_on; })))
         return have_passed(marks);
-    const auto give_up = [&] { releases.locked([&] { ledger.given_up_on = marks; }); };
+    const auto give_up = [&] { release_queue.locked([&] { ledger.given_up_on = marks; }); };
     try {
         if (wait_briefly(marks)) return true;
     } catch (...) {  // the warning may be an error
@@ -46,12 +46,12 @@ bool MemoryPolicy::wait_briefly(Ledger& ledger, const Marks& marks) {
 
 // False if there is no more to do.
 bool MemoryPolicy::shed_oldest(Ledger& ledger, int device, Scope scope, bool& has_asked_pool) {
-    std::unique_lock lock(releases.mutex_);
+    std::unique_lock lock(release_queue.mutex_);
     if (!is_too_much(ledger)) return false;
     Ledger::Dropped oldest = ledger.oldest();
     const HeldArray array = oldest.held ? *oldest.held : HeldArray();
     const Ledger::Key key = oldest.held ? ledger.first_key(array.identity) : 0;
-    if (key) oldest.marks = releases.held_.find(key)->marks;
+    if (key) oldest.marks = release_queue.held_.find(key)->marks;
     lock.unlock();
 
     if (!have_passed(oldest.marks)) {
@@ -71,7 +71,7 @@ bool MemoryPolicy::shed_oldest(Ledger& ledger, int device, Scope scope, bool& ha
         }
         if (!wait_briefly(ledger, oldest.marks)) return false;
     }
-    if (key) return releases.end_wait_on_host(key);
+    if (key) return release_queue.end_wait_on_host(key);
     lock.lock();
     ledger.remove_pooled(oldest.place);
     return true;
@@ -84,7 +84,7 @@ void MemoryPolicy::wait_for_returning_array() {
     const uint64_t ticket = returning_.exchange(0);
     const auto is_back = [&] {
         run_tasks();
-        return releases.locked([&] { return !releases.in_hand_.count(ticket); });
+        return release_queue.locked([&] { return !release_queue.in_hand_.count(ticket); });
     };
     wait_until(is_back, std::chrono::seconds(1));
 }
@@ -92,11 +92,11 @@ void MemoryPolicy::wait_for_returning_array() {
 void MemoryPolicy::make_room(const Stream& recorded, Scope scope) {
     if (!may_wait()) return;
     Ledger& ledger = *Ledger::find(recorded);
-    const size_t dropped = releases.locked([&] {
+    const size_t dropped = release_queue.locked([&] {
         ledger.review();
         return ledger.dropped_bytes();
     });
-    if (dropped >= large) releases.fences.take();
+    if (dropped >= large) release_queue.fences.take();
     bool has_asked_pool = false;
     while (shed_oldest(ledger, recorded.context.device, scope, has_asked_pool)) {
     }
@@ -113,8 +113,9 @@ void MemoryPolicy::note_pooled(const Pooled& array) noexcept {
     if (!may_wait()) return;
     Ledger& ledger = *array.ledger;
     try {
-        if (!releases.locked(
-                [&] { return ledger.note_pooled(array.identity, array.bytes, array.counts_at_wrap); }))
+        if (!release_queue.locked([&] {
+                return ledger.note_pooled(array.identity, array.bytes, array.counts_at_wrap);
+            }))
             return;
         Marks marks;
         if (const NoNewCapture pass; pass) {
@@ -123,14 +124,14 @@ void MemoryPolicy::note_pooled(const Pooled& array) noexcept {
                     marks.push_back(Mark::behind(*stream));
             }
         }
-        releases.locked([&] { ledger.add_pooled(std::move(marks), *array.pool); });
+        release_queue.locked([&] { ledger.add_pooled(std::move(marks), *array.pool); });
         // With no second stream there is no overlap to lose, and the next allocation gains.
         bool has_asked_pool = true;  // it cannot have reused what waits for a fence
         while (array.is_serial && ReleaseQueue::is_called_on_this_thread() &&
                shed_oldest(ledger, array.streams[0]->context.device, Scope::all, has_asked_pool)) {
         }
     } catch (const std::exception& error) {
-        releases.report_stall(error);
+        release_queue.report_stall(error);
     }
 }
 
@@ -152,15 +153,17 @@ void MemoryPolicy::note_returning(const Held& held, HeldBlocks::Key key) {
 
 bool MemoryPolicy::is_over_budget() const {
     const size_t chosen = max_held_bytes;
-    return releases.held_.bytes() > (chosen == unset ? first_device_bytes / 4 : chosen) ||
-           releases.held_.count() > max_held_blocks;
+    return release_queue.held_.bytes() > (chosen == unset ? first_device_bytes / 4 : chosen) ||
+           release_queue.held_.count() > max_held_blocks;
 }
 
 void MemoryPolicy::keep_to_budget() {
     while (!deferring() && !exiting && !forked && is_over_budget()) {
-        const size_t least_bytes = releases.held_.count() > max_held_blocks ? 0 : 1;
-        const HeldBlocks::Key key = releases.oldest_recorded(releases.tickets(), least_bytes);
-        if (!key || !(releases.end_wait_on_stream(key) || releases.end_wait_on_host(key))) break;
+        const size_t least_bytes = release_queue.held_.count() > max_held_blocks ? 0 : 1;
+        const HeldBlocks::Key key =
+            release_queue.oldest_recorded(release_queue.tickets(), least_bytes);
+        if (!key || !(release_queue.end_wait_on_stream(key) || release_queue.end_wait_on_host(key)))
+            break;
     }
 }
 

@@ -17,7 +17,7 @@ auto& watched = *new std::unordered_map<const void*, Watched>;  // the interpret
 void Watched::object_ended() noexcept {
     watch.drop_now();
     const auto self = watched.extract(array.identity);
-    releases.policy.note_pooled(array);
+    release_queue.policy.note_pooled(array);
 }
 
 }  // namespace

@@ -29,28 +29,23 @@ public:
     // For the block's task.
     void resume_queued(Allocation& block) noexcept;
 
-    // Moves waiting blocks along. Every explicit call does this; it blocks only past the budget.
+    // releases.h describes those that it passes on.
     void poll() noexcept {
         latest_caller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
         is_called_here_ = true;
         if (is_waiting()) advance_within_budget(false);
     }
     bool is_waiting() const noexcept { return held_.count() || postponed_count_ || !tasks.empty(); }
-    // The same, but looks at every stream.
     void poll_all() noexcept { advance_within_budget(true); }
     // Gives the last block released a moment to finish, and gives back all that have. Whether any
     // was held.
     bool settle_soon();
-    // Waits for every block released before the call, and for those that only they kept alive.
-    // What an open capture or defer_cleanup() keeps back stays.
     void drain();
 
     // For an allocator hook, which cannot run tasks: has another thread run those that hold memory,
     // and collect garbage first if asked. Whether that happened.
     bool catch_up(bool collect_garbage = false);
 
-    // The resource keeps a few freed blocks from another library's pool. It is told to return them
-    // when it has not been used for a moment, and by poll_all() and drain().
     void let_linger(Resource& resource);
 
     // Whether the program makes calls on this thread, so that a fence or a wait is no surprise
@@ -171,6 +166,6 @@ private:
     const uint64_t outer_;
 };
 
-inline ReleaseQueue& releases = *new ReleaseQueue;
+inline ReleaseQueue& release_queue = *new ReleaseQueue;
 
 }  // namespace interop

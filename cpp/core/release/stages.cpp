@@ -24,10 +24,10 @@ void ReleaseQueue::impossible(Stage from, Stage to) noexcept {
 }
 
 ReleaseQueue::ReleaseQueue() {
-    pthread_atfork([] { releases.mutex_.lock(); }, [] { releases.mutex_.unlock(); },
+    pthread_atfork([] { release_queue.mutex_.lock(); }, [] { release_queue.mutex_.unlock(); },
                    [] {
-                       releases.in_hand_.clear();  // those threads are not in the child
-                       releases.mutex_.unlock();
+                       release_queue.in_hand_.clear();  // those threads are not in the child
+                       release_queue.mutex_.unlock();
                    });
 }
 

@@ -57,7 +57,7 @@ void ReleaseQueue::release_in_deleter(Allocation& block) noexcept {
         block.context && MemoryPolicy::is_huge(*block.context, block.bytes());
     if ((!block.owner.needs_interpreter() && !may_be_scarce) || !embedder->will_relock())
         return release(block);
-    embedder->enter([](void* block) { releases.release(*static_cast<Allocation*>(block)); },
+    embedder->enter([](void* block) { release_queue.release(*static_cast<Allocation*>(block)); },
                     &block);
 }
 
@@ -69,7 +69,7 @@ void ReleaseQueue::proceed(Allocation& block) noexcept {
             !block.has_failed_) {
             if (!embedder->entered()) return queue(block);
             return embedder->run(
-                [](void* block) { releases.release_array(*static_cast<Allocation*>(block)); },
+                [](void* block) { release_queue.release_array(*static_cast<Allocation*>(block)); },
                 &block);
         }
         try {

@@ -7,7 +7,7 @@
 namespace interop {
 
 void ReleaseQueue::call_helper() noexcept {
-    helper::watch([]() noexcept { return releases.attend(); });
+    helper::watch([]() noexcept { return release_queue.attend(); });
 }
 
 void ReleaseQueue::let_linger(Resource& resource) {
@@ -31,7 +31,7 @@ bool ReleaseQueue::attend_to_lingering() {
             any_is_idle |= !static_cast<Resource&>(*resource).was_used();
     }
     if (any_is_idle && !deferring())
-        embedder->enter([](void*) { releases.end_lingering(); }, nullptr);
+        embedder->enter([](void*) { release_queue.end_lingering(); }, nullptr);
     return true;
 }
 
@@ -52,17 +52,18 @@ bool ReleaseQueue::attend() noexcept {
     if (postponed_count_)
         embedder->enter(
             [](void*) {
-                if (!exiting && !deferring()) releases.retry_postponed(false);
+                if (!exiting && !deferring()) release_queue.retry_postponed(false);
             },
             nullptr);
-    if (fences.claim_overdue()) embedder->enter([](void*) { releases.ask_for_fence(); }, nullptr);
+    if (fences.claim_overdue())
+        embedder->enter([](void*) { release_queue.ask_for_fence(); }, nullptr);
     return true;
 }
 
 void ReleaseQueue::ask_for_fence() noexcept {
     if (exiting || deferring()) return;
     try {
-        embedder->fence_unasked([] { releases.fence_unasked(); }, latest_caller_);
+        embedder->fence_unasked([] { release_queue.fence_unasked(); }, latest_caller_);
     } catch (const std::exception& error) {
         report_stall(error);
     }

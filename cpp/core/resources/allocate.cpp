@@ -1,5 +1,7 @@
 #include "core/resources/allocate.h"
 
+#include "core/release/queue.h"
+
 #include "core/cuda/fence.h"
 #include "core/resources/pool.h"
 #include "core/resources/report.h"
@@ -20,10 +22,10 @@ bool succeeds(const std::function<void()>& attempt) {
 bool succeeds_after_draining(const std::function<void()>& attempt) {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
     for (int round = 0; round < 64; ++round) {
-        const uint64_t before = releases.tickets();
-        releases.drain();
+        const uint64_t before = release_queue.tickets();
+        release_queue.drain();
         if (succeeds(attempt)) return true;
-        if (!releases.catch_up() && releases.tickets() == before) break;
+        if (!release_queue.catch_up() && release_queue.tickets() == before) break;
         if (round > 1 && std::chrono::steady_clock::now() > deadline) break;
     }
     return false;
@@ -50,13 +52,13 @@ void recovering(Resource& resource, size_t size, int device, const std::function
     if (succeeds(attempt)) return;
     // The cheap remedy first: under memory pressure it is needed again and again.
     if (succeeds_after_draining(attempt)) return;
-    const uint64_t before = releases.tickets();
+    const uint64_t before = release_queue.tickets();
     if (embedder->entered()) {
         embedder->collect_garbage();
     } else {
-        releases.catch_up(true);
+        release_queue.catch_up(true);
     }
-    releases.drain();
+    release_queue.drain();
     resource.trim();
     for (Pool* pool : Pool::on(device)) {
         if (!resource.draws_on(*pool)) pool->trim();
@@ -64,7 +66,7 @@ void recovering(Resource& resource, size_t size, int device, const std::function
     try {
         attempt();
     } catch (const OutOfMemory& error) {
-        if (releases.tickets() != before && succeeds_after_draining(attempt)) return;
+        if (release_queue.tickets() != before && succeeds_after_draining(attempt)) return;
         resource.trim();  // a pool keeps what it gathered for the attempt
         // A resource that builds on another passes that one's message on.
         if (error.has_summary) throw;
@@ -85,7 +87,7 @@ Ref<Allocation> allocate_or_wait(Resource& resource, size_t size, Stream* stream
 }
 
 Ref<Allocation> allocate_settled(Resource& resource, size_t size, Context& context) {
-    releases.poll();
+    release_queue.poll();
     RelaxedCapture relaxed;
     stranded_bytes.store(0, std::memory_order_relaxed);
     Stream& quiet = context.quiet();
@@ -102,7 +104,7 @@ void release_settled(Ref<Allocation> block) {
         if (ordering == Ordering::declared || !block->unique() || !may_fence(*block->context))
             return;
         block->join_users();
-        releases.skip_users(*block);
+        release_queue.skip_users(*block);
     } catch (const BufferError&) {  // it is then released in the usual way
     } catch (const CudaError&) {
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/block/resource.h"
-#include "core/release/queue.h"
+#include "core/release/releases.h"
 
 namespace interop {
 
@@ -14,8 +14,8 @@ void recovering(Resource& resource, size_t size, int device, const std::function
 // Allocates from any resource, with what all of them share: captures, and recovery from exhaustion.
 Ref<Allocation> allocate_or_wait(Resource& resource, size_t size, Stream* stream);
 inline Ref<Allocation> allocate(Resource& resource, size_t size, Stream* stream) {
-    releases.poll();
-    if (stream) releases.policy.before_allocation(*stream, size);
+    releases::poll();
+    if (stream) releases::before_allocation(*stream, size);
     // The legacy stream cannot be captured.
     if (stream && stream->handle == CU_STREAM_LEGACY) {
         if (Ref<Allocation> cached = resource.try_allocate(size, *stream)) return cached;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/cuda/fence.h"
+#include "core/release/queue.h"
 #include "core/resources/allocate.h"
 
 namespace interop {
@@ -28,7 +29,7 @@ private:
             Key key{&stream->context, rounded(size)};
             pointer = take_cached(key);
             // Waiting a moment for a released block costs far less than pinning another.
-            if (!pointer && kind_ != Kind::managed && releases.settle_soon())
+            if (!pointer && kind_ != Kind::managed && release_queue.settle_soon())
                 pointer = take_cached(key);
             if (!pointer) pointer = take_new(key);
             Lock lock(mutex_);

@@ -1,6 +1,7 @@
 #include "core/resources/pool.h"
 
 #include "core/cuda/fence.h"
+#include "core/release/queue.h"
 #include "core/cuda/side_streams.h"
 
 namespace interop {
@@ -129,7 +130,7 @@ void Pool::deallocate(void* pointer, size_t size, Stream* stream) {
     CU(cuMemFreeAsync, device_address(pointer), stream->handle);
     freed_of_late_ += size;
     if (freed_of_late_ >= stream->context.device_bytes / 16)
-        releases.note_large_free(*stream, freed_of_late_.exchange(0));
+        release_queue.note_large_free(*stream, freed_of_late_.exchange(0));
 }
 
 // Frees the cached blocks of every stream that is not capturing, and returns those streams.

@@ -169,7 +169,7 @@ Ref<Allocation> VirtualResource::allocate(size_t size, Stream* stream) {
 }
 
 void* VirtualResource::grow(Allocation& block, size_t size) {
-    releases.poll();
+    release_queue.poll();
     block.context->legacy->require_usable();
     const std::shared_ptr<Region> region = region_at(block.pointer);
     void* address = nullptr;

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from interop._check import block, process
+from interop._check import block
+from interop._check.public import CannotCheckError
 
 
 class _Options(argparse.ArgumentParser):
@@ -43,7 +44,7 @@ def run(shell: Any, line: str, cell: str) -> object:
         result = block.Result(options.strict, options.stacks)
         stack = contextlib.ExitStack()
         stack.enter_context(block.checking(result, options.ignore))
-    except (ValueError, process.CannotCheckError) as error:
+    except (ValueError, CannotCheckError) as error:
         raise UsageError(str(error)) from None
     try:
         with stack:

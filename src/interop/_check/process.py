@@ -9,58 +9,54 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from interop import _native
 from interop._check import _engine, libraries, origins, threads
 from interop._check.hooks import CHECK
+from interop._check.public import CannotCheckError
 
 FOLDER = "INTEROP_CHECK"
 """The variable that has the folder in which each process keeps its journal."""
 
-_IN_WHEELS = ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12")
+CUPTI = "INTEROP_CUPTI"
+"""The variable that names CUPTI's library. A check sets it for its children."""
+
 _CUDA_13 = rb"lib(cudart|nvrtc)\.so\.13"
-_IN_TOOLKITS = ("lib64", "extras/CUPTI/lib64")
 
 folder: str | None = None
 """Set while this process is being watched."""
 _undo = contextlib.ExitStack()
 
 
-class CannotCheckError(RuntimeError):
-    pass
+def cupti_path() -> str:
+    if chosen := os.environ.get(CUPTI):
+        return chosen
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.load_nvidia_dynamic_lib("cupti").abs_path)
+    except pathfinder.DynamicLibNotFoundError:
+        raise CannotCheckError(
+            "CUPTI, which shows the program's GPU work, is not installed. In interop's checkout, "
+            f"run: pip install '.[check]' (check-cu12 for CUDA 12), or set {CUPTI} to its path"
+        ) from None
 
 
-def _cupti_paths() -> Iterator[str]:
-    """The wheels come first, so that torch finds the one that it was built with already loaded."""
-    if chosen := os.environ.get("INTEROP_CUPTI"):
-        yield chosen
-        return
-    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    paths = [os.path.join(entry, path) for path in _IN_WHEELS for entry in sys.path]
-    paths += [os.path.join(toolkit, path, "libcupti.so") for path in _IN_TOOLKITS]
-    paths += [os.path.join(sys.prefix, "lib", f"libcupti.so.{major}") for major in (13, 12)]
-    yield from dict.fromkeys(filter(os.path.exists, paths))
+def variables_for_children(journals: str) -> dict[str, str]:
+    """They are given CUPTI, since the search for it can start a Python, which would search too."""
+    return {FOLDER: journals, CUPTI: cupti_path()}
 
 
 def _subscribe(journals: str, is_late: bool) -> None:
-    reasons, main_globals = [], id(vars(sys.modules["__main__"]))
-    kineto = next((each.kineto for each in CHECK.in_use() if each.kineto), "")
-    for path in _cupti_paths():
-        try:
-            prefixes = origins.by_prefix()
-            return _engine.start(path, kineto, journals, prefixes, main_globals, is_late)
-        except RuntimeError as error:
-            reasons.append(f"{path}: {error}")
-    if not reasons:
-        raise CannotCheckError(
-            "CUPTI, which shows the program's GPU work, is not installed. In interop's checkout, "
-            "run: pip install '.[check]' (check-cu12 for CUDA 12), or set INTEROP_CUPTI to its path"
-        )
-    is_taken = "a profiler" in reasons[0]  # the later ones may have met the first
-    remedy = "Run without the profiler" if is_taken else "It needs an NVIDIA driver at least as new"
-    raise CannotCheckError(f"CUPTI cannot be used ({'; '.join(reasons)}). {remedy}")
+    path, main_globals = cupti_path(), id(vars(sys.modules["__main__"]))
+    kineto = next((hooks.kineto for hooks in CHECK.in_use() if hooks.kineto), "")
+    try:
+        _engine.start(path, kineto, journals, origins.by_prefix(), main_globals, is_late)
+    except RuntimeError as error:
+        is_taken = "a profiler" in str(error)
+        remedy = "Run without the profiler" if is_taken else "It needs a driver at least as new"
+        raise CannotCheckError(f"CUPTI cannot be used ({path}: {error}). {remedy}") from None
 
 
 def flush() -> None:

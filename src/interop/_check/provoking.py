@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from interop._check import _engine, process, sources, wording
 from interop._check.findings import Entry
+from interop._check.public import CannotCheckError
 from interop._util.tables import printable
 
 SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_MODULE_LOADING": "EAGER"}
@@ -83,7 +84,7 @@ def start(path: str, is_first_process: bool) -> None:
         races = read(path)
         if not process.folder:
             process.start_in_own_folder()
-    except (OSError, ValueError, process.CannotCheckError) as error:
+    except (OSError, ValueError, CannotCheckError) as error:
         print(f"interop run: process {os.getpid()} provokes nothing: {error}", file=sys.stderr)
         return
     _engine.start_provoking(races)

@@ -1,13 +1,28 @@
 """The checker's public names. Importing this loads none of the checker."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from interop._util.shell import running_shell
 
 if TYPE_CHECKING:
     from interop._check.block import Result
+
+
+class CannotCheckError(RuntimeError):
+    """The checker cannot run in this process."""
+
+
+def require_engine() -> None:
+    """Raises if interop was built without the checker's native module."""
+    if not find_spec("interop._check._engine"):
+        raise CannotCheckError(
+            f"this build of interop has no checker, since it cannot read the frames of Python "
+            f"{sys.version.split()[0]}. Use an older Python, or a newer interop"
+        )
 
 
 class RaceError(RuntimeError):
@@ -33,6 +48,7 @@ def check(
     The block's value has `findings`, `ignored` and `unseen` once it has ended, and prints as the
     report. If the block itself raises, its exception goes on, with the races as a note.
     """
+    require_engine()
     from interop._check import block
 
     result = block.Result(strict, stacks)
@@ -53,6 +69,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def interop_check(line: str, cell: str) -> object:
         """Run the cell, and show its races on the GPU: [--strict] [--stacks] [--ignore PATTERN]"""
+        require_engine()
         from interop._check import magic
 
         return magic.run(shell, line, cell)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from interop._check import findings, journals, process, wording
 from interop._check.ignores import Ignores
+from interop._check.public import CannotCheckError
 from interop._cli import launch
 
 
@@ -60,11 +61,11 @@ def run(
 ) -> int:
     try:
         process.require_cupti()
-    except process.CannotCheckError as error:
+    except CannotCheckError as error:
         print(f"interop check: {error}", file=sys.stderr)
         return 2
     with tempfile.TemporaryDirectory(prefix="interop-check-", ignore_cleanup_errors=True) as folder:
-        status = _run(command, launch.environment(**{process.FOLDER: folder}))
+        status = _run(command, launch.environment(**process.variables_for_children(folder)))
         outcome = journals.Journals(folder).read(Ignores(patterns), is_complete=True)
     outcome.status = status
     print(wording.report(outcome, strict, stacks), file=sys.stderr)

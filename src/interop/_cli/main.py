@@ -4,11 +4,12 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import interop
 from interop._allocator.install import DEFAULT_LIBRARIES, REPLACEABLE, chosen_libraries
+from interop._check.public import CannotCheckError, require_engine
 from interop._cli import launch
 from interop._util.sizes import parse_size
 
@@ -30,13 +31,21 @@ def _libraries(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(f"choose among {known}, not {text!r}") from None
 
 
+def _require_checker(refuse: Callable[[str], object]) -> None:
+    try:
+        require_engine()
+    except CannotCheckError as error:
+        refuse(str(error))
+
+
 def _races(path: str) -> str:
+    _require_checker(sys.exit)
     from interop._check import process, provoking
 
     try:
         provoking.read(path)
         process.require_cupti()
-    except (OSError, ValueError, process.CannotCheckError) as error:
+    except (OSError, ValueError, CannotCheckError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     return os.path.abspath(path)
 
@@ -102,6 +111,7 @@ def _command(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> 
 
 
 def _check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    _require_checker(parser.error)
     from interop._check import ignores
     from interop._cli import checker
 

@@ -8,7 +8,7 @@ import pytest
 
 from interop._check import findings, ignores, journals, process, wording
 from interop._check.ignores import Ignores
-from interop._check.public import RaceError
+from interop._check.public import CannotCheckError, RaceError
 from interop._cli import launch
 
 _MARKER = "interop_ignore"
@@ -34,10 +34,10 @@ class Checker:
         if not process.folder:
             try:
                 process.start_in_own_folder()
-            except process.CannotCheckError as error:
+            except CannotCheckError as error:
                 raise pytest.UsageError(f"--interop-check: {error}") from None
         assert process.folder
-        os.environ.update(launch.environment(**{process.FOLDER: process.folder}))
+        os.environ.update(launch.environment(**process.variables_for_children(process.folder)))
         self._journals = journals.Journals(process.folder)
 
     def _read(self, markers: list[pytest.Mark]) -> findings.Outcome:

@@ -39,9 +39,9 @@ def run(settings: Settings, command: Sequence[str]) -> NoReturn:
     """Becomes the script's process, which so keeps its signals and exit status."""
     env = launch.environment(**{_SETTINGS: json.dumps([*settings, os.getpid()])})
     if settings.provoke:
-        from interop._check import provoking
+        from interop._check import process, provoking
 
-        env = provoking.SETTINGS | env
+        env = provoking.SETTINGS | env | {process.CUPTI: process.cupti_path()}
     if "numba" in settings.libraries:
         env["NUMBA_CUDA_MEMORY_MANAGER"] = "interop.adapters.numba"
     os.execve(command[0], list(command), env)

@@ -28,7 +28,7 @@ def raise_about(name: str, error: Exception) -> NoReturn:
 def _moved_by_itself(value: Any, target: Target) -> Any:
     """All but the move is ours to do."""
     made, hooks = value, target.library.hooks
-    if objects.holds_array(value):
+    if objects.holds(value, libraries.is_convertible):
         nest = Nest(value, f"a {type(value).__name__}")
         results = converted(
             nest.arrays,

@@ -97,6 +97,8 @@ class ConvertHooks(NamedTuple):
     """Whether it refuses to write to read-only memory, which can then be shared with it."""
     place_of: Callable[[Any], int | None] = lambda array: _native.facts(_native.wrap(array))[0]
     """None for an array that has no memory, or has it in several places."""
+    is_traced: Callable[[Any], bool] = lambda _: False
+    """Whether an array stands for one whose place is not known yet."""
 
     # As the source.
     leaving: Callable[[Any, bool], tuple[Any, bool]] | None = None

@@ -223,13 +223,13 @@ def _open_registered(value: Any) -> Opened | None:
     return None
 
 
-def _is_convertible(value: Any) -> bool:
+def is_convertible(value: Any) -> bool:
     return is_array(value) or is_array_like(value)
 
 
 def opened(value: Any) -> Opened | None:
     """Opens a container, which may be one that a library in use knows."""
-    return containers.opened(value, _open_registered, _is_convertible)
+    return containers.opened(value, _open_registered, is_convertible)
 
 
 def moves_itself(value: Any) -> bool:
@@ -238,6 +238,6 @@ def moves_itself(value: Any) -> bool:
         return False
     if isinstance(value, (Mapping, *objects.COLLECTIONS)):
         return False
-    return objects.holds(value, _is_convertible) or (
+    return objects.holds(value, is_convertible) or (
         hasattr(value, "device") and not is_array_like(value)
     )

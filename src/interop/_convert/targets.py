@@ -105,7 +105,7 @@ def _like(target: Target, array: Any) -> Target:
     library = target.library
     if library.namespace is not None and hasattr(array, "to_device"):
         return target.but(own_device=array.device)
-    if library.adapter and library.adapter.is_traced and library.adapter.is_traced(array):
+    if library.hooks.is_traced(array):
         return target
     if library.hooks.placer:
         return _with_device(target, array.device)

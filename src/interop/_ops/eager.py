@@ -85,8 +85,8 @@ def call_body(
 ) -> None:
     """With `stream` current in every library that has such a thing. In the caller's it is."""
     if stream is not None:
-        for library in OPS.in_use():
-            if library.on_stream and library.adapter.name != caller:
+        for library in lookup.in_use():
+            if library.on_stream and library.name != caller:
                 body = library.on_stream(body, stream)
     _native.call_body(body, stream, arguments, keywords, _check_result, op.name)
 

@@ -46,8 +46,6 @@ class OpHooks(NamedTuple):
     describe: Callable[[Any, int], Bare | None] | None = None
     """For (an array, the op's GPU), if the library captures graphs."""
     note_write: Callable[[Any], None] = lambda _: None
-    on_stream: Callable[[Callable[..., Any], Stream], Callable[..., Any]] | None = None
-    """Gives a body that runs with the stream current in the library."""
     call_op: Callable[..., Any] | None = None
     """Calls the op, for a library that traces or differentiates."""
     is_traced: Callable[[Any], bool] | None = None

@@ -31,6 +31,8 @@ class Adapter(NamedTuple):
     stream_of: Callable[[Any], Stream | None] = lambda _: None
     """The stream of the library's next work on an array. None on the host."""
     current_stream: Callable[[int], Any] | None = None
+    on_stream: Callable[[Callable[..., Any], Stream], Callable[..., Any]] | None = None
+    """Wraps a function, whose first argument is a stream, to run with that current."""
     keep_stream: Callable[[Any, int, int], object] | None = None
     """For (the object that gave a handle, the handle, its GPU): what keeps it alive, or None."""
     ignores_named_stream: bool = False

@@ -65,6 +65,7 @@ ADAPTER = Adapter(
     can_share=can_share,
     copy_for=copy_for,
     export_like=export_like,
+    on_stream=streams.on_stream,
     keep_stream=streams.keeper,
     current_stream=current_stream,
     is_capturing=streams.is_capturing,

@@ -37,30 +37,6 @@ def empty_in_order(array: Any, shape: Any, dtype: Any, order: Any) -> Any:
     return dense.transpose(geometry.inverse(order))
 
 
-def _call_on(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
-    before = current_stream()
-    try:
-        with stream_with(stream.handle):
-            return body(stream, *args, **kwargs)
-    finally:
-        before.use()  # the end of a with-block forgets a stream that was set with use()
-
-
-def _call_in_graph(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """CuPy's pool would give a temporary to another array, though each replay writes it."""
-    from interop.adapters.cupy import allocator
-
-    with cupy.cuda.using_allocator(allocator.allocate):
-        return body(*args, **kwargs)
-
-
-def on_stream(body: Callable[..., Any], stream: Stream) -> Callable[..., Any]:
-    if stream.handle != 1 and _native.is_capturing(stream, stream.device_id):
-        body = functools.partial(_call_in_graph, body)
-    is_current = (current_stream(stream.device_id).ptr or 1) == stream.handle
-    return body if is_current else functools.partial(_call_on, body)
-
-
 HOOKS = OpHooks(
     ADAPTER,
     empty_like=empty_like,
@@ -68,5 +44,4 @@ HOOKS = OpHooks(
     address=address,
     is_ordered_on=lambda _array, _stream: True,
     describe=describe,
-    on_stream=on_stream,
 )

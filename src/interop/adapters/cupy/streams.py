@@ -1,6 +1,7 @@
 """CuPy's streams."""
 
 import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -50,7 +51,7 @@ def is_capturing(device: int) -> bool:
 
 
 @functools.lru_cache(256)
-def stream_with(handle: int) -> Any:
+def _stream_with(handle: int) -> Any:
     if handle == 1:
         return cupy.cuda.Stream.null
     return _external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
@@ -66,3 +67,27 @@ def add_stream_protocol() -> None:
     for cls in classes():
         if not hasattr(cls, "__cuda_stream__"):
             cls.__cuda_stream__ = lambda self: (0, self.ptr)
+
+
+def _call_on(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
+    before = current_stream()
+    try:
+        with _stream_with(stream.handle):
+            return body(stream, *args, **kwargs)
+    finally:
+        before.use()  # the end of a with-block forgets a stream that was set with use()
+
+
+def _call_in_graph(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """CuPy's pool would give a temporary to another array, though each replay writes it."""
+    from interop.adapters.cupy import allocator
+
+    with cupy.cuda.using_allocator(allocator.allocate):
+        return body(*args, **kwargs)
+
+
+def on_stream(body: Callable[..., Any], stream: Stream) -> Callable[..., Any]:
+    if stream.handle != 1 and _native.is_capturing(stream, stream.device_id):
+        body = functools.partial(_call_in_graph, body)
+    is_current = (current_stream(stream.device_id).ptr or 1) == stream.handle
+    return body if is_current else functools.partial(_call_on, body)

@@ -33,6 +33,10 @@ def _import_callback_argument(argument: Any, stream: Any) -> Buffer:
     return buffer if argument.writeable else buffer.view(readonly=True)
 
 
+def is_traced(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
 def route_for(cls: type) -> Route | None:
     if issubclass(cls, jax.core.Tracer):
         return Route(_refuse_tracer)
@@ -80,7 +84,7 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
 
 
 @functools.cache
-def _device(number: int | None) -> Any:
+def device_of(number: int | None) -> Any:
     if number is None:
         return jax.local_devices(backend="cpu")[0]
     for device in jax.local_devices(backend="gpu"):
@@ -107,7 +111,7 @@ def export(buffer: Buffer, stream: Any) -> Any:
     try:
         if not private.from_capsule:  # which takes a third of the time
             return jax.dlpack.from_dlpack(_Producer(reader), copy=False)
-        device, handle = _device(gpu := reader.device_id), None
+        device, handle = device_of(gpu := reader.device_id), None
         if gpu is not None:
             handle = device.get_stream_for_external_ready_events()
         return private.from_capsule(_Producer(reader).__dlpack__(handle), device, handle)

@@ -10,7 +10,7 @@ from interop import _native
 from interop._arrays.objects import Opened
 from interop._convert.hooks import HOST, ConvertHooks, Placer
 from interop._native import Buffer
-from interop.adapters.jax import dtypes, private
+from interop.adapters.jax import device_of, dtypes, is_traced, private
 
 
 @functools.cache
@@ -31,14 +31,8 @@ def _place_of_device(device: Any) -> int:
     return device.local_hardware_id if device.platform == "gpu" else HOST
 
 
-@functools.cache
 def _device_at(place: int) -> Any:
-    if place == HOST:
-        return jax.local_devices(backend="cpu")[0]
-    for device in jax.local_devices(backend="gpu"):
-        if device.local_hardware_id == place:
-            return device
-    raise ValueError(f"JAX was started without GPU {place}")
+    return device_of(None if place == HOST else place)
 
 
 @functools.cache
@@ -113,6 +107,7 @@ HOOKS = ConvertHooks(
     has_dtype=_has_dtype,
     narrowed=dtypes.narrowed,
     place_of=_place_of,
+    is_traced=is_traced,
     leaving=_leaving,
     placer=Placer(
         default_place=_default_place,

@@ -160,6 +160,7 @@ ADAPTER = Adapter(
     export=export,
     can_share=can_share,
     copy_for=copy_for,
+    on_stream=streams.on_stream,
     keep_stream=streams.keeper,
     current_stream=current_stream,
     ignores_named_stream=True,

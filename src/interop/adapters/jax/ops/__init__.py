@@ -7,11 +7,7 @@ from typing import Any
 import jax
 
 from interop._ops.hooks import OpHooks
-from interop.adapters.jax import ADAPTER, dtypes, private
-
-
-def is_traced(array: Any) -> bool:
-    return isinstance(array, jax.core.Tracer)
+from interop.adapters.jax import ADAPTER, dtypes, is_traced, private
 
 
 def empty_like(array: Any, shape: Any, dtype: Any) -> Any:

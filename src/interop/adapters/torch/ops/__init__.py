@@ -8,7 +8,7 @@ import torch
 
 from interop import _native
 from interop._ops.hooks import Bare, OpHooks
-from interop.adapters.torch import ADAPTER, note_write, objection_to, streams
+from interop.adapters.torch import ADAPTER, note_write, objection_to
 from interop.adapters.torch.dtypes import own_dtype
 
 
@@ -60,7 +60,6 @@ HOOKS = OpHooks(
     is_ordered_on=is_ordered_on,
     describe=describe,
     note_write=note_write,
-    on_stream=streams.on_stream,
     call_op=lambda *call: _module("calling").call(*call),
     register_function=lambda function: _module("compiler").keep_whole(function),
     operator_for=lambda *call: _module("operators").operator_for(*call),
