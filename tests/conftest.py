@@ -1,7 +1,8 @@
 """Chooses the driver, and checks after every test that nothing was leaked or raced.
 
 tests/host needs no driver. tests/driver needs no array library, and runs on the GPU if there is
-one and on the simulated driver if not. tests/gpu needs a GPU and the libraries.
+one and on the simulated driver if not. tests/anywhere uses the libraries, on the GPU if there is
+one and on the host if not. tests/gpu needs a GPU and the libraries.
 """
 
 import gc
@@ -16,9 +17,6 @@ from support import cuda, process, sim
 
 import interop
 from interop import _native
-
-pytest.register_assert_rewrite("support.op_contract", "support.op_options")
-pytest.register_assert_rewrite("support.bridge_in_jax", "support.bridge_in_torch")
 
 # Streams that share a hardware queue would wait for each other's latches.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
@@ -48,7 +46,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "whole_card: fills the GPU, so must run with nothing else")
     config.addinivalue_line("markers", "leaks: leaks on purpose")
     config.addinivalue_line(
-        "markers", "children: drives other processes, so is left out by --no-latches"
+        "markers", "children: starts other processes, so is slow, and left out by --no-latches"
     )
     if config.getoption("--no-latches"):
         cuda.Latch.disabled = True
@@ -142,7 +140,7 @@ def pytest_runtest_call(item):
     gc.collect(0)
     interop.drain()
     before = _native.unreturned()
-    latches = cuda.Latch.made
+    latches, processes = cuda.Latch.made, process.started
     try:
         result = yield
     except AssertionError:
@@ -154,6 +152,8 @@ def pytest_runtest_call(item):
         violations = sim.take_violations()
     if not item.get_closest_marker("leaks"):
         assert _settle(before) <= before, "the test left memory alive"
+    if sim.library and process.started > processes:
+        assert item.get_closest_marker("children"), "it starts a process, so mark it `children`"
     assert not violations + sim.take_violations()
     assert cuda.current_context() == int(cuda.primary())
     return result

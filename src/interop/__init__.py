@@ -30,6 +30,7 @@ from interop._native import (
 from interop._ops.public import empty_like, get_include, op
 from interop._protect.public import protect
 from interop._registration import register_adapter
+from interop._registry import streams as _streams  # noqa: F401 - a release asks it, and may not import
 from interop._util.cleanup import defer_cleanup, stop_freeing_at_exit
 from interop._util.quota import heed_cpu_quota
 from interop.resources.base import MemoryResource

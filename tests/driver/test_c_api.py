@@ -13,6 +13,8 @@ from support.extension import CONTIGUOUS, HOST, OWN_STREAM, WRITE
 
 import interop
 
+pytestmark = pytest.mark.children
+
 
 @pytest.fixture(scope="module")
 def api():

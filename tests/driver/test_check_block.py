@@ -1,5 +1,6 @@
 """`with interop.check():` and `%%interop_check`, in a process that is running already."""
 
+import functools
 import os
 import textwrap
 from xml.etree import ElementTree
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from support import checking, cupti, process
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 START = (
     checking.START
@@ -28,15 +29,16 @@ ONE = [("unordered access", True, 1)]
 
 
 @pytest.fixture
-def run(tmp_path):
-    def run(program, *words, **variables):
-        (tmp_path / "script.py").write_text(START + textwrap.dedent(program))
-        options = cupti.build() | {"TMPDIR": str(tmp_path)} | variables
-        result = process.python(*words, "script.py", cwd=tmp_path, **options)
-        assert not result.returncode and "interop" not in result.stderr, result.stderr
-        assert not list(tmp_path.glob("interop-check-*"))
+def run(tmp_path, env):
+    yield functools.partial(script, tmp_path, **env, TMPDIR=str(tmp_path))
+    assert not list(tmp_path.glob("interop-check-*"))
 
-    return run
+
+def script(folder, program, **variables):
+    """Runs it from a file, so that a finding can quote its lines."""
+    (folder / "script.py").write_text(START + textwrap.dedent(program))
+    result = process.python("script.py", cwd=folder, **variables)
+    assert not result.returncode and "interop" not in result.stderr, result.stderr
 
 
 def test_it_raises_at_its_end_with_the_findings(run):

@@ -1,6 +1,5 @@
 """`interop check` and its pytest plugin, from the command line to the report."""
 
-import functools
 import json
 import signal
 import sys
@@ -8,7 +7,7 @@ import textwrap
 
 import pytest
 from cuda import pathfinder
-from support import checking, cupti, process
+from support import checking, process
 from support.checking import FIRST, START
 
 pytestmark = pytest.mark.sim
@@ -16,16 +15,7 @@ pytestmark = pytest.mark.sim
 RACE = "fill(a, x)\nfill(b, x)\n"
 
 
-@pytest.fixture
-def env():
-    return cupti.build()
-
-
-@pytest.fixture
-def check(tmp_path):
-    return functools.partial(checking.simulated, tmp_path)
-
-
+@pytest.mark.children
 def test_a_finding_names_its_lines_and_a_fix(check):
     result = check(RACE + "sys.exit(7)")
     assert (result.returncode, result.status, result.launches) == (1, 7, 2)
@@ -43,12 +33,14 @@ def test_a_finding_names_its_lines_and_a_fix(check):
         assert text in result.stderr
 
 
+@pytest.mark.children
 def test_a_call_that_cupti_refuses_is_unseen_if_the_driver_has_it(check):
     assert check(RACE).unseen == []
     result = check(RACE, SIM_REFUSED_CALL="cuEventQuery")
     assert len(result.findings) == 1 and result.unseen == ["the calls of cuEventQuery"]
 
 
+@pytest.mark.children
 def test_cupti_12_beside_a_library_for_cuda_13(check):
     load = """
         import glob, nvidia
@@ -58,6 +50,7 @@ def test_cupti_12_beside_a_library_for_cuda_13(check):
     assert "a finding may be false" in check(load, SIM_CUPTI_12="1").unseen[0]
 
 
+@pytest.mark.children
 def test_our_own_pool_is_seen(check):
     result = check("""
         buffer = interop.empty(64, "uint8")
@@ -72,6 +65,7 @@ def test_our_own_pool_is_seen(check):
     assert found["hand_over"]["site"]["line"] == FIRST + 2 and "record_stream" in found["fix"]
 
 
+@pytest.mark.children
 def test_repeats_are_counted_across_threads_and_processes_however_they_end(check):
     result = check("""
         import subprocess, threading
@@ -92,11 +86,13 @@ def test_repeats_are_counted_across_threads_and_processes_however_they_end(check
     assert result.status == 128 + signal.SIGKILL and result.stderr.count("(6 times)") == 1
 
 
+@pytest.mark.children
 def test_a_signal_reaches_the_program_and_there_is_still_a_report(check):
     result = check(RACE + "os.kill(os.getppid(), 15)\nimport time; time.sleep(60)")
     assert (result.status, len(result.findings)) == (128 + signal.SIGTERM, 1)
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV", "SIGINT"])
 def test_a_run_that_ends_by_a_signal_is_not_called_clean(check, name):
     result = check(f"import signal\nfill(a, x)\nsignal.raise_signal(signal.{name})")
@@ -104,6 +100,7 @@ def test_a_run_that_ends_by_a_signal_is_not_called_clean(check, name):
     assert f"was ended by signal {getattr(signal, name):d}" in result.stderr
 
 
+@pytest.mark.children
 def test_a_report_replaces_only_an_earlier_report_and_only_at_the_end(env, tmp_path):
     def check_into(name, program=""):
         (tmp_path / "x.py").write_text(program)
@@ -120,6 +117,7 @@ def test_a_report_replaces_only_an_earlier_report_and_only_at_the_end(env, tmp_p
     assert (tmp_path / "made").read_text() == "weights"
 
 
+@pytest.mark.children
 def test_modules_and_commands(check, tmp_path):
     shown = RACE + "print(sys.argv[1:])"
     for words in (["-m", "script"], ["--", "-m", "script"], ["tool"], ["./tool"]):
@@ -129,6 +127,7 @@ def test_modules_and_commands(check, tmp_path):
         assert (result.stdout, len(result.findings)) == ("['--strict', '-m', '--', 'x']\n", 1)
 
 
+@pytest.mark.children
 def test_it_says_what_it_could_not_see(check):
     start = "from support import cupti\ncupti.emit('cuMemcpyHtoA_v2')\n"
     result = check(start + "cupti.library().take_over()\n" + RACE)
@@ -137,6 +136,7 @@ def test_it_says_what_it_could_not_see(check):
     assert "not seen: the work after a profiler" in result.stderr
 
 
+@pytest.mark.children
 def test_the_programs_text_stays_text(check):
     name = 'é"\x1b[2J\U0001f600.py'
     result = check(RACE.replace("\n", "  # \x1b[31m\n"), name=name)
@@ -144,6 +144,7 @@ def test_the_programs_text_stays_text(check):
     assert "\x1b" not in result.stderr and "\\x1b[31m" in result.stderr
 
 
+@pytest.mark.children
 @pytest.mark.parametrize(
     ("words", "variables", "message"),
     [
@@ -171,6 +172,7 @@ def test_it_says_how_to_get_cupti(monkeypatch):
         checked.start("unused")
 
 
+@pytest.mark.children
 def test_a_child_that_cannot_be_checked_is_named(check):
     result = check("""
         import subprocess
@@ -179,6 +181,7 @@ def test_a_child_that_cannot_be_checked_is_named(check):
     assert "a process in which CUPTI cannot be used" in result.unseen[0]
 
 
+@pytest.mark.children
 def test_the_plugin_fails_the_guilty_tests(env, tmp_path):
     (tmp_path / "child.py").write_text(START + RACE)
     tests = """
@@ -203,6 +206,7 @@ def test_the_plugin_fails_the_guilty_tests(env, tmp_path):
     assert result.returncode == 1 and "outside any test: Unordered" in result.stdout
 
 
+@pytest.mark.children
 def test_torchs_operations_are_understood(env):
     """Fails when a new torch has moved what the checker reads."""
     pytest.importorskip("torch")
@@ -211,6 +215,7 @@ def test_torchs_operations_are_understood(env):
     assert (result.stdout, result.unseen) == ("torch.Size([3])\n", [])
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("profiler", ["profiler", "profiler_legacy"])
 def test_torchs_other_observers_see_every_operation(env, profiler):
     pytest.importorskip("torch")
@@ -223,6 +228,7 @@ print(*sorted(each.name for each in profile.function_events))"""
     assert "aten::t " in plain and checking.check("--", "-c", program, **env).stdout == plain
 
 
+@pytest.mark.children
 def test_safe_alone_replaces_no_allocator(tmp_path):
     program = """
 import json, os
@@ -240,6 +246,7 @@ print(json.dumps([len(exports.listeners), "NUMBA_CUDA_MEMORY_MANAGER" in os.envi
         assert json.loads(result.stdout) == expected
 
 
+@pytest.mark.children
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [
@@ -265,6 +272,7 @@ def test_a_strict_check_that_could_not_see_fails_in_its_own_way(
     assert result.returncode == 1 and message in result.stdout
 
 
+@pytest.mark.children
 def test_a_limit_of_the_checker_does_not_fail_a_strict_check(check):
     result = check("opaque('k', 1)(a, pinned().ctypes.data)", "--strict", "script.py")
     assert (result.returncode, result.faults) == (0, []) and result.unseen

@@ -3,9 +3,9 @@
 import textwrap
 
 import pytest
-from support import checking, cupti
+from support import checking
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 LIBRARIES = """
 import numpy, threading
@@ -74,7 +74,7 @@ START = "from pooled import *\nimport reader\narray = Array()\nat = array.ptr\n"
 REUSE = "del array, view\nagain = Array()\nfill(a, again.ptr)\ncuda.sync()\n"
 WAIT = "have its stream wait for the other"
 # The racy program; what its fix says; and the change that this asks for.
-STORIES = {
+CASES = {
     "a reader outlives the array": (
         "view = reader.View(array)\nfill(b, at)\n" + REUSE,
         "use interop.wrap(array).export('reader') at",
@@ -150,46 +150,44 @@ STORIES = {
 
 
 @pytest.fixture
-def check(tmp_path):
+def findings(tmp_path, check):
     checking.install(tmp_path, {"pooled.py": LIBRARIES, "reader.py": READER})
-    path = f"{tmp_path}/site-packages:{cupti.build()['PYTHONPATH']}"
 
-    def run(program, *words):
-        body = START + textwrap.dedent(program)
-        result = checking.simulated(tmp_path, body, *words, PYTHONPATH=path)
+    def of_program(program, *words):
+        result = check(START + textwrap.dedent(program), *words)
         assert not result.status and not result.faults, result.stderr
         return result.findings
 
-    return run
+    return of_program
 
 
-@pytest.mark.parametrize("name", STORIES)
-def test_the_fix_ends_the_race(check, name):
-    program, advice, change = STORIES[name]
-    (found,) = check(program)
+@pytest.mark.parametrize("name", CASES)
+def test_the_fix_ends_the_race(findings, name):
+    program, advice, change = CASES[name]
+    (found,) = findings(program)
     assert advice in found["fix"]
-    assert check(program.replace(*change)) == []
+    assert findings(program.replace(*change)) == []
     if "--safe" in found["fix"]:
-        assert check(program, "-m", "interop", "run", "--safe", "script.py") == []
+        assert findings(program, "-m", "interop", "run", "--safe", "script.py") == []
 
 
-def test_a_look_at_the_interface_is_not_taken_for_the_hand_over(check):
+def test_a_look_at_the_interface_is_not_taken_for_the_hand_over(findings):
     program = """\
         view = reader.Described(array)
         array.__cuda_array_interface__["shape"]
         fill(b, at)
         hasattr(array, "__cuda_array_interface__"), reader.View(array)
     """
-    (found,) = check(textwrap.dedent(program) + REUSE)
+    (found,) = findings(textwrap.dedent(program) + REUSE)
     assert found["hand_over"]["site"]["line"] == checking.FIRST + START.count("\n")
 
 
-def test_a_collective_is_mended_by_waiting_for_its_work(check, tmp_path):
+def test_a_collective_is_mended_by_waiting_for_its_work(findings, tmp_path):
     module = (
         "from cuda.bindings import driver\ndef all_reduce(*given): driver.cuMemsetD8Async(*given)"
     )
     checking.install(tmp_path, {"torch/distributed/distributed_c10d.py": module})
-    (found,) = check("""\
+    (found,) = findings("""\
         import runpy
         runpy.run_path("site-packages/torch/distributed/distributed_c10d.py")["all_reduce"](
             at, 1, 64, c

@@ -9,6 +9,7 @@ from support import checking, process
 from support.checking import verdicts
 
 pytestmark = [
+    pytest.mark.children,
     pytest.mark.sim,
     pytest.mark.skipif(platform.machine() != "x86_64", reason="the host is not watched here"),
 ]

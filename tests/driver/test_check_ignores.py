@@ -1,13 +1,12 @@
 """Races that a team passes over, on the command line and under pytest."""
 
-import functools
 import textwrap
 
 import pytest
-from support import checking, cupti, process
+from support import checking, process
 from support.checking import FIRST, START
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 PACKAGE = """\
 from cuda.bindings import driver
@@ -32,15 +31,9 @@ main()
 """
 
 
-@pytest.fixture
-def env(tmp_path):
+@pytest.fixture(autouse=True)
+def package(tmp_path):
     checking.install(tmp_path, {"model/cache.py": PACKAGE})
-    return cupti.build() | {"PYTHONPATH": f"{tmp_path}/site-packages:{cupti.build()['PYTHONPATH']}"}
-
-
-@pytest.fixture
-def check(tmp_path, env):
-    return functools.partial(checking.simulated, tmp_path, **env)
 
 
 @pytest.mark.parametrize(

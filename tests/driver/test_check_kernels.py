@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from support.checking import verdicts
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 START = """\
 from interop._check import _engine

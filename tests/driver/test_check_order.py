@@ -6,7 +6,7 @@ import pytest
 from support import cupti
 from support.checking import verdicts
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 RACE = [("unordered access", "first", "then", True)]
 
 BETWEEN = {

@@ -1,12 +1,13 @@
 """`interop run --provoke` makes a race that the checker found go wrong."""
 
+import functools
 import json
 import textwrap
 
 import pytest
-from support import checking, cupti, process
+from support import checking, process
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 START = """\
 fixed = "fixed" in sys.argv
@@ -86,22 +87,19 @@ PROGRAMS = {
 
 
 @pytest.fixture
-def run(tmp_path):
-    def run(*words, **variables):
-        return process.python(*words, cwd=tmp_path, **cupti.build() | variables)
-
-    return run
+def python(tmp_path, env):
+    return functools.partial(process.python, cwd=tmp_path, **env)
 
 
 @pytest.fixture
-def provoke(tmp_path, run):
+def provoke(tmp_path, python):
     """Checks a program, and gives a function that runs it provoked."""
 
     def prepare(program):
         (tmp_path / "it.py").write_text(checking.START + START + textwrap.dedent(program))
-        checked = run("-m", "interop", "check", "--strict", "--json", "races.json", "it.py")
+        checked = python("-m", "interop", "check", "--strict", "--json", "races.json", "it.py")
         assert checked.returncode == 1 and "Traceback" not in checked.stderr, checked.stderr
-        return lambda *words: run(
+        return lambda *words: python(
             "-m", "interop", "run", "--provoke", "races.json", "it.py", *words
         )
 
@@ -109,9 +107,9 @@ def provoke(tmp_path, run):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_race_bites_and_its_twin_is_not_held_up(provoke, run, name):
+def test_the_race_bites_and_its_twin_is_not_held_up(provoke, python, name):
     provoked = provoke(PROGRAMS[name])
-    assert run("it.py").stdout == "1\n"
+    assert python("it.py").stdout == "1\n"
     racy, twin = provoked(), provoked("fixed")
     assert not racy.returncode and racy.stdout != "1\n" and ": provoked 1 time" in racy.stderr
     assert twin.stdout == "1\n" and "not provoked, since the program waited" in twin.stderr
@@ -187,15 +185,15 @@ def test_a_child_is_provoked_and_a_block_still_checks(provoke):
         ('{"version": 1, "findings": []}', "lists no race"),
     ],
 )
-def test_a_bad_file_is_an_error_before_the_program_runs(run, tmp_path, text, message):
+def test_a_bad_file_is_an_error_before_the_program_runs(python, tmp_path, text, message):
     if text is not None:
         (tmp_path / "races.json").write_text(text)
-    result = run("-m", "interop", "run", "--provoke", "races.json", "--", "-c", "print('ran')")
+    result = python("-m", "interop", "run", "--provoke", "races.json", "--", "-c", "print('ran')")
     assert (result.returncode, result.stdout) == (2, "") and message in result.stderr
 
 
-def test_so_is_a_missing_cupti(provoke, run):
+def test_so_is_a_missing_cupti(provoke, python):
     provoke(PROGRAMS["read too soon"])
     words = ["-m", "interop", "run", "--provoke", "races.json", "it.py"]
-    result = run(*words, INTEROP_CUPTI="/nowhere.so")
+    result = python(*words, INTEROP_CUPTI="/nowhere.so")
     assert (result.returncode, result.stdout) == (2, "") and "CUPTI cannot be used" in result.stderr

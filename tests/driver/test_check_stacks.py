@@ -1,13 +1,12 @@
 """The lines that a finding names, in the program and in its packages."""
 
-import functools
 import textwrap
 
 import pytest
-from support import checking, cupti
+from support import checking
 from support.checking import FIRST
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 PACKAGE = """\
 from cuda.bindings import driver
@@ -31,11 +30,9 @@ def compiled(graph, stream, x):
 FILL = "from cuda.bindings.driver import cuMemsetD8Async as put\n"
 
 
-@pytest.fixture
-def check(tmp_path):
+@pytest.fixture(autouse=True)
+def package(tmp_path):
     checking.install(tmp_path, {"model/cache.py": PACKAGE, "model/__init__.py": ""})
-    path = f"{tmp_path}/site-packages:{cupti.build()['PYTHONPATH']}"
-    return functools.partial(checking.simulated, tmp_path, PYTHONPATH=path)
 
 
 def inner_lines(finding):

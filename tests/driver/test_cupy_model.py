@@ -1,11 +1,11 @@
 """Promise 7 for CuPy's arrays, on the model of CuPy in tests/support/models."""
 
-import textwrap
+import functools
 
 import pytest
 from support import process, sim
 
-pytestmark = pytest.mark.sim
+pytestmark = [pytest.mark.children, pytest.mark.sim]
 
 PRELUDE = f"""
 import sys; sys.path.insert(0, {str(sim.ROOT / "tests/support/models")!r})
@@ -26,8 +26,7 @@ def installed():
 """
 
 
-def run(program, **options):
-    process.run(PRELUDE + textwrap.dedent(program), **options)
+run = functools.partial(process.run, PRELUDE)
 
 
 @pytest.mark.parametrize("install", ["", "installed()"])

@@ -47,6 +47,7 @@ def test_a_cuda_frame_is_ready_on_any_stream():
     assert (seen == 1).all()
 
 
+@pytest.mark.children
 def test_a_job_on_two_workers_one_of_which_restarts():
     result = process.python("-m", "support.dask_job", "device", "plugin")
     assert (result.returncode, result.stdout) == (0, "equal, 0 bytes live\n"), result.stderr

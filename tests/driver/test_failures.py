@@ -142,6 +142,7 @@ def test_a_failure_to_join_a_graph(call):
     graph.destroy()
 
 
+@pytest.mark.children
 @pytest.mark.parametrize(
     "call",
     ["cuDevicePrimaryCtxRetain", "cuCtxPush", "cuCtxGetDevice", "cuMemPoolCreate", "cuMemPoolSet"],

@@ -159,6 +159,7 @@ sys.exit(5)
 """
 
 
+@pytest.mark.children
 def test_run_covers_children_and_keeps_arguments_and_status(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
@@ -170,6 +171,7 @@ def test_run_covers_children_and_keeps_arguments_and_status(tmp_path):
     assert result.returncode == 5 and result.stderr.count("script.py:6  interop") == 4
 
 
+@pytest.mark.children
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -30,6 +30,7 @@ assert (seen == 1).all()
 """
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_driver_535():
     program = """
@@ -44,6 +45,7 @@ graph.replay(), graph.destroy()
     process.run(START + LATE_READER + program, sim_flags=("-DSIM_CUDA_12_2",))
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_on_driver_535_an_export_waits_for_an_unknown_writer():
     program = """
@@ -57,6 +59,7 @@ assert (numpy.array(buffer) == 4).all()
     process.run(START + program, sim_flags=("-DSIM_CUDA_12_2",))
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_a_gpu_with_no_pools():
     program = """
@@ -76,6 +79,7 @@ with pytest.raises(interop.CUDAError, match="GPU 0 has no memory pools"):
     process.run(START + LATE_READER + program, SIM_CUDA_NO_POOLS="1")
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_a_kernel_reads_another_gpus_pool():
     program = """
@@ -99,6 +103,7 @@ def test_control_a_pool_of_the_drivers_own_gives_no_access():
     block.close()
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_copies_between_gpus_that_are_not_peers():
     program = """
@@ -130,6 +135,7 @@ assert numpy.array(interop.zeros(4, "uint8", stream=theirs)).sum() == 0
     process.run(START + program + LATE_READER, **quirks)
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_an_unusable_gpu_is_named():
     program = """

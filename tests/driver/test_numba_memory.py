@@ -3,6 +3,8 @@
 import pytest
 from support import process
 
+pytestmark = pytest.mark.children
+
 pytest.importorskip("numba_cuda")
 
 SETUP = """

@@ -6,6 +6,8 @@ import signal
 import pytest
 from support import process
 
+pytestmark = pytest.mark.children
+
 MLIR = """
 import numpy, interop
 from numba_cuda_mlir import cuda

@@ -60,6 +60,7 @@ def test_the_stored_samples_open():
     assert all(np.array(sample).tolist() == [[0, 2, 4], [1, 3, 5]] for sample in samples)
 
 
+@pytest.mark.children
 def test_loading_without_a_gpu():
     stored = [pickle.dumps(kind().allocate(4)) for kind in KINDS[:3]]
     program = f"""

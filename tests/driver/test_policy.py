@@ -143,6 +143,7 @@ def test_ctrl_c_ends_a_wait_and_nothing_is_lost(wait):
     assert eventually(lambda: alive() is None)
 
 
+@pytest.mark.children
 def test_rows_of_a_live_numba_array_count_for_nothing():
     pytest.importorskip("numba_cuda")
     program = f"""
@@ -267,6 +268,7 @@ def test_a_wait_for_another_threads_cleanup_says_when_it_runs_out(wait):
             let_go.set()
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_on_driver_535_a_hook_that_has_the_gil_can_wait_for_the_helpers_fence():
     program = """

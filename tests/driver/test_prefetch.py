@@ -105,6 +105,7 @@ def test_an_object_that_prefetches_its_own_generator_is_freed():
     assert eventually(lambda: alive() is None, gc.collect)
 
 
+@pytest.mark.children
 def test_a_program_may_end_in_the_middle_of_a_loop():
     process.run(f"""
         import numpy, interop

@@ -3,6 +3,8 @@
 import pytest
 from support import process
 
+pytestmark = pytest.mark.children
+
 SETUP = """
 import gc, multiprocessing, os, signal, sys, threading, time
 import numpy, interop

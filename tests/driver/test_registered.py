@@ -1,6 +1,6 @@
 """protect() for libraries that come by register_adapter(), on a small one with a pool."""
 
-import textwrap
+import functools
 
 import pytest
 from support import process
@@ -57,8 +57,7 @@ WAYS = {
 }
 
 
-def run(program):
-    return process.run(PRELUDE + textwrap.dedent(program), quiet=False)
+run = functools.partial(process.run, PRELUDE, quiet=False)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -49,6 +49,7 @@ def test_an_unsafe_call_during_a_capture():
         driver.cuStreamQuery(other.handle)
 
 
+@pytest.mark.children
 def test_only_spare_events_outlast_a_program():
     program = """
         import interop

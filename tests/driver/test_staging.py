@@ -256,6 +256,7 @@ def thread_pool():
 """
 
 
+@pytest.mark.children
 @has_cores
 def test_threads_follow_the_cores_and_the_limit_and_sleep():
     program = """
@@ -276,6 +277,7 @@ while any((task / "stat").read_text().split()[2] != "S" for task in thread_pool(
     process.run(PROGRAM + program)
 
 
+@pytest.mark.children
 @has_cores
 def test_a_fork_during_a_transfer_harms_neither_side():
     program = """
@@ -301,6 +303,7 @@ round_trip()
     process.run(PROGRAM + program)
 
 
+@pytest.mark.children
 @pytest.mark.sim
 def test_pinned_memory_is_bounded_and_the_driver_serves_without_any():
     program = """
@@ -324,6 +327,7 @@ assert sim.count("cuMemHostAlloc") - before == 1 + 2
     process.run(PROGRAM + program)
 
 
+@pytest.mark.children
 def test_the_first_transfer_does_not_wait_for_another_streams_kernel():
     program = """
 cuda.prepare()
@@ -336,6 +340,7 @@ assert not back.any()
     process.run(PROGRAM + program)
 
 
+@pytest.mark.children
 def test_chunks_end_with_their_context():
     program = """
 cuda.call("cuInit", 0)

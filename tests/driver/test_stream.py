@@ -66,6 +66,7 @@ def test_a_bad_stream_leaves_the_buffer_open(stream, error, cause):
     assert not buffer.is_closed
 
 
+@pytest.mark.children
 def test_other_threads_run_while_the_driver_makes_room_for_streams():
     """A GPU waits for its running kernels at about every 43rd stream."""
     process.run("""

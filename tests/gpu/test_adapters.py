@@ -195,6 +195,7 @@ def test_to_numba_binds_the_array_to_the_stream():
     assert (target == 9).all() and (array[4:8].copy_to_host() == 9).all()
 
 
+@pytest.mark.children
 def test_demo():
     result = process.python("-m", "interop", "demo", CUDA_DEVICE_MAX_CONNECTIONS="8")
     assert result.returncode == 0, result.stdout + result.stderr

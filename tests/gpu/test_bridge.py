@@ -3,10 +3,7 @@
 import numpy
 import pytest
 from support import cuda, process
-from support.bridge_in_jax import *  # noqa: F403
-from support.bridge_in_jax import ROWS, torch_wave
-from support.bridge_in_torch import *  # noqa: F403
-from support.bridge_in_torch import both_ways, jitted_wave, wave
+from support.bridges import ROWS, both_ways, jitted_wave, torch_wave, wave
 from support.cuda import Latch
 from support.libraries import cupy, jax, torch
 from support.ops import like
@@ -14,11 +11,6 @@ from support.ops import like
 import interop
 
 double = jax.jit(lambda x: x * 2)
-
-
-@pytest.fixture
-def device():
-    return "cuda"
 
 
 class Unordered:

@@ -182,6 +182,7 @@ def test_a_long_chain_of_round_trips_unwinds():
     assert mr.live_bytes == 0
 
 
+@pytest.mark.children
 def test_exit_is_clean_200_times():
     program = """
         import threading, time

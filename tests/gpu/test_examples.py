@@ -3,13 +3,15 @@
 import pytest
 from support import examples, notebooks
 
+pytestmark = pytest.mark.children
+
 for library in ("cupy", "numba_cuda", "torch", "rmm"):
     pytest.importorskip(library)
 
 
 @pytest.mark.parametrize("name", examples.WITH_LIBRARIES)
 def test_example(name, tmp_path):
-    examples.check(name, tmp_path)
+    examples.require_success(name, tmp_path)
 
 
 @pytest.mark.parametrize("name", notebooks.NAMES)

@@ -86,6 +86,7 @@ def test_a_write_waits_for_jaxs_reads():
     assert (np.asarray(result) == 1).all()
 
 
+@pytest.mark.children
 def test_a_torch_stream_made_before_the_first_tensor_is_recognised():
     process.run("""
         import torch, interop
@@ -126,6 +127,7 @@ def test_an_export_from_a_stream_that_torch_or_cupy_captures():
         assert (seen == 7).all()
 
 
+@pytest.mark.children
 def test_the_report_counts_an_installed_array_once():
     process.run("""
         import cupy, interop
@@ -136,6 +138,7 @@ def test_the_report_counts_an_installed_array_once():
     """)
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("mode", ["interop", pytest.param("plain", marks=pytest.mark.control)])
 def test_a_soak_of_four_libraries_under_a_memory_cap(mode):
     result = process.python("-m", "support.soak", mode, 12, CUDA_DEVICE_MAX_CONNECTIONS="16")

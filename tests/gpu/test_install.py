@@ -1,9 +1,12 @@
 """One pool under CuPy, Numba and torch. Each test needs a process of its own."""
 
+import functools
 import textwrap
 
 import pytest
 from support import process
+
+pytestmark = pytest.mark.children
 
 for library in ("cupy", "numba_cuda", "torch"):
     pytest.importorskip(library)
@@ -18,8 +21,7 @@ ON_OURS = "interop.install(libraries=['cupy', 'numba', 'torch'])"
 WAYS = {"alone": "", "on torch's": "interop.install()", "on ours": ON_OURS}
 
 
-def run(setup, program, **options):
-    return process.run(f"{PRELUDE}{setup}\n{textwrap.dedent(program)}", quiet=False, **options)
+run = functools.partial(process.run, PRELUDE, quiet=False)
 
 
 @pytest.mark.whole_card

@@ -1,6 +1,6 @@
 """Promise 7 with the real libraries, each beside the libraries' own hand-over. None calls drain()."""
 
-import textwrap
+import functools
 
 import pytest
 from support import cuda, process
@@ -13,15 +13,11 @@ import interop
 ways = pytest.mark.parametrize("way", ["alone", "on torch's", "on ours", "all on ours"])
 
 
-def run(way, program):
-    prelude = f"from support.handovers import *\nstart({way!r})\n"
-    print(
-        process.run(
-            prelude + textwrap.dedent(program), quiet=False, CUDA_DEVICE_MAX_CONNECTIONS="8"
-        )
-    )
+PRELUDE = "from support.handovers import *"
+run = functools.partial(process.run, PRELUDE, quiet=False, CUDA_DEVICE_MAX_CONNECTIONS="8")
 
 
+@pytest.mark.children
 @ways
 def test_the_peak_of_a_loop_on_one_stream_and_under_a_cap(way):
     program = """
@@ -55,9 +51,10 @@ def test_the_peak_of_a_loop_on_one_stream_and_under_a_cap(way):
                 wrong.append((owner, consumer, "on a worker"))
         assert not wrong, wrong
     """
-    run(way, program)
+    print(run(f"start({way!r})", program))
 
 
+@pytest.mark.children
 @ways
 def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
     program = """
@@ -90,9 +87,10 @@ def test_short_lived_streams_and_graphs_take_what_they_do_in_cupy(way):
             graph.launch(), graph.launch()
             assert taken >> 20 <= 64 and (y == 26).all()
     """
-    run(way, program)
+    print(run(f"start({way!r})", program))
 
 
+@pytest.mark.children
 @ways
 def test_a_stuck_consumer_holds_up_neither_the_next_batch_nor_the_program(way):
     program = """
@@ -114,9 +112,10 @@ def test_a_stuck_consumer_holds_up_neither_the_next_batch_nor_the_program(way):
                 upload.synchronize()
                 assert len(warned) == (number >= 2), (number, warned)
     """
-    run(way, program)
+    print(run(f"start({way!r})", program))
 
 
+@pytest.mark.children
 @pytest.mark.whole_card
 @pytest.mark.parametrize("use", ["none", "its own stream", "another stream", "an unknown stream"])
 def test_most_of_the_card_passes_to_another_librarys_pool_at_once(use):
@@ -139,6 +138,7 @@ def test_most_of_the_card_passes_to_another_librarys_pool_at_once(use):
     process.run(program)
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("settings", ["expandable_segments:True", "backend:cudaMallocAsync"])
 def test_torchs_other_allocators_serve_short_lived_streams(settings):
     program = """
@@ -155,6 +155,7 @@ def test_torchs_other_allocators_serve_short_lived_streams(settings):
     process.run(program, PYTORCH_ALLOC_CONF=settings, PYTORCH_CUDA_ALLOC_CONF=settings, quiet=False)
 
 
+@pytest.mark.children
 def test_torch_on_our_pool_recovers_memory_whose_owner_is_only_queued():
     program = """
         mr = interop.LimitResource(interop.DeviceMemoryResource(), BLOCK * 3 // 2)
@@ -166,7 +167,7 @@ def test_torch_on_our_pool_recovers_memory_whose_owner_is_only_queued():
             interop.wrap(tensor.__dlpack__(), stream=1).to_cupy(stream=consumer)
             del tensor
     """
-    run("all on ours", program)
+    print(run("start('all on ours')", program))
 
 
 def test_cupys_pool_gets_held_blocks_back_before_it_gives_up():
@@ -182,6 +183,7 @@ def test_cupys_pool_gets_held_blocks_back_before_it_gives_up():
     assert latch.timed_out
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("ours", [False, True])
 @pytest.mark.parametrize("run", [lambda work: work(), on_new_thread], ids=["main", "worker"])
 def test_jax_can_donate_an_array_straight_after_its_hand_over(ours, run):
@@ -338,6 +340,7 @@ def test_a_compiled_graph_may_wrap_its_temporaries_and_we_its_results():
         del result
 
 
+@pytest.mark.children
 def test_no_ctrl_c_is_lost_in_a_loop_of_cupy_arrays():
     program = """
         import os, signal, threading, time

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import numba_suite, process
 
+pytestmark = pytest.mark.children
+
 pytest.importorskip("numba_cuda")
 
 LATE_READER = """

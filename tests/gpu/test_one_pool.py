@@ -1,6 +1,6 @@
 """JAX and RMM on the pool, the libraries' caches, and what torch keeps."""
 
-import textwrap
+import functools
 
 import pytest
 from support import process
@@ -26,9 +26,7 @@ turns = {
 """
 
 
-def run(program, start="", **options):
-    source = IMPORTS + start + textwrap.dedent(program)
-    return process.run(source, quiet=False, **options)
+run = functools.partial(process.run, IMPORTS, quiet=False)
 
 
 @pytest.mark.whole_card
@@ -39,7 +37,7 @@ def test_five_libraries_take_most_of_the_card_in_any_order():
             print(first, second, flush=True)
             turns[first](), turns[second]()
     """
-    assert len(run(program, TURNS).splitlines()) == 20
+    assert len(run(TURNS, program).splitlines()) == 20
 
 
 @pytest.mark.whole_card
@@ -58,7 +56,7 @@ def test_a_turn_need_not_wait_for_the_last_ones_work():
             by_jax(), by_torch()
         torch.cuda.synchronize()
     """
-    run(program, TURNS)
+    run(TURNS, program)
 
 
 @pytest.mark.whole_card
@@ -72,7 +70,7 @@ def test_their_own_caches_are_emptied_for_us_and_control_for_nobody_else():
             interop.empty(size, "u1")
             interop.drain(), interop.default_resource().trim()
     """
-    run(program, TURNS)
+    run(TURNS, program)
 
 
 def test_jax_and_rmm_draw_on_our_pool():

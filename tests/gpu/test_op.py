@@ -6,49 +6,13 @@ import numpy
 import pytest
 from support import cuda, extension, process
 from support.cuda import Latch
-from support.libraries import core, cupy, jax, numba, torch
-from support.op_contract import *  # noqa: F403
-from support.op_contract import BASE, values
-from support.op_options import *  # noqa: F403
-from support.ops import like, product, scale
+from support.libraries import MAKERS, core, cupy, jax, numba, torch
+from support.ops import BASE, like, product, scale, values
 
 import interop
 
 triton = pytest.importorskip("triton")
 tl = triton.language
-
-MAKERS = {
-    "cupy": cupy.array,
-    "torch": lambda array: torch.from_numpy(array.copy()).cuda(),
-    "numba": lambda array: numba.to_device(array),
-    "numba on a stream": lambda array: interop.wrap(array).to_numba(
-        stream=numba.stream(), copy=True
-    ),
-    "jax": lambda array: jax.device_put(array),
-    "buffer": lambda array: interop.wrap(array).copy(
-        stream=interop.Stream(), mr=interop.default_resource()
-    ),
-}
-
-
-@pytest.fixture(params=MAKERS)
-def make(request):
-    return MAKERS[request.param]
-
-
-@pytest.fixture(params=["cupy", "torch", "numba", "jax"])
-def make_other(request):
-    return MAKERS[request.param]
-
-
-@pytest.fixture
-def tensor():
-    return MAKERS["torch"]
-
-
-@pytest.fixture
-def jax_array():
-    return MAKERS["jax"]
 
 
 SOURCE = """extern "C" __global__ void twice(float* out, const float* x, long long count) {
@@ -105,6 +69,7 @@ OPS = {body.__name__: interop.op(out=like)(body) for body in BODIES}
 each_body = pytest.mark.parametrize("twice", OPS.values(), ids=OPS)
 
 
+@pytest.mark.children
 @each_body
 def test_every_body_serves_every_caller(twice):
     for make in MAKERS.values():
@@ -122,6 +87,7 @@ def side_stream(library):
         yield stream
 
 
+@pytest.mark.children
 @each_body
 @pytest.mark.parametrize("library", ["torch", "cupy"])
 def test_the_body_works_on_the_callers_stream_and_nothing_blocks(twice, library):
@@ -212,6 +178,7 @@ def test_a_result_counts_in_its_librarys_statistics():
         assert used() == before
 
 
+@pytest.mark.children
 @each_body
 def test_a_graph_of_fifty_calls_replays_in_the_memory_of_a_few(twice):
     x, graph = torch.ones(4 << 20, device="cuda"), torch.cuda.CUDAGraph()
@@ -251,6 +218,7 @@ def test_cupys_temporaries_in_torchs_graph(in_op):
         assert all((each == 1).all() for each in others) == in_op
 
 
+@pytest.mark.children
 def test_a_cupy_graph_of_fifty_calls_needs_the_memory_of_two():
     pool, twice = cupy.get_default_memory_pool(), OPS["by_raw_kernel"]
     with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -304,6 +272,7 @@ if __name__ == "__main__":
     assert result.stdout == "[4.0, 4.0, 4.0, 4.0]\n", result.stderr
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("library", ["cupy", "torch", "numba", "numba on a stream", "buffer"])
 def test_an_extensions_kernel_on_any_array(library):
     x = MAKERS[library](BASE)

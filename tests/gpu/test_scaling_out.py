@@ -34,6 +34,7 @@ def test_a_cupy_array_becomes_a_tensor_in_another_process():
     assert eventually(lambda: mr.live_bytes == 0, interop.drain)
 
 
+@pytest.mark.children
 def test_cupy_torch_and_numba_on_two_dask_workers_one_of_which_restarts():
     pytest.importorskip("distributed")
     result = process.python("-m", "support.dask_job", "libraries", "plugin")

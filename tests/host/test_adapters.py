@@ -6,6 +6,7 @@ from support import process, sim
 import interop
 
 
+@pytest.mark.children
 def test_warp_on_its_cpu_device(tmp_path):
     pytest.importorskip("warp")
     program = """
@@ -24,11 +25,16 @@ def test_warp_on_its_cpu_device(tmp_path):
         assert product(base, result).tolist() == (2 * base * base).tolist()
         made = interop.empty_like(array, dtype="int8")
         assert (made.shape, made.dtype) == ((2, 3), warp.int8)
+        for source in (base, base.T):
+            copy = interop.convert({"x": source}, "warp", copy=True)["x"]
+            assert copy.deleter and copy.numpy().tolist() == source.tolist()
+        assert not interop.convert(base, "warp").deleter
     """
     path = f"{sim.ROOT}/tests/support/warp_adapter:{process.environment()['PYTHONPATH']}"
     process.run(program, quiet=False, gpu=False, PYTHONPATH=path, WARP_CACHE_PATH=str(tmp_path))
 
 
+@pytest.mark.children
 def test_a_type_that_was_wrapped_before_its_adapter_came():
     process.run("""
         import numpy, pytest, interop
@@ -55,6 +61,7 @@ def test_a_type_that_was_wrapped_before_its_adapter_came():
         ("a b", {}, ValueError, "must be an identifier"),
         ("mine", {"arrays": "Image"}, TypeError, "a type or a tuple of types"),
         ("mine", {"arrays": object}, ValueError, "object cannot be given"),
+        ("mine", {"convert": print}, TypeError, "must be an interop.ConvertHooks"),
         ("mine", {"install": 3}, TypeError, "takes functions"),
     ],
 )
@@ -65,6 +72,7 @@ def test_mistakes(name, options, kind, message):
         interop.wrap(b"1").export("mine")
 
 
+@pytest.mark.children
 def test_an_adapter_that_comes_in_the_middle_of_a_wrap():
     """torch's native importer reads attributes, and then declines a tensor that requires grad."""
     pytest.importorskip("torch")

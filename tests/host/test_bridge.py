@@ -5,18 +5,10 @@ import pickle
 import numpy
 import pytest
 from support import process
-from support.bridge_in_jax import *  # noqa: F403
-from support.bridge_in_jax import ROWS, torch_wave
-from support.bridge_in_torch import *  # noqa: F403
-from support.bridge_in_torch import jax, native_wave, torch, wave
+from support.bridges import ROWS, jax, native_wave, torch, torch_wave, wave
 from support.mappings import TensorDict
 
 import interop
-
-
-@pytest.fixture
-def device():
-    return "cpu"
 
 
 @pytest.mark.parametrize("function", [wave, torch_wave], ids=["jax", "torch"])
@@ -69,6 +61,7 @@ def test_bad_arguments():
             interop.bridge(abs, library)
 
 
+@pytest.mark.children
 def test_the_gradient_through_shard_map():
     code = """
 import jax, interop, numpy
@@ -82,6 +75,7 @@ print(jax.grad(lambda x, w: both(x, w).sum())(jax.numpy.ones(4), 10 ** jax.numpy
     assert result.stdout.split() == ["[", "2.", "20.", "200.", "2000.]"], result.stderr
 
 
+@pytest.mark.children
 def test_a_compiled_model_is_not_taken_from_the_cache_of_another_function(tmp_path):
     code = f"""
 import os, sys
@@ -113,6 +107,7 @@ def test_a_tensor_in_any_object_gets_its_gradient():
     assert batch.x.grad.tolist() == [3, 3]
 
 
+@pytest.mark.children
 def test_sharded_arrays_are_refused_by_name():
     code = """
 import jax, interop, pytest

@@ -64,6 +64,7 @@ CUPYS = """
 """
 
 
+@pytest.mark.children
 def test_cupys_signatures():
     program = f"""
         from interop.adapters.cupy.check.kernels import declared_roles
@@ -79,6 +80,7 @@ def test_cupys_signatures():
     ]
 
 
+@pytest.mark.children
 def test_reading_a_raw_kernel_leaves_the_programs_encoding_alone():
     program = """
         import ctypes, locale

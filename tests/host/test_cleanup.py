@@ -170,6 +170,7 @@ def test_wrap_keeps_no_type():
         assert alive() is None
 
 
+@pytest.mark.children
 def test_a_child_forked_during_another_threads_deferral_frees():
     program = """
         import os, threading, warnings, interop

@@ -151,6 +151,7 @@ def test_places_that_are_mistakes(torch):
         convert(BATCH, torch.float32)
 
 
+@pytest.mark.children
 @pytest.mark.usefixtures("jax")
 def test_a_sharding_as_the_device():
     program = """

@@ -46,12 +46,14 @@ def test_the_plugin_checks_its_options_on_the_client():
             InteropPlugin(**options)
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("plugin", ["plugin", "bare"])
 def test_a_job_on_two_workers_one_of_which_restarts(plugin):
     result = process.python("-m", "support.dask_job", "host", plugin, gpu=False)
     assert (result.returncode, result.stdout) == (0, "equal, 0 bytes live\n"), result.stderr
 
 
+@pytest.mark.children
 def test_a_missing_extra():
     process.run("""
         import sys, pytest

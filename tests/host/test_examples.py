@@ -3,10 +3,12 @@
 import pytest
 from support import examples
 
+pytestmark = pytest.mark.children
+
 for library in ("torch", "jax"):
     pytest.importorskip(library)
 
 
 @pytest.mark.parametrize("name", examples.ON_THE_CPU)
 def test_example(name, tmp_path):
-    examples.check(name, tmp_path)
+    examples.require_success(name, tmp_path)

@@ -52,6 +52,7 @@ def test_a_second_ctrl_c_ends_a_deallocate_that_hangs():
     assert len(presses) == 1
 
 
+@pytest.mark.children
 def test_none_of_300_is_lost():
     program = """
         import os, signal, threading, time, interop

@@ -45,6 +45,7 @@ def test_a_size_may_be_typed_with_a_unit_wherever_one_is_taken():
         interop.configure(max_held_bytes="gb")
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("limit", ["--limit 20 gb", "--limit=20 GB --track", "--limit 20gb"])
 def test_a_limit_whose_unit_is_a_word_of_its_own(limit, tmp_path):
     (script := tmp_path / "script.py").write_text(
@@ -54,6 +55,7 @@ def test_a_limit_whose_unit_is_a_word_of_its_own(limit, tmp_path):
     assert result.stdout == "[20000000000 ['gb']\n", result.stderr
 
 
+@pytest.mark.children
 def test_host_memory_for_a_gpu_library_with_no_gpu():
     program = """
         import interop, pytest
@@ -63,6 +65,7 @@ def test_host_memory_for_a_gpu_library_with_no_gpu():
     process.run(program, gpu=False)
 
 
+@pytest.mark.children
 def test_a_driver_that_is_too_old(tmp_path):
     command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(command, input=b'extern "C" int cuInit(unsigned) { return 0; }', check=True)

@@ -19,6 +19,7 @@ def test_it_is_saved_with_the_plots_of_a_gpu_run(name):
     assert all(output.get("name") != "stderr" for output in notebooks.outputs(saved))
 
 
+@pytest.mark.children
 @each
 def test_it_runs_on_host_memory_and_says_what_it_skips(name):
     if "torch" in name:

@@ -6,6 +6,8 @@ import textwrap
 import pytest
 from support import process, sim
 
+pytestmark = pytest.mark.children
+
 torch = pytest.importorskip("torch")
 
 MODULE = """

@@ -40,6 +40,7 @@ def test_jaxs_transforms(name):
         numpy.testing.assert_allclose(ours, transform(lambda x: x * (x * x) + x, x), 1e-6)
 
 
+@pytest.mark.children
 def test_shard_map_on_two_devices():
     program = """
         import jax, jax.numpy as jnp, numpy

@@ -91,6 +91,7 @@ def test_torch_does_not_merge_the_calls_of_an_impure_op(needs_grad):
         assert x.grad.tolist() == [1]
 
 
+@pytest.mark.children
 def test_inductors_cache_notices_a_changed_out_rule(tmp_path):
     program = """
         import torch, interop

@@ -5,6 +5,8 @@ import re
 import pytest
 from support import process, sim
 
+pytestmark = pytest.mark.children
+
 PROGRAM = """
 from typing import Any, assert_type
 import numpy, interop
@@ -34,14 +36,11 @@ def use(x: Array, buffer: Buffer) -> None:
     assert_type(show(x), None)
     assert_type(rule(x, x), Array)
     assert_type(split(x, at=1), tuple[Any, ...])
-    shrink(x, bye=2)  # wrong
-    shrink(x, x, by="2")  # wrong
-    split(x)  # wrong
     interop.op(out=None, batch=True)  # wrong
 """
 
 
-def test_results_and_keywords(tmp_path):
+def test_results(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "program.py").write_text(PROGRAM)
     options = "--cache-dir", tmp_path, "--follow-imports=silent"

@@ -14,6 +14,7 @@ import interop
 from interop._cli.info import known_problems
 
 
+@pytest.mark.children
 def test_import_and_host_memory_load_no_library_and_no_driver():
     process.run("""
         import sys
@@ -32,6 +33,7 @@ def test_import_and_host_memory_load_no_library_and_no_driver():
     """)
 
 
+@pytest.mark.children
 def test_without_a_gpu():
     program = """
         import interop, pytest
@@ -46,6 +48,7 @@ def test_without_a_gpu():
     process.run(program, gpu=False)
 
 
+@pytest.mark.children
 def test_a_missing_library_names_its_extra():
     process.run("""
         import sys, interop, pytest
@@ -60,6 +63,7 @@ def test_types_are_shipped():
     assert "def to_torch(" in Path(interop._native.__file__).with_name("_native.pyi").read_text()
 
 
+@pytest.mark.children
 def test_demo():
     result = process.python("-m", "interop", "demo", gpu=False)
     assert result.returncode == 0, result.stderr
@@ -67,6 +71,7 @@ def test_demo():
     assert result.stdout.count("  ok ") == 5
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("gpu", [False, True])
 def test_info(gpu):
     result = process.python("-m", "interop", "info", gpu=gpu)
@@ -103,6 +108,7 @@ def test_a_function_can_be_sent_to_a_worker_or_cached_weakly(function):
     assert pickle.loads(pickle.dumps(function)) is function is weakref.ref(function)()
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("path", [":src", "src:", "a::b"])
 def test_run_keeps_an_empty_entry_of_pythonpath(tmp_path, path):
     (tmp_path / "scripts").mkdir()

@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support import process, sim
 
+pytestmark = pytest.mark.children
+
 
 def cupy_with(tmp_path, ending):
     shutil.copytree(sim.ROOT / "tests/support/models/cupy", tmp_path / "cupy")
@@ -111,7 +113,7 @@ def test_a_torch_that_is_too_old_is_refused_where_it_would_need_protection():
         from interop._intercept import exports
         interop.protect()
         assert torch.from_dlpack(torch.ones(2)).tolist() == [1, 1]
-        exports.rules["torch"] = exports.rules["torch"]._replace(is_on_gpu=lambda _: True)
+        exports.intercepted["torch"] = exports.intercepted["torch"]._replace(is_on_gpu=lambda _: True)
         with pytest.raises(BufferError, match="could not protect.*needs torch 2.10 or newer"):
             torch.from_dlpack(torch.ones(2))
         with pytest.raises(ImportError, match="needs torch 2.10 or newer"):

@@ -5,6 +5,8 @@ import importlib.util
 import pytest
 from support import process, sim
 
+pytestmark = pytest.mark.children
+
 PROGRAM = sim.ROOT / "tests/programs/frameworks.py"
 NEEDS = {
     "plain": "torch",
@@ -14,7 +16,6 @@ NEEDS = {
 }
 
 
-@pytest.mark.children
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("framework", NEEDS)
 def test_the_same_batches_weights_and_metrics(framework, ranks, tmp_path):

@@ -17,6 +17,7 @@ def require(library):
         pytest.skip(f"it needs {library}")
 
 
+@pytest.mark.children
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_every_name_is_there(library):
     require(library)
@@ -53,6 +54,7 @@ def test_no_private_name_is_used_outside_its_table(library):
         assert used <= {"sys._getframe", "thread._bootstrap_inner"}, path  # Python's own
 
 
+@pytest.mark.children
 def test_torch_without_any():
     require("torch")
     program = """
@@ -84,6 +86,7 @@ def test_torch_without_any():
     process.run(program, gpu=False, quiet=False)
 
 
+@pytest.mark.children
 def test_jax_without_any():
     require("jax")
     program = """
@@ -106,6 +109,7 @@ def test_jax_without_any():
     process.run(program, gpu=False, quiet=False)
 
 
+@pytest.mark.children
 def test_info_shows_what_is_off_and_what_is_broken(tmp_path):
     (tmp_path / "rmm.py").write_text("import os; os.abort()")
     (tmp_path / "sitecustomize.py").write_text(

@@ -171,6 +171,7 @@ def test_a_buffer_owns_the_storage_of_its_tensor(swap):
     assert alive() is None
 
 
+@pytest.mark.children
 def test_torchs_captures_are_announced_whichever_is_imported_first():
     for order in ("torch, interop", "interop, torch"):
         process.run(f"""
@@ -180,6 +181,7 @@ def test_torchs_captures_are_announced_whichever_is_imported_first():
         """)
 
 
+@pytest.mark.children
 def test_protect_leaves_torchs_own_ways_to_ask_for_a_capsule_working():
     program = """
         import pickle, warnings, numpy, torch, interop
@@ -211,6 +213,7 @@ def test_protect_leaves_torchs_own_ways_to_ask_for_a_capsule_working():
     process.run(program, quiet=False)
 
 
+@pytest.mark.children
 @pytest.mark.parametrize(
     "forward",
     [
@@ -269,6 +272,7 @@ def test_an_empty_tensor_is_free_to_grow():
         assert torch.ones(4, out=tensor).tolist() == [1] * 4
 
 
+@pytest.mark.children
 def test_host_tensors_do_not_start_cuda():
     process.run(
         """

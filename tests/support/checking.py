@@ -41,15 +41,16 @@ def simulated(folder, body, *words, name="script.py", **options):
     return check(*(words or [name]), cwd=folder, **cupti.build() | options)
 
 
-def verdicts(body, **options):
+def verdicts(*parts, **options):
     """The findings as (kind, first line, second line, is it certain), and the whole result.
 
     Lines go by the comments that end them. The program itself must succeed.
     """
+    body = "".join(map(textwrap.dedent, parts))
     with tempfile.TemporaryDirectory() as folder:
         result = simulated(Path(folder), body, **options)
     assert not result.status, result.stderr
-    lines = (START + textwrap.dedent(body)).splitlines()
+    lines = (START + body).splitlines()
     result.mark = lambda site: lines[site["line"] - 1].rpartition("  # ")[2].strip()
     races = [
         (

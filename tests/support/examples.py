@@ -16,7 +16,7 @@ _ON_A_GPU = re.compile(r"cupy|numba|rmm|cuda|Resource|install|pin_memory")
 ON_THE_CPU = [name for name in WITH_LIBRARIES if not _ON_A_GPU.search(ALL[name])]
 
 
-def check(name, folder):
+def require_success(name, folder):
     (folder / "example.py").write_text(ALL[name])
     result = process.python(folder / "example.py")
     assert result.returncode == 0 and "CleanupWarning" not in result.stderr, result.stderr

@@ -216,3 +216,18 @@ CONSUMERS = {
     "jax.from_dlpack": lambda: IntoJax(jax.numpy.from_dlpack),
     "jax.asarray": lambda: IntoJax(jax.numpy.asarray),
 }
+
+
+# For each: turns a NumPy array into one of its own, on the GPU.
+MAKERS = {
+    "cupy": cupy.array,
+    "torch": lambda array: torch.from_numpy(array.copy()).cuda(),
+    "numba": lambda array: numba.to_device(array),
+    "numba on a stream": lambda array: interop.wrap(array).to_numba(
+        stream=numba.stream(), copy=True
+    ),
+    "jax": lambda array: jax.device_put(array),
+    "buffer": lambda array: interop.wrap(array).copy(
+        stream=interop.Stream(), mr=interop.default_resource()
+    ),
+}

@@ -109,3 +109,14 @@ def weighted_sum(stream, out, terms, weight, bias=None):
 @weighted_sum.gradient
 def _(upstream, terms, weight, bias=None):
     return [upstream * weight] * len(terms), (upstream * sum(terms)).sum(), upstream
+
+
+BASE = numpy.arange(24, dtype="float32").reshape(4, 6)
+
+
+def values(array):
+    return numpy.array(interop.wrap(array.detach() if hasattr(array, "detach") else array)).tolist()
+
+
+def is_jax(array):
+    return type(array).__module__.startswith("jax")

@@ -9,6 +9,8 @@ import textwrap
 
 from support import sim
 
+started = 0
+
 
 def environment(*, gpu=True, sim_flags=(), **extra):
     """With gpu=False the child sees no GPU, real or simulated."""
@@ -25,6 +27,8 @@ def environment(*, gpu=True, sim_flags=(), **extra):
 
 
 def python(*arguments, timeout=240, cwd=None, **options):
+    global started
+    started += 1
     # A GPU has room for only about 20 contexts with the 32 hardware queues that latches want.
     queues = "32" if any("Latch" in str(argument) for argument in arguments) else "2"
     options.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", queues)
@@ -39,9 +43,12 @@ def python(*arguments, timeout=240, cwd=None, **options):
         )
 
 
-def run(program, *, quiet=True, **options):
-    """Its output. It must succeed and, if `quiet`, write nothing to stderr."""
-    result = python("-c", textwrap.dedent(program), **options)
+def run(*parts, quiet=True, **options):
+    """Runs the parts as one program, and gives its output.
+
+    It must succeed and, if `quiet`, write nothing to stderr.
+    """
+    result = python("-c", "\n".join(map(textwrap.dedent, parts)), **options)
     assert result.returncode == 0, result.stdout + result.stderr
     assert not (quiet and result.stderr), result.stderr
     return result.stdout

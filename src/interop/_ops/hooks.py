@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from interop import _native
-from interop._native import Buffer, Stream
+from interop._native import Buffer
 from interop._registry import exporting
 from interop._registry.features import Feature
 from interop._registry.record import Adapter

@@ -1,17 +1,12 @@
 """What an op needs of CuPy."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import cupy
 
-from interop import _native
 from interop._arrays import geometry
-from interop._native import Stream
 from interop._ops.hooks import Bare, OpHooks
 from interop.adapters.cupy import ADAPTER
-from interop.adapters.cupy.streams import current_stream, stream_with
 
 
 def describe(array: Any, device: int) -> Bare | None:

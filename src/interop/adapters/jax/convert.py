@@ -31,7 +31,7 @@ def _place_of_device(device: Any) -> int:
     return device.local_hardware_id if device.platform == "gpu" else HOST
 
 
-def _device_at(place: int) -> Any:
+def _device_at(place: int | None) -> Any:
     return device_of(None if place == HOST else place)
 
 

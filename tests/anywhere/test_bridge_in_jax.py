@@ -1,4 +1,4 @@
-"""A torch function inside JAX, beside the same one written in JAX. Needs a `device` fixture."""
+"""A torch function inside JAX, beside the same one written in JAX."""
 
 import copy
 import functools
@@ -8,22 +8,21 @@ import weakref
 
 import numpy
 import pytest
-
-import interop
-from support.bridge_in_torch import (
+from support.bridges import (
+    ROWS,
     Point,
     Scaled,
     both_ways,
     enable_x64,
     jax,
-    native_wave,
     nested,
     torch,
+    torch_wave,
 )
 
+import interop
+
 jnp, assert_allclose = jax.numpy, numpy.testing.assert_allclose
-ROWS = numpy.float32([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])
-torch_wave = interop.bridge(native_wave, "torch")
 
 
 @pytest.fixture

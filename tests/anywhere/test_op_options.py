@@ -1,13 +1,12 @@
-"""The options of an op, on the host and on a GPU alike. It takes the fixtures of op_contract.py."""
+"""The options of an op, on the host and on a GPU alike."""
 
 import weakref
 
 import numpy
 import pytest
+from support.ops import BASE, arrays, is_jax, like, product, relu, scale, values, weighted_sum
 
 import interop
-from support.op_contract import BASE, is_jax, values
-from support.ops import arrays, like, product, relu, scale, weighted_sum
 
 IMAGES = numpy.arange(-60, 60, dtype="float32").reshape(2, 3, 4, 5)
 

@@ -1,24 +1,25 @@
-"""What an op does on the host and on a GPU alike. A test module imports all of this, and gives it
-the fixtures `make`, `tensor` and `jax_array`, which turn a NumPy array into a library's."""
+"""What an op does on the host and on a GPU alike."""
 
 import contextlib
 import weakref
 
 import numpy
 import pytest
+from support.ops import (
+    BASE,
+    add_into,
+    arrays,
+    double_and_count,
+    is_jax,
+    like,
+    no_rule,
+    product,
+    scale,
+    swap,
+    values,
+)
 
 import interop
-from support.ops import add_into, arrays, double_and_count, like, no_rule, product, scale, swap
-
-BASE = numpy.arange(24, dtype="float32").reshape(4, 6)
-
-
-def values(array):
-    return numpy.array(interop.wrap(array.detach() if hasattr(array, "detach") else array)).tolist()
-
-
-def is_jax(array):
-    return type(array).__module__.startswith("jax")
 
 
 @contextlib.contextmanager
@@ -340,3 +341,8 @@ def test_overlapping_inputs_of_an_op_with_no_outputs(tensor, views):
     total, other = views(theirs)
     total += other
     assert ours.tolist() == theirs.tolist()
+
+
+def test_a_keyword_that_torch_cannot_trace(tensor):
+    with pytest.raises(TypeError, match=r"cannot trace the keyword gain=\{\}"):
+        scale.torch_op(tensor(BASE), gain={})

@@ -1,32 +1,29 @@
-"""A JAX function inside torch, beside the same one written in torch. Needs a `device` fixture."""
+"""A JAX function inside torch, beside the same one written in torch."""
 
 import collections
-import dataclasses
 import functools
 import types
 import weakref
 
 import numpy
 import pytest
+from support.bridges import (
+    Point,
+    Scaled,
+    both_ways,
+    enable_x64,
+    jax,
+    jitted_wave,
+    native_wave,
+    nested,
+    torch,
+    wave,
+    wave_in_jax,
+)
 
 import interop
 
-torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
-from interop.adapters.jax.dtypes import enable_x64  # noqa: E402
-
 jnp, close = jax.numpy, torch.testing.assert_close
-
-
-def wave_in_jax(x, w):
-    return jnp.tanh(x * w) * jnp.sin(x)
-
-
-wave, jitted_wave = interop.bridge(wave_in_jax, "jax"), interop.bridge(jax.jit(wave_in_jax), "jax")
-both_ways = pytest.mark.parametrize("jit", [lambda f: f, jax.jit], ids=["as it is", "jitted"])
-
-
-def native_wave(x, w):
-    return torch.tanh(x * w) * torch.sin(x)
 
 
 def leaf(device, *shape, dtype=torch.float32):
@@ -109,21 +106,6 @@ def test_a_64_bit_value_crosses_unchanged_or_raises(jit, device):
     assert same(fine).equal(fine) and same(torch.tensor([7], device=device)).tolist() == [7]
     with pytest.raises(ValueError, match="its value 4294967297 does not fit"):
         same(torch.tensor([2**32 + 1], device=device))
-
-
-Point = collections.namedtuple("Point", "x y")
-
-
-@dataclasses.dataclass(frozen=True)
-class Scaled:
-    value: object
-    by: int
-
-
-def nested(data, *, label):
-    point, scaled = data["z"]
-    assert list(data) == ["z", "a"] and data["a"] is None
-    return {"z": Point(point.y * scaled.by, [point.x * scaled.value]), "a": (label, None)}
 
 
 def test_nested_tensors(device):
