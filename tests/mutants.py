@@ -123,7 +123,8 @@ MUTANTS = {
     "the end of a summary of users": ("core/base/interval_tree.cpp", "if (!has_summaries_) return;", "return;"),
     # Copies
     "contiguous()'s wait": (COPIES, "view.lend(*stream_for(view, stream));", "(void)0;"),
-    "a copy's wait for its source": ("core/copy/transfer.cpp", "from.begin_use(stream, false);", ""),
+    "a copy's wait for its source": ("core/copy/transfer.cpp", "Queue queue) { from.begin_use(stream, false);", "Queue queue) {"),
+    "a staged batch's wait for its sources": ("core/copy/transfer.cpp", "each->from.begin_use(stream, false);", ""),
     "a graph's share of a host array": ("core/copy/transfer.cpp", "from.block->outlive_capture(stream);", "(void)0;"),
     "a piece's wait for its chunk": ("core/copy/staging.cpp", "&& chunks_->for_piece(handed_out).is_quiet()", ""),
     "the check that a chunk is not another stream's": ("core/copy/chunks.cpp", "will_last && suits(*spare)", "will_last && (suits(*spare) || true)"),

@@ -10,7 +10,8 @@ from interop import _native as _native
 from interop._allocator.install import as_resource, install, uninstall
 from interop._allocator.report import report
 from interop._bridge.public import bridge
-from interop._check.public import RaceError, check, register_ipython
+from interop._check.errors import RaceError
+from interop._check.public import check, register_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
 from interop._convert.hooks import ConvertHooks
 from interop._convert.public import convert, prefetch

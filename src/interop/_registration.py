@@ -60,10 +60,38 @@ def register_adapter(
     current_stream: Callable[[int], Any] | None = None,
     convert: ConvertHooks | None = None,
 ) -> None:
-    """Let `wrap`, `export`, `op`, `install`, `protect` and the rest serve another library.
+    """Let `wrap`, `convert`, `op`, `install`, `protect` and the checker serve another library.
 
-    `arrays` are its array types, and `export(buffer, stream)` makes one on a Buffer. The manual's
-    page for library authors describes the rest.
+    `protect()` guards the types' `__dlpack__` and `__cuda_array_interface__`, which must be
+    attributes of a class that Python can change. The latter does not say when a reader has
+    finished, so such an array's `__del__` is put off until the GPU has caught up.
+
+    Args:
+        name: What `convert` and `export` call it. The library is known as a consumer if this is the
+            name of its top-level package.
+        arrays: Its array types.
+        export: For (a Buffer, a stream or None for its current one), an array on that memory.
+        stream_of: For an array, the stream that has its work, or None on the host. By default, the
+            array's protocol says.
+        wrap: For (an array, a stream), a Buffer. By default, its DLPack or CUDA Array Interface is
+            read.
+        can_share: Whether `export` takes a Buffer as it is. By default, it takes any.
+        empty_like: For (an array, a shape, a dtype), a new array from its own allocator. By
+            default, a new Buffer is exported.
+        install: Has it allocate with `interop.empty`. Without this, `install` refuses its name.
+        uninstall: Undoes that.
+        empty_cache: Frees its idle memory, when interop runs out.
+        current_stream: For a GPU's number, the stream on which it would use an array now. Without
+            this, under `protect()` the host waits when it reads a CUDA Array Interface.
+        convert: What `convert` and `prefetch` should know of it.
+
+    Examples:
+        >>> class Frame(numpy.ndarray): ...
+        >>> interop.register_adapter(
+        ...     "frames", arrays=Frame, export=lambda buffer, _: buffer.to_numpy().view(Frame)
+        ... )
+        >>> interop.wrap(numpy.arange(3)).export("frames")
+        Frame([0, 1, 2])
     """
     from interop._arrays import importers
 

@@ -1,4 +1,4 @@
-"""A Buffer by value. docs/pickle.md defines the format; stored pickles name `restore` here."""
+"""A Buffer by value. Stored pickles name `restore` here, which defines the format."""
 
 import contextlib
 import pickle
@@ -71,7 +71,10 @@ def check_version(header: Any) -> None:
 
 
 class _NoRoomError(OutOfMemoryError, pickle.UnpicklingError):
-    """Damaged strides look like a view of a very large array."""
+    """A stored Buffer spans more memory than there is.
+
+    Damaged strides look like a view of a very large array.
+    """
 
 
 def _damaged(why: object) -> pickle.UnpicklingError:
@@ -80,7 +83,7 @@ def _damaged(why: object) -> pickle.UnpicklingError:
 
 @contextlib.contextmanager
 def reading_header() -> Iterator[None]:
-    """Whatever goes wrong inside is the header's fault, unless it is the machine's."""
+    """Blames the header for whatever goes wrong inside, unless it is the machine's fault."""
     try:
         yield
     except (CUDAError, MemoryError, pickle.UnpicklingError):
@@ -91,7 +94,33 @@ def reading_header() -> Iterator[None]:
 
 
 def restore(header: dict[str, Any], data: Any) -> Buffer:
-    """A new Buffer with the layout in `header` and a copy of `data`."""
+    """Load a Buffer from format 1, which every later release reads. Stored pickles call this.
+
+    `header["dtype"]` is NumPy's type string, such as "<f4", or an ml-dtypes name, such as
+    "bfloat16". A record is a dict of `names`, `formats`, `offsets`, `titles`, `itemsize` and
+    `aligned`, as `numpy.dtype` takes it, and an array in a record is a dict of `base` and `shape`.
+    `formats` and `base` hold dtypes in this same form.
+
+    Args:
+        header: Has `version` (1), `memory` ("host", "pinned", "device" or "managed"), `shape` and
+            `strides` (lists of integers, the latter in bytes), `readonly` and `dtype`.
+        data: The elements, packed in C order after dropping the axes of stride 0, reversing those
+            of negative stride, and sorting the rest by falling stride (ties keep their order). For
+            a layout with no gaps, that is its memory from the lowest address up.
+
+    Returns:
+        A new Buffer with that layout and a copy of the data.
+
+    Raises:
+        pickle.UnpicklingError: For a newer format or a damaged header. If the strides span more
+            memory than there is, it is an `OutOfMemoryError` too.
+
+    Examples:
+        >>> from interop.pickling import restore
+        >>> header = dict(version=1, memory="host", shape=[2], strides=[1], dtype="|u1")
+        >>> restore(header | {"readonly": False}, b"hi").tobytes()
+        b'hi'
+    """
     check_version(header)
     with reading_header():
         layout, stored = layouts.Layout.parse(header), np.frombuffer(data, np.uint8)

@@ -26,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     strict = config.getoption("--interop-strict")
     if strict or config.getoption("--interop-check"):
-        from interop._check.public import require_engine
+        from interop._check.errors import require_engine
 
         require_engine()
         from interop._cli import pytest_check

@@ -102,6 +102,7 @@ def test_the_body_works_on_the_callers_stream_and_nothing_blocks(twice, library)
         assert result.tolist() == (2 * BASE + 2).tolist()
 
 
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_the_stream_is_current_in_both_libraries_and_only_meanwhile(make):
     def current():
         return [

@@ -113,7 +113,8 @@ def test_a_torch_that_is_too_old_is_refused_where_it_would_need_protection():
         from interop._intercept import exports
         interop.protect()
         assert torch.from_dlpack(torch.ones(2)).tolist() == [1, 1]
-        exports.intercepted["torch"] = exports.intercepted["torch"]._replace(is_on_gpu=lambda _: True)
+        hooks = exports.intercepted["torch"]
+        exports.intercepted["torch"] = hooks._replace(is_on_gpu=lambda _: True)
         with pytest.raises(BufferError, match="could not protect.*needs torch 2.10 or newer"):
             torch.from_dlpack(torch.ones(2))
         with pytest.raises(ImportError, match="needs torch 2.10 or newer"):

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
+#include "bindings/runtime/docstrings.h"
 #include "core/release/releases.h"
 #include "core/resources/allocate.h"
 
@@ -146,10 +147,7 @@ void bind_properties(nb::class_<Buffer>& type) {
 void bind_travel(nb::class_<Buffer>& type) {
     using Self = nb::pointer_and_handle<Buffer>;
     type.def(
-            "share", [](Self self) -> Any { return hook(NAME("share"), self.h); },
-            "A picklable SharedHandle with which another process opens this memory, with no "
-            "copy.\n\n"
-            "The memory must come from DeviceMemoryResource(ipc_enabled=True).")
+            "share", [](Self self) -> Any { return hook(NAME("share"), self.h); }, doc::share)
         .def("__reduce_ex__",
              [](Self self, nb::handle protocol) -> Any {
                  return hook(NAME("reduce"), self.h, protocol);
@@ -164,9 +162,7 @@ void bind_travel(nb::class_<Buffer>& type) {
 void bind_protocols(nb::class_<Buffer>& type) {
     const auto stream = "stream"_a = nb::none();
     type.def("__dlpack__", export_dlpack, nb::kw_only(), stream, "max_version"_a = nb::none(),
-             "dl_device"_a = nb::none(), "copy"_a = nb::none(),
-             "A DLPack capsule with a share of its own. `stream`, the consumer's, waits for the "
-             "data.")
+             "dl_device"_a = nb::none(), "copy"_a = nb::none(), doc::dlpack)
         .def("__dlpack_device__",
              [](const Buffer& self) {
                  const DLDevice device = dlpack_device(self.peek());
@@ -208,8 +204,7 @@ Ref<Stream> stream_for(const View& view, nb::handle stream) {
 
 void bind_buffer(nb::module_& module) {
     nb::class_<Buffer> type(module, "Buffer", nb::is_final(), nb::is_weak_referenceable(),
-                            nb::type_slots(buffer_slots), nb::pooled(),
-                            "A typed, strided view that co-owns one allocation.");
+                            nb::type_slots(buffer_slots), nb::pooled(), doc::buffer);
     buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     bind_properties(type);
     bind_protocols(type);
@@ -217,25 +212,16 @@ void bind_buffer(nb::module_& module) {
     bind_operations(module, type);
     bind_copies(module, type);
     bind_indexing(type);
-    type.def_static(
-            "from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(),
-            "owner"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
-            "`size` bytes at `ptr`, which go back to `mr`, or which `owner` keeps alive.\n\n"
-            "If this raises, the memory is still the caller's.")
+    type.def_static("from_handle", from_handle, "ptr"_a, "size"_a, "mr"_a = nb::none(),
+                    "owner"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
+                    doc::from_handle)
         .def("view", view, "dtype"_a = nb::none(), "shape"_a = nb::none(), nb::kw_only(),
-             "strides"_a = nb::none(), "offset"_a = 0, "readonly"_a = false,
-             "Another Buffer on these bytes. `strides` and `offset` are in bytes; a length may be "
-             "-1.")
-        .def("record_stream", record_stream, "stream"_a.none(),
-             "Declare that `stream` uses this memory, so that exports and the free wait for it.")
+             "strides"_a = nb::none(), "offset"_a = 0, "readonly"_a = false, doc::view)
+        .def("record_stream", record_stream, "stream"_a.none(), doc::record_stream)
         .def("set_deallocation_stream", set_deallocation_stream, "stream"_a.none(),
-             "Make `stream` the recorded stream. The old one stays a user.")
-        .def(
-            "close", close, "stream"_a = nb::none(),
-            "Drop this object's share, after making `stream` the recorded stream. May be repeated.")
-        .def("release", release,
-             "Give up ownership without freeing. Returns (ptr, size, stream), the stream ordered "
-             "after all users.")
+             doc::set_deallocation_stream)
+        .def("close", close, "stream"_a = nb::none(), doc::close)
+        .def("release", release, doc::release)
         .def("__enter__",
              [](nb::pointer_and_handle<Buffer> self) {
                  self.p->peek();

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "bindings/resources/defaults.h"
+#include "bindings/runtime/docstrings.h"
 #include "core/copy/plan.h"
 #include "core/copy/transfer.h"
 #include "core/cuda/side_streams.h"
@@ -155,24 +156,13 @@ void bind_copies(nb::module_& module, nb::class_<Buffer>& type) {
             [](const Buffer& self, nb::handle src, nb::handle on, bool at_once) {
                 transfer(self, src, on, true, at_once);
             },
-            "src"_a.none(), nb::kw_only(), stream, non_blocking,
-            "Copy from a Buffer or array of the same shape and dtype, in any layout.\n\n"
-            "With `non_blocking`, it does not wait for the copy of a pinned array. You may drop "
-            "that array at once, but must not change it until sync().")
-        .def("copy_to", copy_to, "dst"_a.none(), nb::kw_only(), stream, non_blocking,
-             "Copy to a Buffer or array of the same shape and dtype, in any layout.\n\n"
-             "With `non_blocking`, it does not wait for the copy to a pinned array. Call sync() "
-             "before you read that.")
-        .def("fill", fill_with, "value"_a.none(), nb::kw_only(), stream,
-             "Set every element to `value`.")
-        .def("copy", copy_of, nb::kw_only(), "order"_a = "C", stream, mr,
-             "A compact, writable copy, made on `stream` (default: the recorded one).\n\n"
-             "`order` is NumPy's: 'C', 'F', 'A' or 'K'. The memory comes from `mr`, which can move "
-             "it to the host or to a GPU, and otherwise from the same resource or kind.")
-        .def("contiguous", contiguous, nb::kw_only(), stream,
-             "A view if it is C-contiguous, and otherwise copy(). Either is ready on `stream`.");
+            "src"_a.none(), nb::kw_only(), stream, non_blocking, doc::copy_from)
+        .def("copy_to", copy_to, "dst"_a.none(), nb::kw_only(), stream, non_blocking, doc::copy_to)
+        .def("fill", fill_with, "value"_a.none(), nb::kw_only(), stream, doc::fill)
+        .def("copy", copy_of, nb::kw_only(), "order"_a = "C", stream, mr, doc::copy)
+        .def("contiguous", contiguous, nb::kw_only(), stream, doc::contiguous);
     module.def("zeros", zeros, "shape"_a.none(), "dtype"_a.none(), nb::kw_only(), stream, mr,
-               "device_id"_a = nb::none(), "As empty(), with every byte set to zero.");
+               "device_id"_a = nb::none(), doc::zeros);
 }
 
 }  // namespace interop

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "bindings/buffer/buffer.h"
+#include "bindings/runtime/docstrings.h"
 
 namespace interop {
 namespace {
@@ -125,7 +126,7 @@ void bind_indexing(nb::class_<Buffer>& type) {
             "A view, by NumPy's basic indexing: integers, slices, None and an ellipsis.")
         .def_prop_ro("T", reversed_axes, "A view with the axes in reverse order.")
         .def("transpose", transpose, nb::sig("def transpose(self, *axes: object) -> Buffer"),
-             "A view with the axes in this order, or in reverse if none are given.");
+             doc::transpose);
     // Python has made it a sequence too, which libraries would walk element by element.
     buffer_type->tp_as_sequence->sq_item = nullptr;
 }

@@ -1,4 +1,5 @@
 // use(), sync() and readiness.
+#include "bindings/runtime/docstrings.h"
 #include "core/release/releases.h"
 #include "bindings/buffer/buffer.h"
 
@@ -56,8 +57,7 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
                 self.p->peek();
                 return Use{nb::borrow(self.h), std::move(stream), write};
             },
-            stream, nb::kw_only(), "write"_a = false,
-            "A with-block that yields the pointer, for kernels launched on `stream` inside it.")
+            stream, nb::kw_only(), "write"_a = false, doc::use)
         .def(
             "sync",
             [](const Buffer& self) {
@@ -71,10 +71,7 @@ void bind_operations(nb::module_& module, nb::class_<Buffer>& type) {
                 self.p->open().mark_ready();
                 return nb::borrow<BufferObject>(self.h);
             },
-            "Say that every write to this memory has been queued. Returns the Buffer.\n\n"
-            "Exports then wait for those writes, and not for later work on their streams. That "
-            "ends with the next write through interop, writable export or wrap() of the same "
-            "bytes.")
+            doc::mark_ready)
         .def_prop_ro(
             "is_ready", [](const Buffer& self) { return self.open().is_ready(); },
             "Whether the writes that an export would wait for have finished. It never blocks.");

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "bindings/buffer/buffer.h"
+#include "bindings/runtime/docstrings.h"
 #include "core/cuda/waits.h"
 #include "core/release/releases.h"
 #include "core/resources/adaptor.h"
@@ -112,11 +113,7 @@ void bind_wrap(nb::module_& module) {
             as_buffer(made)->has_polled = true;
             return made;
         },
-        "obj"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
-        "A Buffer on the memory of `obj`, which it keeps alive until every user has finished.\n\n"
-        "Takes a DLPack object or capsule, the CUDA Array Interface, the buffer protocol, and\n"
-        "whatever NumPy can view. It never copies.\n"
-        "`stream` becomes the recorded stream, ordered after the producer's.");
+        "obj"_a.none(), nb::kw_only(), "stream"_a = nb::none(), doc::wrap);
 
     // The weak references go with them, so no callback follows.
     module.def("forget_routes", [] { std::exchange(routes, {}); });

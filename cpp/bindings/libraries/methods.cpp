@@ -1,5 +1,6 @@
 // What Buffer and Stream have for each array library. Most of the work is in interop/adapters.
 #include "bindings/libraries/libraries.h"
+#include "bindings/libraries/docstrings.h"
 
 namespace interop {
 namespace {
@@ -60,19 +61,11 @@ Any convert(const PyStream& self) {
 void bind_buffer_methods(nb::class_<Buffer> type) {
     const auto stream = "stream"_a = nb::none();
     const auto copy = "copy"_a.none() = false;
-    type.def("to_cupy", export_to<cupy, try_to_cupy>, nb::kw_only(), stream, copy,
-             "A CuPy array on this memory, ready on `stream` (default: CuPy's current one).\n\n"
-             "In every to_*() method, copy=False never copies, None copies only what the library "
-             "cannot take in place, and True always copies.")
-        .def("to_torch", export_to<torch, try_to_torch>, nb::kw_only(), stream, copy,
-             "A tensor on this memory, ready on `stream` (default: torch's current one).")
-        .def(
-            "to_numba", export_to<numba>, nb::kw_only(), stream, copy,
-            "A Numba device array on this memory, bound to `stream` (default: the default stream).")
-        .def("to_jax", export_to<jax>, nb::kw_only(), stream, copy,
-             "A JAX array on this memory. It also waits for the work queued on `stream`.")
-        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream, copy,
-             "A NumPy array on this memory, once its users and `stream` have finished.")
+    type.def("to_cupy", export_to<cupy, try_to_cupy>, nb::kw_only(), stream, copy, doc::to_cupy)
+        .def("to_torch", export_to<torch, try_to_torch>, nb::kw_only(), stream, copy, doc::to_torch)
+        .def("to_numba", export_to<numba>, nb::kw_only(), stream, copy, doc::to_numba)
+        .def("to_jax", export_to<jax>, nb::kw_only(), stream, copy, doc::to_jax)
+        .def("to_numpy", export_to<numpy>, nb::kw_only(), stream, copy, doc::to_numpy)
         .def(
             "to_like",
             [](nb::pointer_and_handle<Buffer> self, nb::handle array, nb::handle stream,
@@ -80,8 +73,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
                 note_stream(*self.p, stream);
                 return hook(NAME("export_like"), self.h, array, stream, copy);
             },
-            "array"_a.none(), nb::kw_only(), stream, copy,
-            "This memory as an array of the same library as `array`.")
+            "array"_a.none(), nb::kw_only(), stream, copy, doc::to_like)
         .def(
             "export",
             [](nb::pointer_and_handle<Buffer> self, nb::str library, nb::handle stream,
@@ -89,8 +81,7 @@ void bind_buffer_methods(nb::class_<Buffer> type) {
                 note_stream(*self.p, stream);
                 return hook(NAME("export_named"), library, self.h, stream, copy);
             },
-            "library"_a, nb::kw_only(), stream, copy,
-            "This memory as an array of the library whose adapter has that name.")
+            "library"_a, nb::kw_only(), stream, copy, doc::export_named)
         .def("data_ptr", pointer_for_triton,
              "The address, ready on torch's current stream. Triton takes an argument by this.")
         .def("__jax_array__", ask<jax, as_array>)

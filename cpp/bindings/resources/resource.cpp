@@ -7,6 +7,7 @@
 #include "core/release/releases.h"
 #include "core/resources/virtual_resource.h"
 #include "bindings/resources/defaults.h"
+#include "bindings/runtime/docstrings.h"
 
 namespace interop {
 namespace {
@@ -231,10 +232,9 @@ void bind_resources(nb::module_& module) {
                  self.p->face = bridge_to(self.h);
              })
         .def("allocate", allocate_bytes, "size"_a, nb::kw_only(), "stream"_a = nb::none(),
-             "A uint8 Buffer of `size` bytes, ready on `stream` (default: the legacy default "
-             "stream).")
+             doc::allocate)
         .def("deallocate", deallocate, "ptr"_a, "size"_a, nb::kw_only(), "stream"_a = nb::none(),
-             "Take back a block. A Buffer does this by itself, unless release() was called.")
+             doc::deallocate)
         .def(
             "trim",
             [](ResourceBase& self) {
@@ -248,7 +248,7 @@ void bind_resources(nb::module_& module) {
 
     module.def("empty", empty, "shape"_a.none(), "dtype"_a.none(), nb::kw_only(),
                "stream"_a = nb::none(), "mr"_a = nb::none(), "device_id"_a = nb::none(),
-               "A new C-contiguous Buffer from `mr`, or else from default_resource(device_id).");
+               doc::empty);
 }
 
 }  // namespace interop

@@ -1,5 +1,6 @@
 // Process-wide settings and calls.
 #include "common/observer.h"
+#include "bindings/runtime/docstrings.h"
 #include "core/copy/thread_pool.h"
 #include "core/cuda/capture_hooks.h"
 #include "core/cuda/capture_notice.h"
@@ -45,20 +46,9 @@ void configure(nb::handle order, nb::handle bytes, nb::handle threads) {
 }  // namespace
 
 void bind_control(nb::module_& module) {
-    module.def(
-        "drain", [] { releases::drain(); },
-        "Finish every held release. May block.\n\n"
-        "What an open graph capture or defer_cleanup() keeps back stays held.");
-    module.def(
-        "configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
-        "max_held_bytes"_a = nb::none(), "max_copy_threads"_a = nb::none(),
-        "Change the settings that are not None.\n\n"
-        "`ordering` is 'auto' (fence for users on unknown streams), 'context' (fence every free)\n"
-        "or 'declared' (never fence). `max_held_bytes` bounds the released memory that waits for\n"
-        "its users, in bytes or like '2GiB'; it starts at a quarter of the GPU's.\n"
-        "`max_copy_threads` bounds the threads that move a large host array to or from a GPU. It\n"
-        "starts at 'auto', which is one for each core that the caller may use, up to 12\n"
-        "and to the container's CPU quota.");
+    module.def("drain", [] { releases::drain(); }, doc::drain);
+    module.def("configure", configure, nb::kw_only(), "ordering"_a = nb::none(),
+               "max_held_bytes"_a = nb::none(), "max_copy_threads"_a = nb::none(), doc::configure);
     module.def("set_cpu_quota", [](size_t cores) {
         most_copy_threads = usual_copy_threads =
             std::clamp<size_t>(cores, 1, most_useful_copy_threads);

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 
+#include "bindings/runtime/docstrings.h"
 #include "core/release/releases.h"
 
 namespace interop {
@@ -80,9 +81,8 @@ void require_no_stream(nb::handle value) {
 }
 
 void bind_stream(nb::module_& module) {
-    nb::class_<PyStream> type(
-        module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
-        "A non-blocking CUDA stream, which lives as long as anything uses it.");
+    nb::class_<PyStream> type(module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
+                              doc::stream);
     stream_type = reinterpret_cast<PyTypeObject*>(type.ptr());
     type.def(
             "__init__",
@@ -93,8 +93,7 @@ void bind_stream(nb::module_& module) {
         .def_prop_ro("handle", handle_of, "The CUstream. The legacy default stream is 1.")
         .def_prop_ro("device_id", [](const PyStream& self) { return self.open()->context.device; })
         .def("__cuda_stream__", [](const PyStream& self) { return std::pair(0, handle_of(self)); })
-        .def("wait", wait, "other"_a,
-             "Make later work here wait for the work now queued on `other`.")
+        .def("wait", wait, "other"_a, doc::wait)
         .def(
             "sync",
             [](const PyStream& self) {

@@ -26,7 +26,24 @@ def _torchs_allocator() -> OwnAllocator:
 
 
 def as_resource(obj: Any) -> MemoryResource:
-    """A resource, on the current GPU, for an RMM or cuda.core resource, a CuPy pool or "torch"."""
+    """Make a resource of another library's allocator, for the current GPU.
+
+    A release blocks if that allocator's own free does, as `cudaFree` does.
+
+    Args:
+        obj: An RMM or cuda.core memory resource, a CuPy `MemoryPool` or `MemoryAsyncPool`, or
+            "torch" for torch's caching allocator.
+
+    Returns:
+        A resource that draws on it, or `obj` if that is a resource already.
+
+    Examples:
+        >>> import cupy
+        >>> pool = cupy.cuda.MemoryPool()
+        >>> buffer = interop.empty(1024, "uint8", mr=interop.as_resource(pool))
+        >>> pool.used_bytes()
+        1024
+    """
     if isinstance(obj, MemoryResource):
         return obj
     if isinstance(obj, str) and obj == "torch":
@@ -44,7 +61,7 @@ def as_resource(obj: Any) -> MemoryResource:
 
 
 def plain_provider(libraries: Iterable[str]) -> default.Provider:
-    """torch's own allocator while torch is in use and keeps it, and otherwise our pool."""
+    """Chooses torch's own allocator while torch is in use and keeps it, and otherwise our pool."""
     if "torch" not in libraries and lookup.is_in_use("torch"):
         torch = _torchs_allocator()
         if torch.can_serve():
@@ -53,7 +70,7 @@ def plain_provider(libraries: Iterable[str]) -> default.Provider:
 
 
 def adapted(mr: MemoryResource, limit: int | None, track: bool) -> MemoryResource:
-    """The resource, under a limit and then a tracker if those are wanted."""
+    """Puts the resource under a limit and then a tracker, if those are wanted."""
     if limit is not None:
         mr = LimitResource(mr, limit)
     return TrackingResource(mr) if track else mr
@@ -96,13 +113,25 @@ def installer_of(library: str) -> Callable[[default.Provider, contextlib.ExitSta
 
 
 def install(mr: Any = None, *, libraries: Iterable[str] = DEFAULT_LIBRARIES) -> None:
-    """Make `libraries` allocate from one resource, which also becomes the default resource.
+    """Make libraries allocate from one resource, which also becomes the default resource.
 
-    `mr` is a resource, anything that as_resource() takes, or {device_id: resource}. GPUs that it
-    does not name use interop's pool. With no `mr`, that is torch's own allocator if torch has been
-    imported and is not among `libraries`, and otherwise interop's pool. By default, a library that
-    is not installed is passed over. JAX cannot use `mr`: it goes to the driver's default pool, and
-    interop's pool joins it there. If this raises, nothing has changed.
+    If this raises, nothing has changed.
+
+    Args:
+        mr: A resource, anything that `as_resource` takes, or {device_id: resource}. GPUs that it
+            does not name use interop's pool. By default, torch's own allocator if torch has been
+            imported and is not among `libraries`, and otherwise interop's pool.
+        libraries: Any of "cupy", "numba", "torch", "jax", "rmm" and the names of adapters. By
+            default, those of CuPy and Numba that are installed. JAX cannot use `mr`: it goes to the
+            driver's default pool, and interop's pool joins it there.
+
+    Examples:
+        >>> import cupy
+        >>> mr = interop.TrackingResource(interop.DeviceMemoryResource())
+        >>> interop.install(mr, libraries=["cupy"])
+        >>> array = cupy.empty(1024, "uint8")
+        >>> mr.live_bytes
+        1024
     """
     names = chosen_libraries(libraries)
     _native.require_gpu()
@@ -120,7 +149,7 @@ def install(mr: Any = None, *, libraries: Iterable[str] = DEFAULT_LIBRARIES) -> 
 
 
 def track_torchs_own(libraries: Iterable[str]) -> None:
-    """So that report() has lines for the tensors that do not come through us."""
+    """Has torch record stacks, so that report() has lines for the tensors of its own allocator."""
     if "torch" not in libraries and lookup.is_in_use("torch"):
         _torchs_allocator().record_stacks()
 
@@ -146,6 +175,12 @@ def uninstall() -> None:
 
     Numba, torch and JAX cannot change allocator twice: Numba goes on with the default resource,
     and the others with what they had. Live arrays stay valid.
+
+    Examples:
+        >>> interop.install(interop.ManagedMemoryResource(), libraries=[])
+        >>> interop.uninstall()
+        >>> type(interop.default_resource()).__name__
+        'DeviceMemoryResource'
     """
     for hooks in ALLOCATOR.in_use():
         hooks.uninstall()

@@ -40,7 +40,9 @@ class Report(NamedTuple):
     """Who holds memory. It prints as tables; sizes in its fields are in bytes."""
 
     summary: str
+    """One line, which is part of every out-of-memory message."""
     shares: list[Share]
+    """Bytes under several Buffers count once."""
     cached: dict[str, int]
     """For each place, what interop's resources keep for reuse."""
     sources: list[Source]
@@ -48,6 +50,7 @@ class Report(NamedTuple):
     kept_for_cai: list[KeptBuffer]
     """Closed Buffers that keep memory only because their CUDA Array Interface was read."""
     other_pools: list[OtherPool]
+    """The libraries' own pools. One that interop draws on includes interop's blocks."""
 
     def _tables(self) -> list[Table]:
         size = signed_bytes
@@ -109,7 +112,7 @@ class Report(NamedTuple):
 
 
 def _difference(now: Iterable[Any], before: Iterable[Any], names: int) -> Iterator[Any]:
-    """Of rows that have that many names, and then numbers."""
+    """Subtracts rows that have that many names, and then numbers."""
     totals: dict[Any, Counter[int]] = {}
     for sign, rows in ((1, now), (-1, before)):
         for row in rows:
@@ -119,7 +122,10 @@ def _difference(now: Iterable[Any], before: Iterable[Any], names: int) -> Iterat
 
 
 def _wrapped() -> Iterator[tuple[Stack, str, int, int]]:
-    """Bytes count once, for the first Buffer on them, and not at all if they are ours."""
+    """Yields the wrapped memory, by stack.
+
+    Bytes count once, for the first Buffer on them, and not at all if they are ours.
+    """
     ranges = _native.live_ranges()
     ours = [(start, end) for start, end, is_wrapped, _ in ranges if not is_wrapped]
     reached = upcoming = 0
@@ -148,7 +154,17 @@ def _sources() -> Sources:
 
 
 def report() -> Report:
-    """Who holds memory: by place, library and source line, and in pools that are not ours."""
+    """Tell who holds memory: by place, library and source line, and in pools that are not ours.
+
+    Returns:
+        A `Report`, which prints as tables. Subtract an earlier one to see what has changed.
+
+    Examples:
+        >>> before = interop.report()
+        >>> buffer = interop.empty(1024, "uint8")
+        >>> [share.live for share in (interop.report() - before).shares]
+        [1024]
+    """
     places, summary = _native.usage()
     pools = [pool for hooks in ALLOCATOR.in_use() for pool in hooks.own_pools()]
     return Report(

@@ -20,7 +20,10 @@ def _dict(keys: Any, values: list[Any]) -> dict[Any, Any]:
 
 
 def _or_dict(form: Any, values: list[Any]) -> Any:
-    """Some mappings, such as an .npz file, cannot be made anew, or change what they are given."""
+    """Rebuilds a mapping, or else gives a dict.
+
+    Some mappings, such as an .npz file, cannot be made anew, or change what they are given.
+    """
     make, keys, get = form
     items = _dict(keys, values)
     with contextlib.suppress(Exception):
@@ -35,7 +38,7 @@ def _is_from(package: str, cls: type) -> bool:
 
 
 def _open_tensor_dict(batch: Any) -> Opened:
-    """Or a tensorclass. One with a device would move the results back there."""
+    """Opens a TensorDict or a tensorclass. One with a device would move the results back there."""
     (shell := batch.empty()).clear_device_()
     get: Any
     put: Any
@@ -60,7 +63,7 @@ def _packed(form: Any, values: list[Any]) -> Any:
 
 
 def _open_packed(sequence: Any) -> Opened:
-    """torch's PackedSequence, whose batch_sizes must stay on the host as they are."""
+    """Opens torch's PackedSequence, whose batch_sizes must stay on the host as they are."""
     data, sizes, *indices = sequence
     names = [*map(Attribute, sequence._fields)]
     return [names[0], *names[2:]], [data, *indices], _packed, (type(sequence), sizes)
@@ -77,7 +80,7 @@ def _graph(shell: Any, values: list[Any]) -> Any:
 
 
 def _open_graph(graph: Any) -> Opened:
-    """torch_geometric's, whose attributes are in a store for each type of node and edge."""
+    """Opens a PyG graph, whose attributes are in a store for each type of node and edge."""
     places = _places_in(shell := copy.copy(graph))
     return [Attribute(key) for _, key in places], [each[key] for each, key in places], _graph, shell
 

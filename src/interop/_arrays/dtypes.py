@@ -163,7 +163,7 @@ def element_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
 
 
 def encode(dtype: np.dtype[Any]) -> Any:
-    """The dtype as data that JSON can hold, in the form that docs/pickle.md defines."""
+    """The dtype as data that JSON can hold, in the form that pickling.restore() defines."""
     if dtype.subdtype:
         return {"base": encode(dtype.base), "shape": list(dtype.shape)}
     if dtype.names is None:

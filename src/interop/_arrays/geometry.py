@@ -14,7 +14,7 @@ _remembered = functools.lru_cache(1024)
 
 
 def span_of(first: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> Span:
-    """With no strides, it is C-contiguous."""
+    """Gives the addresses that an array spans. With no strides, it is C-contiguous."""
     if not strides or 0 in shape:
         return first, math.prod(shape) * itemsize
     steps = [(length - 1) * step for length, step in zip(shape, strides, strict=True)]
@@ -37,12 +37,12 @@ _order_of_known = _remembered(order_of)
 
 
 def order_of_array(array: Any) -> Order:
-    """The same for an array whose lengths are not symbolic."""
+    """Gives the order of the axes of an array whose lengths are not symbolic."""
     return None if array.is_c_contiguous else _order_of_known(array.shape, array.strides)
 
 
 def applied_to(order: Order, shape: Sequence[Any]) -> Order:
-    """Only an array with as many axes follows it."""
+    """Applies an order of axes to a shape, if that has as many."""
     return order if order and len(order) == len(shape) else None
 
 

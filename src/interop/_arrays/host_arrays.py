@@ -63,7 +63,7 @@ def _from_buffer_protocol(obj: Any) -> Array | None:
 
 
 def values_of(obj: Any) -> Array:
-    """In its own memory, or in a copy."""
+    """Gives the object's values, in its own memory or in a copy."""
     if (array := _from_buffer_protocol(obj)) is not None:
         return array
     if (interface := getattr(obj, "__array_interface__", None)) is not None:
@@ -72,7 +72,10 @@ def values_of(obj: Any) -> Array:
 
 
 def view_of(obj: Any) -> Array:
-    """Its own memory. An object that gives out copies has a new address each time it is asked."""
+    """Views the object's own memory.
+
+    An object that gives out copies has a new address each time it is asked.
+    """
     if (array := _from_buffer_protocol(obj)) is not None:
         return array
     refusal = (

@@ -28,7 +28,7 @@ def from_dlpack(obj: Any, stream: Any, *, readonly: bool = False) -> Buffer:
 
 
 def from_unordered_dlpack(obj: Any, stream: Any) -> Buffer:
-    """For a producer that ignores the stream it is given."""
+    """Wraps the array of a producer that ignores the stream it is given."""
     return _native.import_capsule(_ask_for_capsule(obj), None, stream)
 
 

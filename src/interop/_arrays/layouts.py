@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
     @property
     def axes(self) -> list[tuple[int, int]]:
-        """(length, step) of the axes along which the address changes, the longest step first."""
+        """Gives (length, step) of each axis that moves the address, the longest step first."""
         pairs = zip(self.shape, map(abs, self.strides), strict=True)
         return sorted(((n, step) for n, step in pairs if n > 1 and step), key=lambda a: -a[1])
 
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         return self.span and math.prod(n for n, _ in self.axes) * self.dtype.itemsize
 
     def over(self, span: Buffer) -> Buffer:
-        """The array whose lowest byte is the first of `span`."""
+        """Makes the array whose lowest byte is the first of `span`."""
         offset = -span_of(0, self.shape, self.strides, self.dtype.itemsize)[0]
         return span.view(
             self.dtype, self.shape, strides=self.strides, offset=offset, readonly=self.readonly
@@ -71,13 +71,13 @@ def describe(buffer: Buffer) -> dict[str, Any]:
 
 
 def span(buffer: Buffer) -> Buffer:
-    """Every byte from its lowest address to its highest, gaps included."""
+    """Views every byte from its lowest address to its highest, gaps included."""
     low, high = _native.extent(buffer)
     return buffer.view("uint8", high - low, strides=1, offset=low)
 
 
 def elements(buffer: Buffer) -> Buffer:
-    """Its elements as bytes, by rising address and without broadcast repeats."""
+    """Views its elements as bytes, by rising address and without broadcast repeats."""
     if not buffer.size:
         return span(buffer)
     lengths, steps = zip(*Layout.of(buffer).axes, (buffer.dtype.itemsize, 1), strict=True)

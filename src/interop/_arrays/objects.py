@@ -21,7 +21,7 @@ _NOT_DATA = type, types.ModuleType, types.FunctionType, types.MethodType, enum.E
 
 
 class Attribute(str):
-    """As a key."""
+    """An attribute's name, as a key."""
 
     __slots__ = ()
 

@@ -22,15 +22,21 @@ def _type(shape: tuple[int, ...], dtype: Any, _has_x64: bool) -> Any:
 
 
 def type_in_jax(array: Any) -> Any:
-    """JAX needs each length, so torch compiles again for another."""
+    """Gives an array's type as JAX sees it.
+
+    JAX needs each length, so torch compiles again for another.
+    """
     if isinstance(array, jax.Array):
         return jax.typeof(array)
     return _type(tuple(map(int, array.shape)), array.dtype, jax.config.jax_enable_x64)
 
 
 def _save(ctx: Any, program: Any, arrays: Sequence[Any], residuals: Any = None) -> None:
-    """`residuals` are tensors, or else they ride on an empty one, so that torch frees them with it.
-    A hook that saves another in its place loses them, and the forward pass is repeated."""
+    """Saves what the backward pass needs.
+
+    `residuals` are tensors, or else they ride on an empty one, so that torch frees them with it. A
+    hook that saves another in its place loses them, and the forward pass is repeated.
+    """
     ctx.set_materialize_grads(False)
     ctx.program, ctx.has_carrier = program, False
     ctx.others = [None if isinstance(each, torch.Tensor) else each for each in arrays]
@@ -83,7 +89,7 @@ def _backward(ctx: Any, upstream: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class _Keeping(torch.autograd.Function):
-    """It keeps what JAX's backward pass needs of the forward pass."""
+    """A forward pass that keeps what JAX's backward pass needs of it."""
 
     @staticmethod
     def forward(ctx: Any, program: Any, *arrays: Any) -> Any:
@@ -105,8 +111,11 @@ class _Keeping(torch.autograd.Function):
 
 
 class _Repeating(torch.autograd.Function):
-    """The form that torch.func needs. Its backward pass repeats the forward one, so a live program
-    also gives the summary of its results."""
+    """The form of the call that torch.func needs.
+
+    Its backward pass repeats the forward one, so a live program also gives the summary of its
+    results.
+    """
 
     @staticmethod
     def forward(program: Any, *arrays: Any) -> Any:
@@ -146,7 +155,7 @@ def _is_own(array: Any) -> bool:
 
 
 def apply(program: Any, arrays: Sequence[Any]) -> Sequence[Any]:
-    """For a Program or a Live."""
+    """Calls a Program or a Live, under torch's autograd."""
     tensors = [each for each in arrays if isinstance(each, torch.Tensor)]
     _refuse_tangents(tensors)
     is_transformed = private.are_transforms_on()

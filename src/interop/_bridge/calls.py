@@ -32,7 +32,7 @@ def _is_same(before: list[Any], after: list[Any]) -> bool:
 
 
 def _change(container: Any, given: dict[int, _Given]) -> tuple[Any, Any]:
-    """Its new items and attributes."""
+    """Gives a container its new items and attributes."""
     items: Any = dict.items(container) if isinstance(container, dict) else ()
     if isinstance(container, list):
         items = enumerate(container)

@@ -17,7 +17,10 @@ def _widened(value: Any) -> Any:
 
 
 class Int32(torch.Tensor):
-    """It computes as an int32 tensor does. A function that refuses one gets its values as int64."""
+    """A tensor that computes as an int32 one does.
+
+    A function that refuses one gets its values as int64.
+    """
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

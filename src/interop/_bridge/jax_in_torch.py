@@ -94,7 +94,7 @@ class Crossing:
         self._jitted = options and _Jitted(function, options)
 
     def _mode_for(self, arrays: Sequence[Any]) -> Any:
-        """Without x64, JAX would round 64-bit floats."""
+        """Turns on x64 for 64-bit floats, which JAX would otherwise round."""
         if torch.compiler.is_exporting() or private.is_tracing():
             raise NotImplementedError(
                 f"torch.export and torch.jit.trace cannot store {self._name}, a JAX function"

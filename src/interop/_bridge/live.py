@@ -16,8 +16,10 @@ from interop.adapters.jax.ops.gradients import is_inexact
 
 @jax.jit
 def _summary(results: list[Any]) -> Any:
-    """For each, a sum with scattered signs, and how far rounding could move that. They are given as
-    integers, which nothing differentiates."""
+    """Gives for each result a sum with scattered signs, and how far rounding could move that.
+
+    They are given as integers, which nothing differentiates.
+    """
     rows = []
     for result in filter(is_inexact, jax.lax.stop_gradient(results)):
         flat = (result.real + result.imag).ravel().astype("float32")
@@ -35,7 +37,7 @@ def _differs(first: Any, again: Any) -> Any:
 
 
 def _conjugates(arrays: Sequence[Any]) -> list[Any]:
-    """torch's gradients are the conjugates of JAX's."""
+    """Conjugates complex arrays, since torch's gradients are the conjugates of JAX's."""
     return [each.conj() if jnp.iscomplexobj(each) else each for each in arrays]
 
 
@@ -57,7 +59,10 @@ def _zeros(kind: Any) -> Any:
 
 
 class Live:
-    """It has a Program's methods. Whatever repeats its pass needs the summary of the first."""
+    """A JAX function that runs anew at each call, with a Program's methods.
+
+    Whatever repeats its pass needs the summary of the first.
+    """
 
     is_live = True
 
@@ -72,17 +77,20 @@ class Live:
 
     @functools.cached_property
     def results(self) -> list[Any]:
-        """Only torch's compiler asks."""
+        """Gives the types of the results, for which only torch's compiler asks."""
         with enable_x64(self.has_x64):
             return jax.eval_shape(lambda *arrays: self.compiled(*arrays), *self.inputs)
 
     def summarized(self) -> "Live":
-        """With the summary of its results after them."""
+        """Gives the same function, with the summary of its results after them."""
         return self._derived(lambda *x: [*(made := self.compiled(*x)), _summary(made)], self.inputs)
 
     def linearize(self, arrays: Sequence[Any], wanted: Mask) -> tuple[list[Any], Any, Any]:
-        """The results, their summary, and the function from `used` and the upstream gradients to
-        those of the inputs."""
+        """Runs the forward pass.
+
+        It gives the results, their summary, and the function from `used` and the upstream gradients
+        to those of the inputs.
+        """
         latest: list[bool] = []
 
         def moved(*some: Any) -> list[Any]:
@@ -99,7 +107,10 @@ class Live:
         return results, _summary(results), pull_back
 
     def gradients(self, wanted: Mask, used: Mask, more: Sequence[Any]) -> "Live":
-        """From the inputs, the summary and the upstream gradients. `more` types the last two."""
+        """Gives the gradients' function, of the inputs, the summary and the upstream gradients.
+
+        `more` types the last two.
+        """
 
         def both(*arrays: Any) -> list[Any]:
             inputs, (summary, *upstream) = arrays[: len(wanted)], arrays[len(wanted) :]

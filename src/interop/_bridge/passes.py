@@ -30,7 +30,7 @@ _turn = threading.RLock()
 
 
 def autocast_now() -> tuple[Any, ...]:
-    """For each type of device: its name, and autocast's dtype there or None."""
+    """Gives for each type of device its name, and autocast's dtype there or None."""
     return tuple(
         (kind, torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None)
         for kind in ("cpu", "cuda")
@@ -39,7 +39,7 @@ def autocast_now() -> tuple[Any, ...]:
 
 @contextlib.contextmanager
 def _autocast(modes: Sequence[Any]) -> Iterator[None]:
-    """Its cache would give a later pass the casts of older weights."""
+    """Enters autocast with no cache, which would give a later pass the casts of older weights."""
     with contextlib.ExitStack() as undo:
         for (kind, dtype), now in zip(modes, autocast_now(), strict=True):
             if dtype or now[1]:
@@ -49,14 +49,14 @@ def _autocast(modes: Sequence[Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def turn() -> Iterator[None]:
-    """Grad mode is on, since a function may use autograd itself."""
+    """Opens a with-block for one pass, in grad mode, since a function may use autograd itself."""
     plain = [("cpu", None), ("cuda", None)]
     with _turn, torch.inference_mode(False), torch.enable_grad(), _autocast(plain):
         yield
 
 
 def call(function: Callable[..., Any], outline: trees.Outline, tensors: Sequence[Any]) -> Any:
-    """As calls.call(), with tensors for results."""
+    """Calls the function as calls.call() does, with tensors for results."""
     given = tensors if jax.config.jax_enable_x64 else [*map(indices.marked, tensors)]
     outline, results = calls.call(function, outline, given)
     return outline, [indices.plain(torch.as_tensor(each)) for each in results]
@@ -79,7 +79,7 @@ def narrowed(result: Any, dtype: Any, name: str) -> Any:
 
 
 def _made_up(kind: Any, device: Any, number: float) -> Any:
-    """Values that most functions accept: valid as indices, probabilities and variances."""
+    """Makes values that most functions accept: valid as indices, probabilities and variances."""
     dtype = own_dtype(_native.as_dtype(kind.dtype))
     value = number if dtype.is_floating_point or dtype.is_complex else dtype == torch.bool
     return torch.full(kind.shape, value, dtype=dtype, device=device)
@@ -99,9 +99,10 @@ def _differs(first: Any, again: Any) -> Any:
 
 
 class Forward:
-    """For one set of types. After the function's results it gives a record, for `again`.
+    """A function's forward pass, for one set of types.
 
-    `samples` has a tensor of real values, or None, for each input.
+    After the function's results it gives a record, for `again`. `samples` has a tensor of real
+    values, or None, for each input.
     """
 
     def __init__(
@@ -140,7 +141,10 @@ class Forward:
         return observe(self._describe, roots, make_inputs, is_fake)
 
     def _try(self, types: Any, samples: Sequence[Any], number: float) -> tuple[SideEffects, Any]:
-        """JAX chooses the device later. Fake tensors come last, since a function may cache one."""
+        """Makes a trial run.
+
+        JAX chooses the device later. Fake tensors come last, since a function may cache one.
+        """
         is_on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
         devices = [each.device for each in samples if each is not None][:1]
         devices += map(torch.device, ["cuda", "cpu"] if is_on_gpu else ["cpu"])
@@ -199,7 +203,7 @@ class Forward:
             )
 
     def own(self, tensors: list[Any]) -> list[Any]:
-        """JAX only lends its memory."""
+        """Copies the tensors, since JAX only lends its memory."""
         if not (self.side_effects.is_known and self.side_effects.still_hold):
             self._observe(tensors[: self._count])
         return [each.clone() for each in tensors] if self.side_effects.keeps else tensors
@@ -212,7 +216,7 @@ class Forward:
         return results
 
     def again(self, tensors: list[Any]) -> list[Any]:
-        """From the inputs, the record, and those of the first results that are floating."""
+        """Repeats the pass, from the inputs, the record, and the floating results of the first."""
         inputs, (record, *first) = tensors[: self._count], tensors[self._count :]
         with replay.replaying(record, self._layout, self.side_effects, self.name):
             results = self._run(inputs)
@@ -228,7 +232,7 @@ class Forward:
 
     @contextlib.contextmanager
     def repeating(self, device: Any) -> Iterator[None]:
-        """Around `again` and its backward pass, which then leave no trace."""
+        """Opens a with-block around `again` and its backward pass, which then leave no trace."""
         with contextlib.ExitStack() as undo:
             undo.callback(self._verdicts.clear)
             for each in {id(x): x for x in (self._layout.side_effects, self.side_effects)}.values():
@@ -247,14 +251,17 @@ class Forward:
 
 
 def tracked(tensors: Sequence[Any], wanted: Mask) -> list[Any]:
-    """No two of them are the same tensor, and each stays in any graph that it is in."""
+    """Makes the tensors whose gradients are wanted.
+
+    No two of them are the same tensor, and each stays in any graph that it is in.
+    """
     some = picked(tensors, wanted)
     made = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in some]
     return replaced(tensors, wanted, made)
 
 
 def pulled_back(results: Any, inputs: Any, upstream: Any, **options: bool) -> list[Any]:
-    """JAX's gradients are the conjugates of torch's."""
+    """Works out the inputs' gradients for JAX, whose own are the conjugates of torch's."""
     pairs = zip(results, upstream, strict=True)
     live = [(y, g.conj().to(y.device, y.dtype)) for y, g in pairs if y.requires_grad]
     if not live:
@@ -265,7 +272,7 @@ def pulled_back(results: Any, inputs: Any, upstream: Any, **options: bool) -> li
 
 
 def gradients_of(function: Pass, wanted: Mask, used: Mask) -> Pass:
-    """From the function's inputs and the upstream gradients."""
+    """Gives the gradients' function, of the function's inputs and the upstream gradients."""
 
     def gradients(tensors: list[Any]) -> list[Any]:
         inputs, upstream = tracked(tensors[: len(wanted)], wanted), tensors[len(wanted) :]

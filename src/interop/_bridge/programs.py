@@ -23,7 +23,7 @@ def replaced(values: Iterable[Any], mask: Iterable[bool], others: Iterable[Any])
 
 
 def tolerance(epsilon: float) -> float:
-    """How far two passes may differ, relative to their results, if they add in other orders."""
+    """Says how far two passes may differ, relative to their size, if they add in other orders."""
     return 2 * epsilon if epsilon > 1e-4 else epsilon ** (2 / 3)
 
 
@@ -46,7 +46,9 @@ def as_numbers(array: Any) -> Any:
 
 
 def _own(array: Any) -> Any:
-    """torch may write to a result, which JAX would otherwise share with an input or another."""
+    """Gives a result memory of its own, since torch may write to what JAX would share with an input
+    or another result.
+    """
     return jnp.copy(as_numbers(array))
 
 
@@ -83,8 +85,11 @@ class Halves(NamedTuple):
 
 
 class Program:
-    """It is traced once, for one set of types. `wanted` marks the inputs that get gradients, and
-    `used` the results that have them. Zeros for the others could turn into NaN."""
+    """A JAX function that is traced once, for one set of types.
+
+    `wanted` marks the inputs that get gradients, and `used` the results that have them. Zeros for
+    the others could turn into NaN.
+    """
 
     is_live = False
 
@@ -108,7 +113,7 @@ class Program:
         return jax.linearize(moved, *picked(arrays, wanted))
 
     def _pull_back(self, linear: Any, wanted: Mask, used: Mask, upstream: Any) -> list[Any]:
-        """torch's gradients are the conjugates of JAX's."""
+        """Works out the inputs' gradients for torch, whose own are the conjugates of JAX's."""
         inputs = picked(self.inputs, wanted)
         transposed = jax.linear_transpose(lambda *moved: picked(linear(*moved), used), *inputs)
         return [*map(jnp.conj, transposed([*map(jnp.conj, upstream)]))]
@@ -132,7 +137,9 @@ class Program:
 
     @_remembered
     def backward(self, wanted: Mask, used: Mask) -> "Program":
-        """From the inputs that it needs, the residuals and the upstream gradients."""
+        """Gives the backward pass, a function of the inputs that it needs, the residuals and the
+        upstream gradients.
+        """
         forward, linearized, needs = self.halves(wanted)
         residuals = forward.results[len(self.results) :]
         given = (*needs, *[True] * len(residuals))
@@ -146,7 +153,9 @@ class Program:
 
     @_remembered
     def gradients(self, wanted: Mask, used: Mask) -> "Program":
-        """From the inputs and the upstream gradients, so that it can be differentiated in turn."""
+        """Gives the gradients as a function of the inputs and the upstream gradients, so that it
+        can be differentiated in turn.
+        """
 
         def both(*arrays: Any) -> list[Any]:
             _, linear = self._linearize(arrays[: len(wanted)], wanted)
@@ -160,7 +169,7 @@ class Program:
         return Program(jax.vmap(self._function, axes), inputs)
 
     def with_numbers(self, numbers: Sequence[Any]) -> "Program":
-        """Of the inputs for which `numbers` has None."""
+        """Gives the same function, of only the inputs for which `numbers` has None."""
         free = [each is None for each in numbers]
 
         def bound(*arrays: Any) -> list[Any]:

@@ -12,7 +12,7 @@ _PARTNERS = {"jax": "torch", "torch": "jax"}
 
 
 def _call_converted(function: Callable[..., Any], home: str, args: Any, keywords: Any) -> Any:
-    """For a caller that has no gradients, or is of the function's own library."""
+    """Calls it through convert(), for a caller that has no gradients or is of the same library."""
     from interop._convert import batches, libraries, nesting, targets
     from interop._convert.hooks import HOST
 
@@ -89,14 +89,24 @@ def bridge(function: Callable[..., Any], library: Any, example: Any = None) -> C
     """Make a function of JAX or torch callable, and differentiable, with another library's arrays.
 
     A JAX function then runs inside a torch model, and a torch function inside JAX's transforms. Its
-    own library works out its gradients, which only arrays among its arguments get. Arguments and
-    results may be nested, and the results are arrays of the caller's library.
+    own library works out its gradients, which only arrays among its arguments get.
 
     Args:
         function: It runs as it would in its own library. Pass `jax.jit(f)` to have `f` compiled.
         library: The function's, "jax" or "torch".
         example: For a torch function that refuses the made-up values of its trial run under
             `jax.jit`: a tuple of real arguments, or a dict of keywords. None leaves one out.
+
+    Returns:
+        A function whose results are arrays of its caller's library. Its arguments and results may
+            be nested.
+
+    Examples:
+        >>> import jax, torch
+        >>> x = torch.zeros(2, requires_grad=True)
+        >>> interop.bridge(jax.numpy.sin, "jax")(x).sum().backward()
+        >>> x.grad
+        tensor([1., 1.])
     """
     if not callable(function):
         raise TypeError(f"bridge() takes a function first, not a {type(function).__name__}")

@@ -21,7 +21,10 @@ _FOR_GENERATORS, _FOR_A_COUNTER = 16 << 10, 64
 
 
 class Layout:
-    """Of the records of one trace. JAX has room for this, though a later trial may find more."""
+    """The layout of the records of one trace.
+
+    JAX has room for this, though a later trial may find more.
+    """
 
     def __init__(self, side_effects: SideEffects) -> None:
         self.side_effects = side_effects
@@ -42,7 +45,7 @@ class Layout:
 
 
 def _widest_first(tensors: Sequence[Any]) -> list[Any]:
-    """So that each is aligned among the bytes."""
+    """Sorts tensors by the width of their elements, so that each is aligned among the bytes."""
     return sorted(tensors, key=lambda each: -each.element_size())
 
 
@@ -75,7 +78,7 @@ def _generators_of(device: Any) -> list[Any]:
 
 
 class Start:
-    """Made just before a forward pass."""
+    """The state of things just before a forward pass."""
 
     def __init__(self, layout: Layout, side_effects: SideEffects, device: Any) -> None:
         self._generators = _generators_of(device)
@@ -95,7 +98,10 @@ class Start:
         self.record = torch.cat([room.to(device, non_blocking=True), state])
 
     def has_drawn_unseen(self, side_effects: SideEffects) -> bool:
-        """On the pass's own device. It may also have been another thread."""
+        """Whether random numbers were drawn unseen, on the pass's own device.
+
+        It may also have been another thread.
+        """
         generator = self._generators[-1]
         return generator not in side_effects.generators and not generator.get_state().equal(
             self._before[-1]
@@ -104,7 +110,10 @@ class Start:
 
 @contextlib.contextmanager
 def replaying(record: Any, layout: Layout, side_effects: SideEffects, name: str) -> Iterator[None]:
-    """It puts the generators back, but not the state, which a backward pass may still read."""
+    """Opens a with-block in which a pass sees what the first one did.
+
+    It puts the generators back, but not the state, which a backward pass may still read.
+    """
     if side_effects.has_own_generator:
         raise NotImplementedError(
             f"{name} draws from a generator of its own, so its backward pass cannot get the same "

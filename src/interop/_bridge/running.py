@@ -28,13 +28,13 @@ def x64_mode(is_on: bool) -> Any:
 
 
 def device_of(arrays: Sequence[Any]) -> Any:
-    """A GPU if any tensor is on one, since torch lets numbers stay on the host."""
+    """Chooses a GPU if any tensor is on one, since torch lets numbers stay on the host."""
     devices = [each.device for each in arrays if isinstance(each, torch.Tensor)]
     return next((each for each in devices if each.type != "cpu"), devices[0])
 
 
 def _shared(tensor: Any, device: Any) -> Any:
-    """None unless JAX can read it as it is."""
+    """Shares a tensor with JAX, or gives None if JAX cannot read it as it is."""
     if tensor.device != device or tensor.is_conj() or tensor.is_neg():
         return None
     if tensor.itemsize > 4 and not jax.config.jax_enable_x64 and not tensor.is_complex():
@@ -44,7 +44,10 @@ def _shared(tensor: Any, device: Any) -> Any:
 
 
 def in_jax(arrays: Sequence[Any], device: Any, may_share: bool) -> list[Any]:
-    """A live function may keep or donate its arrays, and so gets copies."""
+    """Gives the arrays as JAX's.
+
+    A live function may keep or donate its arrays, and so gets copies.
+    """
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             "a JAX function cannot run inside a CUDA graph's capture, since JAX has its own streams"
@@ -69,7 +72,10 @@ def in_jax(arrays: Sequence[Any], device: Any, may_share: bool) -> list[Any]:
 
 
 def in_torch(results: list[Any], device: Any, may_share: bool) -> list[Any]:
-    """torch's stream waits for the results, and so also for JAX to have read the inputs."""
+    """Gives the results as tensors.
+
+    torch's stream waits for the results, and so also for JAX to have read the inputs.
+    """
     if not results:
         jax.effects_barrier()
     if may_share:
@@ -87,8 +93,11 @@ def _once(program: Program | Live, arrays: Sequence[Any], count: int | None, nee
 
 
 def _now(program: Program | Live, arrays: Sequence[Any], count: int | None, needs: Mask) -> Any:
-    """XLA keeps a CUDA graph, in which CUDA will not point a copy at another kind of memory. An
-    input can be torch's in one call, and JAX's in the next."""
+    """Runs the program at once.
+
+    XLA keeps a CUDA graph, in which CUDA will not point a copy at another kind of memory. An input
+    can be torch's in one call, and JAX's in the next.
+    """
     try:
         return _once(program, arrays, count, needs)
     except (BufferError, RuntimeError) as error:
@@ -145,7 +154,7 @@ def _needs_operator(arrays: Sequence[Any]) -> bool:
 
 
 def run_forward(program: Program, wanted: Mask, arrays: Sequence[Any]) -> tuple[Any, Any]:
-    """The results, and what the backward pass needs, left in JAX if it can be."""
+    """Gives the results, and what the backward pass needs, left in JAX if it can be."""
     halves, count = program.halves(wanted), len(program.results)
     if not _needs_operator(arrays):
         made = _now(halves.forward, arrays, count, halves.needs)

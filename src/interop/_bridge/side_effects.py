@@ -81,7 +81,7 @@ def _is_written(parameter: Any, given: dict[str, Any]) -> bool:
 
 
 class _Watch(_DispatchMode):
-    """Like any mode, it sees only its own thread."""
+    """A mode that watches a function's operators. Like any mode, it sees only its own thread."""
 
     supports_higher_order_operators = True
 
@@ -112,7 +112,10 @@ class _Watch(_DispatchMode):
 
     @contextlib.contextmanager
     def _drawing(self, given: dict[str, Any]) -> Iterator[None]:
-        """Some operators that may draw, such as attention, mostly do not."""
+        """Watches for an operator's drawing of random numbers.
+
+        Some operators that may draw, such as attention, mostly do not.
+        """
         devices = [each.device for each in _tensors_in([*given.values()])]
         usual = generator_of(torch.device(given.get("device") or next(iter(devices), "cpu")))
         generator = given.get("generator") or usual
@@ -210,8 +213,11 @@ def observe(
     make_inputs: Callable[[], list[Any]],
     is_fake: bool = False,
 ) -> tuple[SideEffects, Any]:
-    """Also gives what the function returns, which should have no tensor in it. `roots` lead to the
-    Python state that it may change."""
+    """Runs a function to find its side effects, and also gives what it returns, which should have
+    no tensor in it.
+
+    `roots` lead to the Python state that it may change.
+    """
     start, ends = generators.state(), []
     while True:  # twice if something drew: another thread would not draw as many numbers again
         try:

@@ -63,7 +63,10 @@ class _Step(NamedTuple):
 
 class _Callback(Definition):
     def body_for(self, *_: Any) -> Callable[..., Any]:
-        """XLA's stream is not yet the current one, and on a GPU this is the caller's thread."""
+        """Makes the callback's body.
+
+        XLA's stream is not yet the current one, and on a GPU this is the caller's thread.
+        """
         stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
         return functools.partial(self._body, stream)
 
@@ -95,7 +98,10 @@ def _push(step: _Step, primals: Any, tangents: Any) -> Any:
 
 
 def _apply(step: _Step, arrays: Sequence[Any]) -> list[Any]:
-    """No forward pass is pure: after train(), one that was traced without dropout has it."""
+    """Calls a pass as an op of JAX's.
+
+    No forward pass is pure: after train(), one that was traced without dropout has it.
+    """
     is_pure = bool(step.gradients)
     definition = _Callback(step.body, Options(None, pure=is_pure, name=step.forward.name))
     definition.name = step.forward.name
@@ -115,6 +121,6 @@ def _apply(step: _Step, arrays: Sequence[Any]) -> list[Any]:
 
 
 def compiled(forward: Forward) -> Callable[..., list[Any]]:
-    """From the inputs to the results."""
+    """Gives the pass as a JAX function, from the inputs to the results."""
     step = _Step(forward, [*forward.results, forward.record])
     return jax.jit(lambda *arrays: _apply(step, arrays)[:-1])

@@ -74,7 +74,7 @@ def _is_programs(thing: Any) -> bool:
 
 
 def _parts_of(value: Any) -> tuple[list[Holder], list[Any]]:
-    """Its holders, and what else it leads to."""
+    """Gives a value's holders, and what else it leads to."""
     cls = type(value)
     if cls is types.FunctionType:
         if not _is_programs(value):
@@ -122,7 +122,7 @@ class Snapshot:
         self._seen: dict[int, Any] = {}
 
     def add(self, root: Any) -> None:
-        """With all that it leads to, the nearest first."""
+        """Adds a root and all that it leads to, the nearest first."""
         waiting = [root]
         for value in waiting:
             if type(value) in objects.ATOMS or id(value) in self._seen:

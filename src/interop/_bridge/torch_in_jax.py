@@ -30,7 +30,7 @@ def _is_foreign(array: Any) -> bool:
 
 
 def _device_of(arrays: Sequence[Any]) -> Any:
-    """That of the first which is committed to one, as in JAX's own functions."""
+    """Gives the device of the first array that is committed to one, as JAX's own functions do."""
     for array in arrays:
         if (count := len(array.sharding.device_set)) > 1:
             raise linear.refusal_of_shards(count)
@@ -58,7 +58,7 @@ def _pairs(example: Any, given: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _examples(example: Any, args: Any, keywords: Any) -> dict[int, Any]:
-    """Tensors, by the ids of the arrays that they stand for."""
+    """Gives the example's tensors, by the ids of the arrays that they stand for."""
     if isinstance(example, dict):
         given: Any = {name: keywords.get(name) for name in example}
     else:

@@ -34,7 +34,7 @@ class _Constant:
 
     @classmethod
     def of(cls, value: Any) -> "_Constant":
-        """It tells 1 from 1.0, and 0.0 from -0.0."""
+        """Makes a key that tells 1 from 1.0, and 0.0 from -0.0."""
         if isinstance(value, float):
             return cls(value, repr(value))
         try:
@@ -54,8 +54,11 @@ def _always(_: Any) -> bool:
 
 
 class Split:
-    """`arrays` has those that `is_taken` picks. An object that is no collection or dataclass stays
-    as it is, unless it holds one that `is_urgent` picks."""
+    """A nesting, taken apart into its arrays and the rest.
+
+    `arrays` has those that `is_taken` picks. An object that is no collection or dataclass stays as
+    it is, unless it holds one that `is_urgent` picks.
+    """
 
     def __init__(self, value: Any, is_taken: Test = _always, is_urgent: Test = _always) -> None:
         self.arrays: list[Any] = []

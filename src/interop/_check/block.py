@@ -41,7 +41,7 @@ class Result:
 
     @property
     def findings(self) -> list[Entry]:
-        """As `interop check --json` has them, the possible ones included."""
+        """The findings as `interop check --json` has them, the possible ones included."""
         return self._outcome.findings
 
     @property

@@ -46,7 +46,7 @@ def _identity(finding: Entry) -> tuple[Any, ...]:
 
 
 def merged(races: Iterable[Entry]) -> list[Entry]:
-    """Those between the same lines become one."""
+    """Merges the races between the same lines."""
     found: dict[tuple[Any, ...], Entry] = {}
     for race in sorted(races, key=lambda race: not race["certain"]):
         first = found.setdefault(_identity(race), race)

@@ -63,13 +63,16 @@ def _would_be_ended_by_safe(hand_over: Entry | None) -> bool:
 
 
 def _is_collective(use: Entry) -> bool:
-    """Its stream is NCCL's own, which the program cannot name."""
+    """Whether the use is on NCCL's own stream, which the program cannot name."""
     stack = use["site"]["stack"] if use["site"] else []
     return bool(stack) and stack[-1]["file"].endswith(_COLLECTIVES)
 
 
 def _inherits_handle(earlier: Entry, later: Entry) -> bool:
-    """One stream cannot race with itself, so these are two. Default streams go by a name."""
+    """Whether the later stream has the earlier one's handle.
+
+    One stream cannot race with itself, so these are two. Default streams go by a name.
+    """
     is_same = earlier["stream"] == later["stream"] and earlier["stream"].startswith("0x")
     return is_same and not (earlier["in_graph"] or later["in_graph"])
 

@@ -33,7 +33,9 @@ def _writer(export: Export, device: int) -> int | None:
 
 
 def _readers(export: Export, device: int) -> list[int]:
-    """Empty for a consumer that has no current stream, and so is told of one with each call."""
+    """Gives the streams that may read an export: none for a consumer that has no current stream,
+    and so is told of one with each call.
+    """
     has_no_current = export.consumer and not lookup.record(export.consumer).current_stream
     if has_no_current or export.protocol == exports.ARGUMENT:
         return []
@@ -45,7 +47,7 @@ def _readers(export: Export, device: int) -> list[int]:
 
 
 def _is_a_look(export: Export) -> bool:
-    """As with hasattr(): the line that asked names the attribute itself, and is no consumer's."""
+    """Whether the line that asked only names the attribute, as hasattr() does."""
     if export.protocol != exports.CAI or export.consumer:
         return False
     frame: FrameType | None = sys._getframe()

@@ -26,7 +26,7 @@ _FORMS = {
 
 
 def _frames(use: Entry) -> list[Entry]:
-    """From the program's line that led to it, inwards."""
+    """Gives a use's frames, from the program's line that led to it inwards."""
     if not (site := use["site"]):
         return []
     stack = [frame for frame in site["stack"] if frame["origin"] != "plumbing"]
@@ -104,7 +104,10 @@ def _require_right_spelling(table: dict[str, Any], above: tuple[str, ...] = ()) 
 
 
 def _patterns_in(path: Path) -> list[str] | None:
-    """None if it has no table of ours. Other faults of the file are not ours to report."""
+    """Reads a file's patterns, or gives None if it has no table of ours.
+
+    Other faults of the file are not ours to report.
+    """
     try:
         content = path.read_bytes()
     except OSError:
@@ -125,7 +128,9 @@ def _patterns_in(path: Path) -> list[str] | None:
 
 
 def of_project(start: Path | None = None) -> list[str]:
-    """Those of the nearest pyproject.toml that has any, from `start` or the current folder up."""
+    """Reads the patterns of the nearest pyproject.toml that has any, from `start` or the current
+    folder up.
+    """
     start = start or Path.cwd()
     for path in (folder / "pyproject.toml" for folder in (start, *start.parents)):
         try:

@@ -60,7 +60,7 @@ class _Journal:
             yield self._race(entry)
 
     def new_races(self, outcome: Outcome, is_complete: bool) -> Iterator[Entry]:
-        """Its other entries go into `outcome`."""
+        """Reads a journal's new races, and puts its other entries into `outcome`."""
         whose = f"the journal of process {self._path.name.partition('-')[0]}"
         try:
             *lines, unfinished = self._path.read_bytes().split(b"\n")
@@ -80,14 +80,20 @@ class _Journal:
 
 
 class Journals:
-    """Each read() gives what has happened since the one before."""
+    """The journals of a check's processes.
+
+    Each read() gives what has happened since the one before.
+    """
 
     def __init__(self, folder: str, process: int | None = None) -> None:
         self._folder, self._prefix = folder, f"{process}-" if process else ""
         self._journals: dict[str, _Journal] = {}
 
     def read(self, ignores: Ignores | None = None, *, is_complete: bool = False) -> Outcome:
-        """`is_complete` once the processes have ended, so that none is in the middle of a line."""
+        """Reads what is new.
+
+        `is_complete` once the processes have ended, so that none is in the middle of a line.
+        """
         outcome = Outcome()
         try:
             names = sorted(

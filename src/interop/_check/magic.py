@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from interop._check import block
-from interop._check.public import CannotCheckError
+from interop._check.errors import CannotCheckError
 
 
 class _Options(argparse.ArgumentParser):
@@ -25,7 +25,7 @@ class _Options(argparse.ArgumentParser):
 
 
 def _execute(shell: Any, line: str, cell: str) -> object:
-    """As IPython would, but for the magic's own line, which keeps its place as a comment."""
+    """Runs a cell as IPython would. The magic's own line keeps its place, as a comment."""
     whole = f"# %%interop_check {line}\n{cell}"
     source = shell.transform_cell(whole)
     number = len(shell.history_manager.input_hist_raw) - 1  # as in its prompt

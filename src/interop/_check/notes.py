@@ -8,7 +8,7 @@ from interop._check import _engine
 
 @contextlib.contextmanager
 def or_note(what: str, note: Callable[[str], None] = _engine.note_fault) -> Iterator[None]:
-    """If the block fails, `what` is listed as unseen, and the program goes on."""
+    """Opens a with-block whose failure lists `what` as unseen, and lets the program go on."""
     try:
         yield
     except Exception as error:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from interop import _native
 from interop._check import _engine, libraries, origins, threads
+from interop._check.errors import CannotCheckError
 from interop._check.hooks import CHECK
-from interop._check.public import CannotCheckError
 
 FOLDER = "INTEROP_CHECK"
 """The variable that has the folder in which each process keeps its journal."""
@@ -44,7 +44,10 @@ def cupti_path() -> str:
 
 
 def variables_for_children(journals: str) -> dict[str, str]:
-    """They are given CUPTI, since the search for it can start a Python, which would search too."""
+    """Gives the environment variables that have child processes checked.
+
+    They are given CUPTI, since the search for it can start a Python, which would search too.
+    """
     return {FOLDER: journals, CUPTI: cupti_path()}
 
 
@@ -76,7 +79,10 @@ def _finish(pid: int) -> None:
 
 
 def start(journals: str, is_late: bool = False) -> None:
-    """`is_late` if the program may have used the GPU already."""
+    """Starts checking this process.
+
+    `is_late` says that the program may have used the GPU already.
+    """
     global folder
     _subscribe(journals, is_late)
     folder = journals
@@ -98,7 +104,7 @@ def stop() -> None:
 
 
 def require_cupti() -> None:
-    """For a command to fail before its program runs."""
+    """Raises if there is no CUPTI, so that a command fails before its program runs."""
     if not folder:
         _subscribe("", False)
         _engine.stop()
@@ -125,7 +131,7 @@ def start_in_own_folder(is_late: bool = False) -> None:
 
 
 def start_if_asked() -> None:
-    """For each Python process below `interop check`."""
+    """Starts checking a Python process that is below `interop check`."""
     if not (journals := os.environ.get(FOLDER)):
         return
     try:

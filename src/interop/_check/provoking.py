@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from interop._check import _engine, process, sources, wording
+from interop._check.errors import CannotCheckError
 from interop._check.findings import Entry
-from interop._check.public import CannotCheckError
 from interop._util.tables import printable
 
 SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_MODULE_LOADING": "EAGER"}
@@ -40,7 +40,10 @@ def _lines(site: Entry) -> Lines:
 
 
 def read(path: str) -> list[Race]:
-    """A stale graph needs no help to go wrong, so those are left out."""
+    """Reads the races to provoke from a report.
+
+    A stale graph needs no help to go wrong, so those are left out.
+    """
     try:
         report = json.loads(Path(path).read_bytes())
         if report["version"] != 1:

@@ -110,7 +110,10 @@ class _Flow:
 
 
 def roles(ptx: str, symbol: str) -> list[Role]:
-    """PTX does not say which 64-bit parameters are pointers, so each has its effect if it is."""
+    """Works out what a kernel does with each parameter.
+
+    PTX does not say which 64-bit parameters are pointers, so each has its effect if it is.
+    """
     entry = re.search(
         rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)[^{{]*\{{(.*?)(?=\.entry\s|\.func\s|\Z)",
         _NOT_CODE.sub("", ptx),

@@ -1,38 +1,14 @@
 """The checker's public names. Importing this loads none of the checker."""
 
 import contextlib
-import sys
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from interop._check.errors import RaceError, require_engine
 from interop._util.shell import running_shell
 
 if TYPE_CHECKING:
     from interop._check.block import Result
-
-
-class CannotCheckError(RuntimeError):
-    """The checker cannot run in this process."""
-
-
-def require_engine() -> None:
-    """Raises if interop was built without the checker's native module."""
-    if not find_spec("interop._check._engine"):
-        raise CannotCheckError(
-            f"this build of interop has no checker, since it cannot read the frames of Python "
-            f"{sys.version.split()[0]}. Use an older Python, or a newer interop"
-        )
-
-
-class RaceError(RuntimeError):
-    """A check found races. Its text is the report, and `findings` has them as `--json` does."""
-
-    __module__ = "interop"
-
-    def __init__(self, report: str, findings: Iterable[dict[str, Any]] = ()) -> None:
-        super().__init__(report)
-        self.findings = list(findings)
 
 
 @contextlib.contextmanager
@@ -41,12 +17,26 @@ def check(
 ) -> Iterator["Result"]:
     """Look for races in the GPU work of a with-block, on any thread of this process.
 
-    It raises `RaceError` at its end if there was a certain race. With `strict`, it also does for
-    a possible one, or if a failure kept something from the checker. `ignore` adds patterns to the
-    project's, and `stacks` puts whole stacks in the report.
+    Args:
+        strict: Whether to raise for a possible race too, or if a failure kept something from the
+            checker.
+        ignore: Patterns such as "package:timm", beside the project's.
+        stacks: Whether the report has whole stacks.
 
-    The block's value has `findings`, `ignored` and `unseen` once it has ended, and prints as the
-    report. If the block itself raises, its exception goes on, with the races as a note.
+    Yields:
+        A result that prints as the report. Once the block has ended, it has `findings`, `ignored`
+            and `unseen`.
+
+    Raises:
+        RaceError: At the block's end, if there was a certain race. If the block itself raises, its
+            exception goes on, with the races as a note.
+
+    Examples:
+        >>> import cupy
+        >>> with interop.check() as result:
+        ...     total = cupy.ones(8).sum()
+        >>> result.findings
+        []
     """
     require_engine()
     from interop._check import block
@@ -65,7 +55,7 @@ def check(
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """`%load_ext interop` adds the cell magic `%%interop_check`, as `import interop` does."""
+    """Adds the cell magic `%%interop_check`, for `%load_ext interop` and `import interop`."""
 
     def interop_check(line: str, cell: str) -> object:
         """Run the cell, and show its races on the GPU: [--strict] [--stacks] [--ignore PATTERN]"""

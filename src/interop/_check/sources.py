@@ -13,7 +13,7 @@ _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
 def within_installed(file: str) -> str | None:
-    """Its path from the folder of installed packages, if it is in one."""
+    """Gives a file's path from the folder of installed packages, if it is in one."""
     return next((file.rpartition(each)[2] for each in _INSTALLED if each in file), None)
 
 
@@ -55,7 +55,7 @@ def _simple_statements(source: str) -> list[range]:
 
 
 def statement(file: str, line: int) -> str:
-    """All the lines of the one that has this line."""
+    """Gives all the lines of the statement that has this line."""
     lines = linecache.getlines(file)
     span = next((each for each in _simple_statements("".join(lines)) if line in each), [line])
     return "".join(lines[span[0] - 1 : span[-1]])

@@ -88,7 +88,7 @@ def headline(finding: Entry) -> str:
 
 
 def rows(finding: Entry, stacks: bool) -> list[tuple[str, list[str]]]:
-    """Each is a label and its lines."""
+    """Gives a finding's rows, each a label and its lines."""
     steps = [(label, list(_step(site, detail, stacks))) for label, site, detail in _steps(finding)]
     return [*steps, ("fix", [finding["fix"]])]
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from interop._check import findings, journals, process, wording
+from interop._check.errors import CannotCheckError
 from interop._check.ignores import Ignores
-from interop._check.public import CannotCheckError
 from interop._cli import launch
 
 

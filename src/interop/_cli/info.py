@@ -35,7 +35,10 @@ def installed_versions() -> dict[str, str]:
 
 
 def known_problems(versions: Mapping[str, str], driver: int | None) -> Iterator[str]:
-    """`versions` is keyed by distribution; `driver` is the CUDA version, as in 13000."""
+    """Lists the bad combinations among these versions.
+
+    `versions` is keyed by distribution; `driver` is the CUDA version, as in 13000.
+    """
     release = {
         name: tuple(int(part) for part in re.findall(r"\d+", version)[:2])
         for name, version in versions.items()

@@ -30,7 +30,7 @@ def _is_for_python(word: str) -> bool:
 
 
 def command_line(words: Sequence[str]) -> list[str]:
-    """For a script, Python's own options such as -m, or a command such as torchrun."""
+    """Makes the command for a script, Python's options such as -m, or a program like torchrun."""
     if _is_for_python(words[0]):
         return [sys.executable, *words]
     # This environment's commands, even if it has not been activated.

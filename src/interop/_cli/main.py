@@ -9,7 +9,7 @@ from pathlib import Path
 
 import interop
 from interop._allocator.install import DEFAULT_LIBRARIES, REPLACEABLE, chosen_libraries
-from interop._check.public import CannotCheckError, require_engine
+from interop._check.errors import CannotCheckError, require_engine
 from interop._cli import launch
 from interop._util.sizes import parse_size
 

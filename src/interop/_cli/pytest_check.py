@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from interop._check import findings, ignores, journals, process, wording
+from interop._check.errors import CannotCheckError, RaceError
 from interop._check.ignores import Ignores
-from interop._check.public import CannotCheckError, RaceError
 from interop._cli import launch
 
 _MARKER = "interop_ignore"
@@ -66,7 +66,7 @@ class Checker:
                     raise pytest.UsageError(f"{_MARKER} on {item.nodeid}: {error}") from None
 
     def pytest_collection_finish(self) -> None:
-        """No test is to blame for what importing them did."""
+        """Sets aside what importing the tests did, for which none is to blame."""
         self._passed_over.findings = self._read([]).failing(self._strict)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

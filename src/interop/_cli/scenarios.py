@@ -87,7 +87,7 @@ def feed_torch() -> Claims:
 
 
 def _wrong_values(share: Callable[[Any], Any]) -> int:
-    """torch reads an array late, after it was dropped and CuPy has allocated again."""
+    """Has torch read an array late, after it was dropped and CuPy has allocated again."""
     import cupy
     import torch
 

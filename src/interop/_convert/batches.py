@@ -26,7 +26,7 @@ def raise_about(name: str, error: Exception) -> NoReturn:
 
 
 def _moved_by_itself(value: Any, target: Target) -> Any:
-    """All but the move is ours to do."""
+    """Has an object move itself, and does the rest of its conversion."""
     made, hooks = value, target.library.hooks
     if objects.holds(value, libraries.is_convertible):
         nest = Nest(value, f"a {type(value).__name__}")

@@ -20,7 +20,7 @@ from interop._registry.libraries import WITH_OPERATIONS
 
 @functools.cache
 def _kind(dtype: Any) -> str:
-    """NumPy's letter, for ml-dtypes' types too, with "i" for every integer."""
+    """Gives NumPy's letter, for ml-dtypes' types too, with "i" for every integer."""
     if dtypes.is_extension(dtype):
         return "i" if "int" in dtype.name else "c" if "complex" in dtype.name else "f"
     return "i" if dtype.kind == "u" else dtype.kind
@@ -39,7 +39,7 @@ def _asked_in_container(own: Any, dtype: Any) -> Any:
 
 
 def dtype_for(own: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
-    """That of the result, and whether the values have to be shown to fit it."""
+    """Gives the result's dtype, and whether the values have to be shown to fit it."""
     asked, must_fit = target.dtype, False
     if asked is None:
         asked = own
@@ -56,7 +56,7 @@ def dtype_for(own: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
 
 
 def require_fit(array: Any, library: Endpoint, dtype: Any, target: Target) -> None:
-    """On a GPU, the host waits for the values."""
+    """Raises unless the values fit the dtype. On a GPU, the host waits for the values."""
     if 0 in array.shape:
         return
     limits = ml_dtypes.iinfo(dtype)
@@ -69,7 +69,10 @@ def require_fit(array: Any, library: Endpoint, dtype: Any, target: Target) -> No
 
 
 def _can_cast(library: Endpoint, place: int, dtypes: tuple[Any, Any]) -> bool:
-    """On the host, a library that computes later would read the source too late."""
+    """Whether the library can make this cast there.
+
+    On the host, a library that computes later would read the source too late.
+    """
     hooks = library.hooks
     is_there = (hooks.has_host() and not hooks.placer) if place == HOST else hooks.has_gpu()
     return bool(hooks.cast) and is_there and all(map(hooks.has_dtype, dtypes))
@@ -93,8 +96,9 @@ def caster(
 def comes_first(
     preferred: list[Endpoint], dtypes: tuple[Any, Any], must_fit: bool, here: int, there: int
 ) -> bool:
-    """Before the move, if that moves fewer bytes or spares a wait for the GPU, or if no library
-    could do it afterwards."""
+    """Whether to cast before the move: if that moves fewer bytes or spares a wait for the GPU, or
+    if no library could do it afterwards.
+    """
     if here == there or (must_fit and HOST in (here, there)):
         return here in (there, HOST)
     if dtypes[1].itemsize < dtypes[0].itemsize and caster(preferred, here, dtypes):

@@ -31,7 +31,10 @@ def new_buffer(form: Form, place: int, stream: Any) -> Buffer:
 
 
 class Copies:
-    """Each target exists at once, and has its values after run()."""
+    """The copies of one call, which are made together.
+
+    Each target exists at once, and has its values after run().
+    """
 
     __slots__ = ("_target", "bytes", "waiting")
 
@@ -41,7 +44,7 @@ class Copies:
         """By place: each target or its address, its source, and what keeps it alive."""
 
     def into_array(self, source: Buffer, library: Endpoint, place: int) -> Any:
-        """`library` is the target's, and allocates."""
+        """Copies into a new array, which the target's `library` allocates."""
         allocate: Any = library.hooks.allocate
         form, target = _native.compact_form(source), self._target
         if target.stream is None:

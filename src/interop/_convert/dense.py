@@ -32,8 +32,11 @@ def _is_on_host(array: Any) -> bool:
 
 
 def with_library(array: Any, target: Target) -> tuple[Any, Endpoint | None]:
-    """What NumPy can read, and no library claims, becomes NumPy's. It also knows, as a legacy
-    capsule does not, whether the memory is read-only."""
+    """Finds an array's library.
+
+    What NumPy can read, and no library claims, becomes NumPy's. It also knows, as a legacy capsule
+    does not, whether the memory is read-only.
+    """
     if source := libraries.of_array(array):
         return array, source
     if libraries.is_array_like(array):
@@ -163,7 +166,7 @@ def _cast(
     target: Target,
     copies: Copies,
 ) -> Any:
-    """With a move before it or after it."""
+    """Casts an array, with a move before that or after it."""
     (here, there), library, dtypes = places, target.library, (buffer.dtype, dtype)
     preferred = [library, source] if source else [library]
     if casts.comes_first(preferred, dtypes, must_fit, here, there):
@@ -201,7 +204,7 @@ def _require_dtype(library: Endpoint, dtype: Any) -> None:
 def passing(
     buffer: Buffer, source: Endpoint | None, target: Target, is_nested: bool, copies: Copies
 ) -> Any:
-    """For an array of another library, or one that its own cannot convert."""
+    """Converts an array of another library, or one that its own cannot convert."""
     library, copy = target.library, target.copy
     hooks = library.hooks
     here, is_on_both, is_readonly, own = facts(buffer)
@@ -258,8 +261,10 @@ def _on_own_device(result: Any, target: Target, copies: Copies) -> Any:
 
 
 def _not_numbers(given: Any, array: Any, target: Target, is_nested: bool) -> tuple[Any, bool]:
-    """A NumPy array of objects, strings or dates, which only NumPy can cast. With True, that is the
-    result."""
+    """Handles a NumPy array of objects, strings or dates, which only NumPy can cast.
+
+    With True, that is the result.
+    """
     dtype = casts.dtype_for(array.dtype, target, is_nested)[0]
     if dtype is not array.dtype:
         if target.copy is False:

@@ -38,7 +38,10 @@ class SparseRules(NamedTuple):
 
 
 class Placer(NamedTuple):
-    """For a library whose arrays never change. It takes no memory that could, and fills its own."""
+    """How to make arrays of a library whose arrays never change.
+
+    It takes no memory that could, and fills its own.
+    """
 
     default_place: Callable[[], int]
     put: Callable[[Any, int | None], Any]
@@ -79,10 +82,8 @@ class ConvertHooks(NamedTuple):
 
     Give one to `register_adapter`. A *place* is a GPU's number, or -1 for the host.
 
-    Example:
-        ```python
-        hooks = interop.ConvertHooks(has_dtype=lambda dtype: dtype.kind in "iuf")
-        ```
+    Examples:
+        >>> hooks = interop.ConvertHooks(has_dtype=lambda dtype: dtype.kind in "iuf")
     """
 
     has_host: Callable[[], bool] = lambda: True

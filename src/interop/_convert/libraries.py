@@ -62,7 +62,7 @@ def _share_with_namespace(namespace: Any, buffer: Buffer, stream: Any = None) ->
 
 @functools.cache
 def named(name: str) -> Endpoint:
-    """One with an adapter."""
+    """Finds a library that has an adapter, by its name."""
     if name == exporting.BUFFERS.name:
         hooks = ConvertHooks(has_dtype=lambda dtype: not dtype.hasobject, heeds_readonly=True)
         return Endpoint(name, hooks, _share_as_buffer, exporting.BUFFERS)
@@ -110,7 +110,7 @@ alive."""
 
 
 def with_adapter(cls: type) -> Endpoint | None:
-    """A type with none may get one later."""
+    """Finds the library whose adapter serves this type. A type with none may get one later."""
     if library := KNOWN.get(cls):
         return library
     adapter = exporting.BUFFERS if cls is Buffer else lookup.record_for(cls)
@@ -122,7 +122,7 @@ def with_adapter(cls: type) -> Endpoint | None:
 
 
 def of_sparse(value: Any) -> Endpoint | None:
-    """None unless it is a sparse matrix."""
+    """Finds a sparse matrix's library, or gives None for anything else."""
     if hasattr(type(value), "tocsr"):
         homes = [home for base in type(value).__mro__ if (home := _SPARSE.get(_package_of(base)))]
         return named(homes[0]) if homes else None
@@ -132,13 +132,13 @@ def of_sparse(value: Any) -> Endpoint | None:
 
 
 def place_of(library: Endpoint, array: Any) -> int | None:
-    """Of a sparse matrix too. SciPy's DOK has no array of values."""
+    """Says where an array or a sparse matrix is. SciPy's DOK has no array of values."""
     is_matrix = hasattr(type(array), "tocsr")
     return library.hooks.place_of(getattr(array, "data", array) if is_matrix else array)
 
 
 def of_array(array: Any) -> Endpoint | None:
-    """None if we know only its protocols."""
+    """Finds an array's library, or gives None if we know only its protocols."""
     if library := with_adapter(type(array)):
         return library
     if hasattr(array, "__array_namespace__"):
@@ -160,7 +160,7 @@ def is_array(value: Any) -> bool:
 
 
 def is_array_like(value: Any) -> bool:
-    """Only NumPy can read it, as with a pandas Series or a Pillow image."""
+    """Whether only NumPy can read it, as with a pandas Series or a Pillow image."""
     cls = type(value)
     if lookup.library_of(cls):  # NumPy's scalars and JAX's keys have __array__ too
         return False

@@ -22,12 +22,15 @@ def _spelled(key: Any) -> str:
 
 
 class _CycleError(Exception):
-    """Its arguments are the keys that lead to it."""
+    """A container holds itself. Its arguments are the keys that lead to it."""
 
 
 class Nest:
-    """`arrays` has each array of the data once, however often it is there, and whatever else
-    `is_whole` picks. Parts are numbered: arrays from 0 up, and containers from -1 down."""
+    """Nested data, taken apart into its arrays and the way to put them back.
+
+    `arrays` has each array of the data once, however often it is there, and whatever else
+    `is_whole` picks. Parts are numbered: arrays from 0 up, and containers from -1 down.
+    """
 
     __slots__ = (
         "_containers",
@@ -60,7 +63,7 @@ class Nest:
         return self._root != 0
 
     def _visit(self, value: Any, depth: int) -> int | None:
-        """None for what passes through."""
+        """Takes one value apart, or gives None for what passes through."""
         numbers, identity, cls = self._numbers, id(value), type(value)
         if identity in numbers:
             if numbers[identity] is _OPEN:
@@ -108,7 +111,7 @@ class Nest:
         return self._name + "".join(map(_spelled, self._keys_to(index)))
 
     def rebuilt(self, arrays: Sequence[Any]) -> Any:
-        """With these in place of its own."""
+        """Builds the data again, with these arrays in place of its own."""
         if self._root is None:
             return self._data
         built: list[Any] = []
@@ -120,7 +123,7 @@ class Nest:
         return built[-1] if built else arrays[0]
 
     def take_arrays(self) -> list[Any]:
-        """It then keeps none of them alive, and can still be rebuilt."""
+        """Hands the arrays over. It then keeps none of them alive, and can still be rebuilt."""
         for (_, given, _, _), inside in self._containers:
             for index in inside:
                 given[index] = None

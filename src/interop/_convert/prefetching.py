@@ -33,7 +33,10 @@ class _Outcome:
 
 
 class _Loop:
-    """Nothing runs for it between two calls but one upload, so it can be dropped at any time."""
+    """One loop over a source.
+
+    Nothing runs for it between two calls but one upload, so it can be dropped at any time.
+    """
 
     def __init__(self, source: sources.Pass, target: Target) -> None:
         self.source, self.has_ended = source, False
@@ -91,8 +94,11 @@ class _Loop:
 
 
 class Prefetcher:
-    """Each loop over it goes through the source afresh, unless next() has begun one. Over an
-    iterator, each goes on where the last was left."""
+    """What prefetch() gives for a source that is no library's loader.
+
+    Each loop over it goes through the source afresh, unless next() has begun one. Over an iterator,
+    each goes on where the last was left.
+    """
 
     def __init__(self, source: Any, target: Target, depth: int) -> None:
         self._holder, self._target, self._depth = [source], target, depth
@@ -143,7 +149,7 @@ def _made_again(library: str, device: Any, dtype: Any, depth: int, source: Any) 
 
 
 def _maker(target: Target, depth: int) -> Callable[[Any], Any]:
-    """It can be pickled."""
+    """Gives a function that prefetches a loader, and can be pickled."""
     names = {None: None, HOST: "cpu", CURRENT_GPU: "cuda"}
     device = (
         names.get(target.place, target.place) if target.own_device is None else target.own_device

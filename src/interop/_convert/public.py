@@ -58,19 +58,32 @@ def convert(
     copy: bool | None = None,
     stream: Any = None,
 ) -> Any:
-    """`data` with each of its arrays and sparse matrices as an ordinary one of the library `to`.
+    """Give an array, or any nesting of arrays, in another library, device or dtype.
 
-    `data` may be any nesting of containers and objects. What holds no array passes through. `to` is
-    a library's name or module, an array API namespace, or an array, which also gives the device.
-    Without `device`, data stays where it is if the library can have it there, but host data goes to
-    JAX's default device.
+    Memory is shared unless that could change a result. You may write to a copy's source as soon as
+    the call returns.
 
-    In a container, a floating `dtype` is for floating arrays and 8-bit integers, and an integer one
-    for integers, which must fit. A mapping such as `{"int16": "float32"}` says anything else.
+    Args:
+        data: An array or a sparse matrix, or containers and objects that hold them. What holds no
+            array passes through.
+        to: "numpy", "torch", "cupy", "jax", "numba", or "interop" for Buffers. Also a module with
+            `from_dlpack`, an array API namespace, or an array, which gives its device too.
+        dtype: For one array, its new type. In a container, a floating type is for floating arrays
+            and 8-bit integers, and an integer type for integers, which must fit. A mapping such as
+            `{"int16": "float32"}` says anything else.
+        device: "cpu", "cuda", "cuda:1", or a library's own device. Without it, data stays where it
+            is if the library can have it there, but host data goes to JAX's default device. Pinned
+            memory counts as the host's.
+        copy: True always copies. False shares, or raises `BufferError`.
+        stream: The stream on which you will use the results. By default, the library's current one.
 
-    Memory is shared unless that could change a result. `copy=True` always copies, and `copy=False`
-    shares or raises `BufferError`. You may write a copy's source when the call returns. The results
-    are ready on `stream`, or on the library's current one.
+    Returns:
+        The same containers, with ordinary arrays of that library in them.
+
+    Examples:
+        >>> batch = {"pixels": numpy.uint8([1, 2]), "name": "cats"}
+        >>> interop.convert(batch, "numpy", dtype="float32")
+        {'pixels': array([1., 2.], dtype=float32), 'name': 'cats'}
     """
     if _targets is None:
         _load()
@@ -80,12 +93,25 @@ def convert(
 def prefetch(
     batches: Iterable[Any], to: Any, *, device: Any = None, dtype: Any = None, depth: int = 2
 ) -> Any:
-    """The same batches as `convert(batch, to, copy=True)` gives, uploaded beside the GPU's work.
+    """Convert each batch of a loop, and upload it while the GPU works on the one before.
 
-    Without `device` they go to the current GPU, if the library can use one. Each is ready on the
-    stream that is current when it is taken. The source runs on the caller's thread, and is read up
-    to `depth` batches ahead where that cannot be seen. A `DataLoader` stays one, and any other
-    source keeps its attributes.
+    Args:
+        batches: A `DataLoader`, or any iterable. It runs on the caller's thread.
+        to: The library, as for `convert`.
+        device: As for `convert`. By default, the current GPU if the library can use one.
+        dtype: As for `convert`.
+        depth: The most batches to read ahead, where the program cannot tell that it happens.
+
+    Returns:
+        An iterable of what `convert(batch, to, copy=True)` gives. Each batch is ready on the stream
+            that is current when it is taken. A `DataLoader` stays one, and any other source keeps
+            its attributes.
+
+    Examples:
+        >>> for batch in interop.prefetch([numpy.arange(2), numpy.arange(3)], "interop"):
+        ...     print(batch.shape)
+        (2,)
+        (3,)
     """
     from interop._convert import prefetching, targets
 

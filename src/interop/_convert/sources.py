@@ -33,7 +33,10 @@ def _is_ours_alone(holder: Any) -> bool:
 
 
 class Pass:
-    """`holder` has the source. For an iterator, it must be our only reference to that."""
+    """One pass over a source.
+
+    `holder` has the source. For an iterator, it must be our only reference to that.
+    """
 
     def __init__(self, holder: list[Any], depth: int) -> None:
         self._holder, self._depth, self._loaders = holder, depth, loaders()
@@ -67,8 +70,11 @@ class Pass:
         return result
 
     def most_ahead(self) -> int:
-        """Reading ahead would change the order in which the source and the step draw numbers, and
-        would move an iterator on under anyone else who has it."""
+        """Says how many batches may be read ahead.
+
+        Reading ahead would change the order in which the source and the step draw numbers, and
+        would move an iterator on under anyone else who has it.
+        """
         if self._draws is not None:
             return 0
         if not self._is_settled:

@@ -44,7 +44,7 @@ class Target:
         return self.current_gpu() if self.place == CURRENT_GPU else self.place
 
     def destination(self, here: int) -> int:
-        """Of data that is `here`."""
+        """Says where data that is `here` should go."""
         if self.place is not None:
             return self.current_gpu() if self.place == CURRENT_GPU else self.place
         hooks = self.library.hooks
@@ -60,7 +60,7 @@ class Target:
         return ask(gpu) if ask and self.stream is None else self.stream
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """With `stream` current in the library."""
+        """Calls a function with `stream` current in the library."""
         enter = self.stream is not None and self.library.adapter and self.library.adapter.on_stream
         if not enter:
             return function(*arguments)

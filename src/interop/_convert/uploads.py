@@ -37,7 +37,7 @@ class Route:
 
 
 def _on_host(array: Any, target: Target) -> Any:
-    """What wrap() takes, if these are plain numbers in the host's memory. Otherwise None."""
+    """Gives what wrap() takes, if these are plain numbers in the host's memory. Otherwise None."""
     source = libraries.KNOWN.get(type(array))
     if not source and (libraries.of_sparse(array) or libraries.moves_itself(array)):
         return None
@@ -110,7 +110,10 @@ class Upload:
         return found
 
     def _prepare(self, sources: dict[int, Buffer]) -> None:
-        """A cast is left to the GPU, unless the host would have to wait for it or it cannot."""
+        """Gets a batch's arrays ready to upload.
+
+        A cast is left to the GPU, unless the host would have to wait for it or it cannot.
+        """
         route, numpy, target = self._route, libraries.named("numpy"), self._route.target
         for at, source in sources.items():
             try:
@@ -141,7 +144,7 @@ class Upload:
             sources.clear()
 
     def finish_reading(self) -> None:
-        """After this, the source may write its arrays again."""
+        """Waits until the source may write its arrays again."""
         if self._thread:
             self._thread.join()
 

@@ -30,8 +30,11 @@ forwarders: set[types.CodeType] = set()
 
 
 class _Request(threading.local):
-    """An export may pass the request on to another, as a subclass's does. The first knows who is
-    asking, and a result is told only once."""
+    """A consumer's request for an export.
+
+    An export may pass it on to another, as a subclass's does. The first knows who is asking, and a
+    result is told only once.
+    """
 
     depth = 0
     consumer: str | None = None
@@ -67,7 +70,7 @@ def _tell(export: Export) -> Any:
 def report(
     producer: str, array: Any, protocol: str, options: Mapping[str, Any], make: Callable[[], Any]
 ) -> Any:
-    """For a patch to call, with `make` for what it replaced."""
+    """Tells the listeners of an export. A patch calls this, with `make` for what it replaced."""
     asker = _consumer(sys._getframe(1).f_back)
     consumer = _request.consumer if _request.depth and asker != _OURS else asker
     outer, _request.consumer = _request.consumer, consumer
@@ -124,7 +127,7 @@ def reporting_capsules(producer: str, original: Any, default_stream: int | None)
 def intercept_capsules(
     undo: ExitStack, producer: str, owner: Any, name: str, default_stream: int | None
 ) -> None:
-    """If `owner` has a function of that name."""
+    """Patches `owner`'s function of that name, if it has one."""
     if original := getattr(owner, name, None):
         replace(undo, owner, name, reporting_capsules(producer, original, default_stream))
 

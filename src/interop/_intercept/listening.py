@@ -23,9 +23,10 @@ def _intercept(adapter: Adapter) -> None:
 
 
 def listen(listener: exports.Listener) -> None:
-    """`listener` gets each export, and returns the capsule or dictionary to pass on.
+    """Adds a listener.
 
-    Those that interop itself asks for are left out.
+    `listener` gets each export, and returns the capsule or dictionary to pass on. Those that
+    interop itself asks for are left out.
     """
     exports.listeners.append(listener)
     if len(exports.listeners) == 1:
@@ -34,7 +35,7 @@ def listen(listener: exports.Listener) -> None:
 
 
 def stop(listener: exports.Listener) -> None:
-    """After the last one, the libraries get their own exports back."""
+    """Removes a listener. After the last one, the libraries get their own exports back."""
     exports.listeners.remove(listener)
     if not exports.listeners:
         _patches.close()

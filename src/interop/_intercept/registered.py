@@ -19,7 +19,10 @@ def _intercept(adapter: Adapter, undo: ExitStack) -> None:
 
 
 def _span(export: Export) -> Span:
-    """From what the consumer is told, since wrap() would order streams. Empty on the host."""
+    """Finds an export's bytes from what the consumer is told, since wrap() would order streams.
+
+    Empty on the host.
+    """
     if export.protocol == exports.CAI:
         import numpy as np
 

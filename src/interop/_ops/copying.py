@@ -9,7 +9,7 @@ from interop._native import Buffer
 
 
 def _share_bytes(first: Buffer, second: Buffer) -> bool:
-    """NumPy answers from the addresses alone."""
+    """Whether two Buffers overlap. NumPy answers from the addresses alone."""
     import numpy as np
 
     def outline(buffer: Buffer) -> Any:
@@ -33,10 +33,11 @@ def through_copies(
     *buffers: Any,
     **keywords: Any,
 ) -> Any:
-    """The last of the Buffers are room for copies of those at `places`.
+    """Runs a body on compact copies of some of its arguments.
 
-    A copy that the body has left alone would undo its writes to an input on the same bytes. So
-    unless the op names what it writes, such a copy goes back only if it has changed.
+    The last of the Buffers are room for copies of those at `places`. A copy that the body has left
+    alone would undo its writes to an input on the same bytes. So unless the op names what it
+    writes, such a copy goes back only if it has changed.
     """
     given, copies = buffers[: -len(places)], buffers[-len(places) :]
     arguments, before = list(given), {}

@@ -93,7 +93,7 @@ class Definition:
         definitions.add(self)
 
     def body_for(self, outputs: int, keywords: Keywords) -> Callable[..., Any]:
-        """It takes the flat inputs."""
+        """Gives the body as a function of the flat inputs."""
         if groups.KEYWORD in keywords:
             return functools.partial(groups.call_restored, self._body, outputs)
         return self._body
@@ -101,7 +101,7 @@ class Definition:
     def outputs(
         self, specs: Sequence[Spec], keywords: Keywords, *, symbolic: bool = False
     ) -> tuple[list[Output], bool]:
-        """Each output's shape and dtype, and whether the result is that one array itself."""
+        """Gives each output's shape and dtype, and whether the result is that one array itself."""
         specs, keywords = groups.restored(specs, keywords)
         answer = self._out(*specs, **keywords)
         as_shape = symbolic_shape if symbolic else _native.as_shape
@@ -149,7 +149,10 @@ class Definition:
         return self._rule
 
     def needed(self, outputs: int, inputs: int, keywords: Keywords) -> Sequence[int]:
-        """As Rule.needed(). The inputs are kept for a rule that is yet to be given."""
+        """Says what to keep for the gradient, as Rule.needed() does.
+
+        The inputs are kept for a rule that is yet to be given.
+        """
         if self._rule:
             return self._rule.needed(outputs, inputs, keywords)
         return range(outputs, outputs + inputs)

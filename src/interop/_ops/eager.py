@@ -65,7 +65,10 @@ def _is_argument(array: Any, arguments: Sequence[tuple[Any, ...]]) -> bool:
 
 
 def _check_result(name: str, result: Any, arguments: Sequence[tuple[Any, ...]]) -> None:
-    """A launch may return a kernel, or its `out=`. A new array would be lost in silence."""
+    """Refuses a body that returns a new array.
+
+    A launch may return a kernel, or its `out=`. A new array would be lost in silence.
+    """
     for array in result if isinstance(result, tuple | list) else [result]:
         shape = getattr(array, "shape", (0,))
         if 0 not in shape and not _is_argument(array, arguments):
@@ -83,7 +86,10 @@ def call_body(
     keywords: Keywords,
     caller: str | None = None,
 ) -> None:
-    """With `stream` current in every library that has such a thing. In the caller's it is."""
+    """Calls the body with `stream` current in every library that has such a thing.
+
+    In the caller's it is.
+    """
     if stream is not None:
         for library in lookup.in_use():
             if library.on_stream and library.name != caller:
@@ -124,8 +130,11 @@ def run(
     bare: bool = False,
     written: Sequence[int] | None = None,
 ) -> Any:
-    """`library` is the first input's. With `bare`, it answers for the order and life of its arrays,
-    as it does in a graph capture, where a share of ours would keep each from being reused."""
+    """Runs an op at once.
+
+    `library` is the first input's. With `bare`, it answers for the order and life of its arrays, as
+    it does in a graph capture, where a share of ours would keep each from being reused.
+    """
     first = inputs[0]
     stream = library.adapter.stream_of(first)
     if stream is None or not library.describe:

@@ -36,7 +36,7 @@ def _parsed(text: str) -> Any:
 
 
 def outline(count: int, keywords: Keywords) -> Sequence[Any]:
-    """For each of the author's inputs: its place among the `count` arrays, None, or a list."""
+    """Gives for each of the author's inputs its place among the `count` arrays, None, or a list."""
     return _parsed(keywords[KEYWORD]) if KEYWORD in keywords else range(count)
 
 

@@ -22,7 +22,10 @@ def is_number(value: Any) -> bool:
 
 
 def as_array(library: OpHooks, first: Any, value: Any) -> Any:
-    """Of the library and device of `first`. It has 64 bits if that has, and otherwise 32."""
+    """Makes a number an array of the library and device of `first`.
+
+    It has 64 bits if that has, and otherwise 32.
+    """
     import numpy as np
 
     if isinstance(value, np.generic):

@@ -49,7 +49,7 @@ def _caller_for(array: Any) -> Caller:
 
 
 def _call_in_general(op: Definition, inputs: Any, keywords: Keywords) -> Any:
-    """With an input whose type is not known to be an array's."""
+    """Calls an op with an input whose type is not known to be an array's."""
     flat, keywords = groups.flattened(inputs, keywords)
     if not flat or (numbers.is_number(flat[0]) and not hasattr(flat[0], "shape")):
         raise TypeError(f"op {op.name} needs an array, passed by position, before any number")
@@ -127,18 +127,37 @@ def op(
 ) -> Any:
     """Make a function of any library's arrays from `body(stream, *outputs, *inputs, **keywords)`.
 
-    `out` gets the inputs' shapes and dtypes, and the keywords, and gives `(shape, dtype)` or a list
-    of such pairs. An input is an array, a number, None, or a list of those. The results are arrays
-    of the first input's library. The body gets Buffers that are ready on `stream`, which is None on
-    the host, and valid until it returns.
+    An input is an array, a number, None, or a list of those. The body gets Buffers that are ready
+    on `stream`, which is None on the host, and valid until it returns.
 
-    With `contiguous`, an input in another layout is copied first. That layout, and the outputs', is
-    C's, or with `order="K"` the first input's. `writes` names the inputs that the body changes; an
-    op with no outputs may by default change any. Pass `pure=True` if two calls with the same
-    inputs agree, so that a compiler may merge them, and `batched=True` if the body takes more
-    axes in front of all its arrays, so that `vmap` calls it once. Under torch's autocast, floating
-    inputs are cast as `autocast` says. An exported torch model knows the op by `name`, which
-    defaults to its module's and its own.
+    Args:
+        out: Gets each input's `shape`, `dtype`, `ndim` and `size`, and the keywords that it names.
+            Gives `(shape, dtype)`, or a list of such pairs for a tuple of results. None: no output.
+        contiguous: Whether an input in another layout is copied first, and back if it is written.
+        writes: The names of the inputs that the body changes. An op with no outputs may by default
+            change any but a JAX array, a broadcast one, or a tensor that requires grad. If its
+            inputs overlap, it then waits for the GPU, to see which changed.
+        pure: Whether two calls with the same inputs agree. A compiler may then merge, hoist or
+            repeat them, and a jitted function is spared JAX's slower dispatch for effects.
+        name: What an exported torch model knows it by. By default, its module's name and its own.
+            Of several ops with one `name`, the latest counts.
+        order: With "K", arrays with as many axes as the first input follow its layout, such as
+            channels last. JAX's arrays are always in C order.
+        batched: Whether the body and `out` take more axes in front of every array, so that `vmap`
+            calls the body once, and not for each row.
+        autocast: Under torch's autocast, "low" casts floating inputs to its dtype, and "float32"
+            to that. float64 and written inputs are left alone.
+
+    Returns:
+        A decorator. The function that it makes gives arrays of its first input's library. It has
+            `gradient`, a decorator for its rule, and `torch_op`, which gives its torch operator.
+
+    Examples:
+        >>> @interop.op(out=lambda x: (x.shape, x.dtype), pure=True)
+        ... def backwards(stream, out, x):
+        ...     out.copy_from(x[::-1], stream=stream)
+        >>> backwards(numpy.arange(3))
+        array([2, 1, 0])
     """
     if out is not None and not callable(out):
         raise TypeError(f"out must be a function that gives (shape, dtype), not {out!r}")
@@ -153,10 +172,20 @@ def op(
 
 
 def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
-    """A new C-contiguous array of the same library and device as `array`.
+    """Allocate a C-contiguous array of the same library and device as another.
 
-    It comes from that library's own allocator, on its current stream. For a Buffer, that is its
-    resource and its recorded stream.
+    Args:
+        array: An array of any library, or a Buffer.
+        shape: By default, the array's.
+        dtype: By default, the array's.
+
+    Returns:
+        An array from that library's own allocator, on its current stream. For a Buffer, that is
+            its resource and its recorded stream.
+
+    Examples:
+        >>> interop.empty_like(numpy.ones(3), shape=(2, 2)).shape
+        (2, 2)
     """
     library = _library_of(type(array))
     if library is FOR_BUFFERS and type(array) is not _native.Buffer:
@@ -169,7 +198,16 @@ def empty_like(array: Any, shape: Any = None, dtype: Any = None) -> Any:
 
 
 def get_include() -> str:
-    """The folder that has interop.h."""
+    """Find the C header.
+
+    Returns:
+        The folder that has `interop.h`, for a compiler's `-I`.
+
+    Examples:
+        >>> import os
+        >>> os.listdir(interop.get_include())
+        ['interop.h']
+    """
     return os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 
 

@@ -8,7 +8,10 @@ from interop._ops.groups import Keywords
 
 
 class Rule:
-    """`arrays` is always a call's outputs and then its flat inputs."""
+    """An op's rule for its gradients.
+
+    `arrays` is always a call's outputs and then its flat inputs.
+    """
 
     def __init__(
         self, op: str, body: Sequence[Any], rule: Callable[..., Any], needs: Iterable[str] | None
@@ -44,7 +47,10 @@ class Rule:
     def gradients(
         self, upstream: Sequence[Any], arrays: Sequence[Any], shapes: Sequence[Any], given: Keywords
     ) -> list[Any]:
-        """One for each flat input, or None. What is not needed may be None among `arrays`."""
+        """Gives a gradient or None for each flat input.
+
+        What is not needed may be None among `arrays`.
+        """
         outputs = len(upstream)
         inputs, keywords = groups.restored(arrays[outputs:], given)
         left_out = max(self._most_arrays - outputs - len(inputs), 0)

@@ -31,7 +31,10 @@ def _writer(export: Export, device: int) -> Any:
 
 
 def with_writer(export: Export, buffer: Buffer) -> Buffer:
-    """The array may have been written on another stream since it was first handed over."""
+    """Orders a kept Buffer after the producer's stream.
+
+    The array may have been written on another stream since it was first handed over.
+    """
     assert buffer.device_id is not None
     if (writer := _writer(export, buffer.device_id)) is not None:
         buffer.record_stream(writer)
@@ -54,7 +57,10 @@ def _likely_readers(export: Export) -> list[Adapter]:
 
 
 def _is_in_capture(export: Export, buffer: Buffer, device: int) -> bool:
-    """The producer's work is then a graph's, which the host cannot wait for."""
+    """Whether the producer's stream is being captured.
+
+    The producer's work is then a graph's, which the host cannot wait for.
+    """
     streams = buffer.deallocation_stream, _writer(export, device)
     return any(each is not None and _native.is_capturing(each, device) for each in streams)
 
@@ -98,7 +104,7 @@ def guard_capsule(export: Export, stream: int) -> Any:
 
 
 def _guard_copy(export: Export, stream: int) -> Any:
-    """The capsule has a new array, which the producer has filled on its own stream."""
+    """Guards a capsule with a new array, which the producer has filled on its own stream."""
     writer = _writer(export, export.plain.__dlpack_device__()[1])
     buffer = _native.import_capsule(export.result, stream if writer is None else writer, None)
     return buffer.__dlpack__(stream=stream, max_version=export.options.get("max_version"))
@@ -146,7 +152,10 @@ class Holder:
 
 
 def memory_of(array: Any) -> object:
-    """What a Holder must keep. None if the array itself is enough."""
+    """Gives what a Holder must keep, or None if the array itself is enough.
+
+    None if the array itself is enough.
+    """
     library = lookup.library_of(type(array))
     hold = PROTECT.of(library).hold if library else None
     return hold(array) if hold else None

@@ -10,13 +10,16 @@ from interop._native import Buffer
 
 
 class Kept:
-    """Its Buffer holds the array's memory, and not the array, which could then never end."""
+    """What an array keeps between its hand-overs.
+
+    Its Buffer holds the array's memory, and not the array, which could then never end.
+    """
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
 
     def __enter__(self) -> Buffer:
-        """For one hand-over."""
+        """Begins one hand-over."""
         return self.buffer
 
     def __exit__(self, *_: object) -> None:

@@ -43,7 +43,15 @@ def protect() -> None:
     It covers `from_dlpack`, `torch.as_tensor`, `cupy.asarray`, `jnp.asarray`, `as_cuda_array`, and
     arrays passed straight to another library's kernel or function, whenever those libraries are
     imported. So it does for a library from `register_adapter`. No allocator changes. A hand-over
-    that cannot be protected raises `BufferError`, and a library that cannot be raises
-    `RuntimeError`, here or at its import.
+    that cannot be protected raises `BufferError`.
+
+    Raises:
+        RuntimeError: If a library cannot be protected. One that is imported later raises then.
+
+    Examples:
+        >>> import cupy, torch
+        >>> interop.protect()
+        >>> torch.from_dlpack(cupy.ones(4)).sum().item()
+        4.0
     """
     _protect()

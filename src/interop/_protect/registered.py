@@ -30,7 +30,9 @@ _kept: dict[int, tuple[Span, Buffer]] = {}  # by the array's id
 
 @functools.cache
 def _put_off_ends(cls: Any) -> None:
-    """Only the array is known to keep its memory, so its own end has to wait for the consumers."""
+    """Makes the end of such an array wait for its consumers, since only the array is known to keep
+    its memory.
+    """
     finalize = getattr(cls, "__del__", None)
 
     # Globals may be gone while the interpreter ends.
@@ -46,7 +48,10 @@ def _put_off_ends(cls: Any) -> None:
 
 
 class _KeptPastItsEnd(Kept):
-    """Its Buffer holds the array only during a hand-over, and once the array has ended."""
+    """What keeps an array whose end is put off.
+
+    Its Buffer holds the array only during a hand-over, and once the array has ended.
+    """
 
     def __init__(self, adapter: Adapter, export: Export, span: Span) -> None:
         self._adapter, self._array, self._span = adapter, export.array, span

@@ -40,8 +40,11 @@ def gpu_can_share(buffer: Buffer) -> bool:
 
 
 def plain_copy(buffer: Buffer, stream: Any) -> Buffer:
-    """In the same kind of memory. A copy that the caller never sees is not charged to the Buffer's
-    resource, whose blocks may be scarce or oddly aligned."""
+    """Copies a Buffer within the same kind of memory.
+
+    A copy that the caller never sees is not charged to the Buffer's resource, whose blocks may be
+    scarce or oddly aligned.
+    """
     kind = buffer.__dlpack_device__()[0]
     return buffer.copy(stream=stream, mr=resource_for_kind(kind, buffer.device_id))
 

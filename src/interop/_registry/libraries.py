@@ -103,5 +103,5 @@ WITH_OPERATIONS = tuple(library.name for library in _ALL if library.has_operatio
 
 
 def packages_of(library: Library) -> tuple[str, ...]:
-    """All those whose frames are the library's, and not the program's."""
+    """Lists the packages whose frames are the library's, and not the program's."""
     return library.packages + library.helpers + library.companions

@@ -63,7 +63,10 @@ def add_foreign(new: Adapter) -> None:
 def for_each(
     purpose: str, follower: Callable[[Adapter], None], until: ExitStack | None = None
 ) -> None:
-    """Those that are loaded, and each later one. If it fails, the warning names its purpose."""
+    """Calls `follower` for the adapters that are loaded, and for each later one.
+
+    If it fails, the warning names its purpose.
+    """
     with _lock:
         _followers.append((purpose, follower))
         present = list(_records.values())
@@ -93,7 +96,7 @@ def is_installed(name: str) -> bool:
 
 
 def adapter_module(name: str) -> ModuleType:
-    """One of our own adapters."""
+    """Imports one of our own adapters."""
     if name not in _modules:
         try:
             _modules[name] = import_module(LIBRARIES[name].home)
@@ -112,7 +115,7 @@ def _entry_points() -> dict[str, Any]:
 
 
 def is_known(name: object) -> bool:
-    """Without importing it."""
+    """Whether there is an adapter of that name, which this does not import."""
     return name in LIBRARIES or name in _records or name in _entry_points()
 
 
@@ -142,7 +145,7 @@ def _load_for(package: str, _module: object = None) -> None:
 
 
 def load_with_their_libraries(names: Iterable[str]) -> None:
-    """Each of these adapters is loaded as soon as the program has imported its library."""
+    """Loads each of these adapters as soon as the program has imported its library."""
     for name in names:
         if name in LIBRARIES:
             for package in LIBRARIES[name].packages:
@@ -158,7 +161,7 @@ def gpu_libraries() -> list[str]:
 
 
 def in_use() -> list[Adapter]:
-    """Those that are loaded, or whose library the program has imported."""
+    """Gives the adapters that are loaded, or whose library the program has imported."""
     for package in _unloaded.keys() & sys.modules.keys():
         if is_imported(package):
             _load_for(package)
@@ -188,7 +191,7 @@ def library_of(cls: type) -> str | None:
 
 
 def record_for(cls: type) -> Adapter | None:
-    """That of the library whose array this is."""
+    """Finds the record of the library that has this type of array."""
     name = library_of(cls)
     return record(name) if name and record(name).route_for(cls) else None
 

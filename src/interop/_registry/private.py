@@ -98,12 +98,12 @@ class PrivateNames:
         return instead if need.complaint else need.get()
 
     def or_off(self, *paths: str, loss: str, find: Find = resolve, applies: bool = True) -> Need:
-        """Without them, get() gives None, and warns the first time."""
+        """Makes the names optional: without them, get() gives None, and warns the first time."""
         self.needs.append(need := _Optional(self.library, paths, loss, find, applies))
         return need
 
     def or_error(self, *paths: str, loss: str, find: Find = resolve, applies: bool = True) -> Need:
-        """Without them, get() raises."""
+        """Makes the names required: without them, get() raises."""
         self.needs.append(need := _Required(self.library, paths, loss, find, applies))
         return need
 

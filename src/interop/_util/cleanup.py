@@ -15,10 +15,15 @@ _R = TypeVar("_R")
 
 @contextlib.contextmanager
 def defer_cleanup() -> Iterator[None]:
-    """No thread frees memory or takes a context fence until the outermost such block ends.
+    """Open a with-block in which no thread frees memory or takes the fence. Such blocks nest.
 
     A graph capture needs it only where interop cannot hear of that: if it begins before interop's
     first use of the GPU, or on a machine other than x86-64 unless torch or CuPy makes it.
+
+    Examples:
+        >>> buffer = interop.empty(8, "uint8")
+        >>> with interop.defer_cleanup():
+        ...     del buffer  # it is freed after the block
     """
     deferral = _native.Deferral()
     try:
@@ -28,7 +33,10 @@ def defer_cleanup() -> Iterator[None]:
 
 
 def pausing_releases(method: Callable[_P, _R]) -> Callable[_P, _R]:
-    """A collection inside a method must not call back into an object that holds its lock."""
+    """Wraps a method so that no release runs inside it.
+
+    A collection inside a method must not call back into an object that holds its lock.
+    """
 
     @functools.wraps(method)
     def paused(*args: _P.args, **kwargs: _P.kwargs) -> _R:

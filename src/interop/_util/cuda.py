@@ -24,7 +24,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 @contextlib.contextmanager
 def relaxed_capture() -> Iterator[None]:
-    """This thread's calls then do no harm to a graph capture on an unrelated stream."""
+    """Keeps this thread's calls in a with-block from harming a capture on an unrelated stream."""
     relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:

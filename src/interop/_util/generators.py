@@ -6,7 +6,7 @@ import sys
 
 
 def state() -> bytes:
-    """Equal for equal states."""
+    """Gives the state of the global random generators, in a form that can be compared."""
     numpy = sys.modules.get("numpy.random")
     return pickle.dumps((random.getstate(), numpy and numpy.get_state(legacy=False)))
 

@@ -19,7 +19,7 @@ class UnsafeError(RuntimeError):
 
 @contextlib.contextmanager
 def insisting(what: str) -> Iterator[None]:
-    """A failure to do `what` is an error, even inside someone else's import."""
+    """Makes a failure to do `what` an error, even inside someone else's import."""
     try:
         yield
     except UnsafeError:
@@ -30,7 +30,7 @@ def insisting(what: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def tolerating(what: str) -> Iterator[None]:
-    """Inside someone else's import, a failure to do `what` is a warning, whatever the filters."""
+    """Makes a failure to do `what` inside someone else's import a warning, whatever the filters."""
     try:
         yield
     except UnsafeError:
@@ -92,7 +92,10 @@ _finder: Any = _Finder()
 
 
 def _at_the_end_of(spec: Any, action: Callable[[], None]) -> None:
-    """Of an import that has begun. All that Python does then is to clear a flag of the spec."""
+    """Has `action` run at the end of an import that has begun.
+
+    All that Python does then is to clear a flag of the spec.
+    """
     cls: Any = type(spec)
 
     def notice(self: Any, name: str, value: object) -> None:
@@ -107,13 +110,13 @@ def _at_the_end_of(spec: Any, action: Callable[[], None]) -> None:
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
-    """None also for a stub that a program has put in the module's place."""
+    """Gives a module's spec, or None, as for a stub that a program has put in its place."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
     return spec if isinstance(spec, ModuleSpec) else None
 
 
 def is_imported(name: str) -> bool:
-    """To its end."""
+    """Whether a module has been imported to its end."""
     spec = _spec_of(name)
     return spec is not None and not getattr(spec, "_initializing", False)
 

@@ -5,7 +5,10 @@ from typing import Any
 
 
 def replace(undo: ExitStack, owner: Any, name: str, new: object) -> None:
-    """If someone else has replaced it in turn by then, theirs stays, and so ours beneath it."""
+    """Replaces an attribute until `undo` closes.
+
+    If someone else has replaced it in turn by then, theirs stays, and so ours beneath it.
+    """
     own = vars(owner)
     was_its_own, old = name in own, own.get(name)
     setattr(owner, name, new)

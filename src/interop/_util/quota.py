@@ -17,7 +17,10 @@ def _read(*path: str) -> str:
 
 
 def _quotas(root: str) -> Iterator[float]:
-    """Of the process's group and each above it. A container sees its own as the topmost."""
+    """Reads the CPU quota of the process's group, and of each above it.
+
+    A container sees its own as the topmost.
+    """
     for line in _read(root, "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         for controller in _FILES.keys() & controllers.split(","):
@@ -30,5 +33,5 @@ def _quotas(root: str) -> Iterator[float]:
 
 
 def heed_cpu_quota(root: str = "") -> None:
-    """More copying threads than that would get the whole container throttled."""
+    """Limits the copying threads to the CPU quota, or the whole container would be throttled."""
     _native.set_cpu_quota(int(min(_quotas(root), default=os.cpu_count() or 1)))

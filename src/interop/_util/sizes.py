@@ -7,7 +7,10 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNO
 
 
 def parse_size(size: int | str, what: str) -> int:
-    """Bytes. GB and G count in thousands and GiB in 1024s, in upper or lower case."""
+    """Reads a size as a number of bytes.
+
+    GB and G count in thousands and GiB in 1024s, in upper or lower case.
+    """
     if isinstance(size, str):
         if not (match := _SIZE.fullmatch(size)):
             raise ValueError(f"{what}: {size!r} is not a size. Write it like 20GiB, 1.5 GB or 4096")

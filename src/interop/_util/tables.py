@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """A file name may hold a terminal's control codes."""
+    """Escapes a terminal's control codes, which a file name may hold."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

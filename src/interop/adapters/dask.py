@@ -45,7 +45,10 @@ def _from_host_transport(header: dict[str, Any], frames: Sequence[Any]) -> Buffe
 
 
 def _for_cuda_transport(buffer: Buffer) -> Message:
-    """Device memory with no gaps goes as it is, and the rest as it would over TCP."""
+    """Serializes a Buffer for a CUDA transport.
+
+    Device memory with no gaps goes as it is, and the rest as it would over TCP.
+    """
     header = pickling.describe(buffer)
     if header["memory"] != "device" or not buffer.size or layouts.has_gaps(buffer):
         return _for_host_transport(buffer)
@@ -75,9 +78,17 @@ class InteropPlugin(WorkerPlugin):
     """Puts the libraries of each worker, restarted and later ones included, on one pool.
 
     The pool is torch's allocator if the worker has torch and `libraries` does not name it, and
-    otherwise interop's. `libraries` and `ordering` are as in `install` and `configure`. `limit`
-    bounds the pool, for each worker and GPU, and `track` makes `interop.default_resource()` a
-    TrackingResource. A worker with no GPU gets the serializers alone.
+    otherwise interop's. A worker with no GPU gets the serializers alone.
+
+    Args:
+        libraries: As for `install`.
+        limit: Bounds the pool, for each worker and GPU.
+        track: Whether `interop.default_resource()` becomes a `TrackingResource`.
+        ordering: As for `configure`.
+
+    Examples:
+        >>> from interop.adapters.dask import InteropPlugin
+        >>> plugin = InteropPlugin(limit="4GiB")  # for client.register_plugin()
     """
 
     name = "interop"

@@ -28,6 +28,6 @@ def _join(module: Any, parts: Sparse) -> Any:
 
 
 def rules(name: str) -> SparseRules:
-    """For the module of that name."""
+    """Gives the sparse rules for the module of that name."""
     module = import_module(name)
     return SparseRules(functools.partial(_split, module), functools.partial(_join, module))

@@ -1,7 +1,7 @@
 /* interop's C API: take any Python array, in order on your stream, and let go of it at any time.
  *
  * Add interop.get_include() to the include path. There is nothing to link. It is C99, and C++11
- * with a guard at the end. docs/authors.md has an example.
+ * with a guard at the end. docs/ops.md has an example.
  *
  * How the table grows: within a major version, functions are only appended to InteropAPI, fields to
  * InteropTensor, and flags to the ones below, and each such step raises the minor version. So an

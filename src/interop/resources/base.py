@@ -12,7 +12,7 @@ _METHODS = {"allocate", "deallocate", "trim"}
 
 
 def _recording_stream(allocate: Callable[..., Any]) -> Callable[..., Any]:
-    """The caller's stream is recorded even if allocate() did not pass it on."""
+    """Wraps allocate(), so that the caller's stream is recorded even if that did not pass it on."""
 
     @functools.wraps(allocate)
     def recording(*args: Any, **kwargs: Any) -> Any:
@@ -37,14 +37,39 @@ def _new_members(cls: type) -> dict[str, Any]:
 
 
 class MemoryResource(_native.ResourceBase):
-    """A source of memory.
+    """A source of memory. Subclass it to write your own.
 
-    A subclass defines `allocate(size, *, stream=None)`, which returns
-    `Buffer.from_handle(ptr, size, mr=self, stream=stream)`, and
-    `deallocate(ptr, size, *, stream=None)`. It may define `trim()`. It says what it serves in
-    `is_host_accessible`, `is_device_accessible` and `device_id`; if it says nothing, each pointer
-    is looked up. `is_stream_ordered` says that `deallocate` may be called while work on its
-    `stream` still uses the block.
+    - `allocate` returns `Buffer.from_handle(ptr, size, mr=self, stream=stream)`. It hands that
+      Buffer over, so keep no view of it. Raise `MemoryError` when there is no room.
+    - `deallocate` is called once for each block, on any thread, with an `interop.Stream` whose
+      context is current, or None for host memory.
+    - `trim` is optional. So are the attributes: if they say nothing, each pointer is looked up.
+    - To build on another resource, take its block with `release()`, and return it with that
+      resource's `deallocate`. A built-in resource takes back only blocks given up in this way.
+
+    Attributes:
+        device_id: The GPU that it serves, if any.
+        is_host_accessible: Whether the host can use its memory.
+        is_device_accessible: Whether a GPU can.
+        is_stream_ordered: Whether a block may come back while work on the stream still uses it.
+            Otherwise it comes back idle.
+
+    Examples:
+        >>> class Arena(interop.MemoryResource):
+        ...     is_host_accessible, blocks = True, {}
+        ...
+        ...     def allocate(self, size, *, stream=None):
+        ...         block = numpy.empty(size, "uint8")
+        ...         self.blocks[block.ctypes.data] = block
+        ...         return interop.Buffer.from_handle(block.ctypes.data, size, mr=self)
+        ...
+        ...     def deallocate(self, ptr, size, *, stream=None):
+        ...         del self.blocks[ptr]
+        >>> with interop.empty((2, 3), "float32", mr=Arena()):
+        ...     len(Arena.blocks)
+        1
+        >>> Arena.blocks
+        {}
     """
 
     _has_python_methods = False

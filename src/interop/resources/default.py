@@ -29,7 +29,18 @@ def set_provider(provider: Provider) -> Provider:
 
 
 def default_resource(device_id: int | None = None) -> MemoryResource:
-    """What is installed for the GPU, else its pool. With no GPU at all, host memory."""
+    """Find the resource that serves when a call names none.
+
+    Args:
+        device_id: The GPU. By default, the current one.
+
+    Returns:
+        What is installed for the GPU, else its pool. With no GPU at all, host memory.
+
+    Examples:
+        >>> interop.empty(8, "uint8").memory_resource is interop.default_resource()
+        True
+    """
     if device_id is None and not _native.device_count():
         if cause := _native.why_gpu_is_unusable():
             message = f"interop uses host memory, because it cannot use the GPU: {cause}"

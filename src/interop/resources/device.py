@@ -9,7 +9,10 @@ pools: dict[tuple[int, bool], int] = {}
 
 
 def _grant_peers(pool: Any, device: int) -> None:
-    """cudaDeviceEnablePeerAccess, which is all that the libraries call, does nothing for a pool."""
+    """Lets the other GPUs use a pool's memory.
+
+    cudaDeviceEnablePeerAccess, which is all that the libraries call, does nothing for a pool.
+    """
     from interop._util.cuda import call, driver
 
     for peer in range(_native.device_count()):
@@ -86,8 +89,17 @@ def draw_on_default_pool(device: int) -> Any:
 class DeviceMemoryResource(MemoryResource):
     """GPU memory from a stream-ordered pool. All instances for one GPU share the pool.
 
-    Those with `ipc_enabled` share a second pool, whose Buffers can `share()` their memory with
-    other processes. A GPU that has no pools gets a cache of plain allocations.
+    In front of it, up to 256 MiB of freed blocks of up to 32 MiB are kept, by stream. A GPU that
+    has no pools gets a cache of plain allocations.
+
+    Args:
+        device_id: The GPU. By default, the current one.
+        ipc_enabled: Whether to use a second pool, whose Buffers can `share()` their memory with
+            other processes.
+
+    Examples:
+        >>> interop.DeviceMemoryResource(0).allocate("1KiB").nbytes
+        1024
     """
 
     is_device_accessible = True

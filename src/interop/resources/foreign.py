@@ -22,7 +22,10 @@ class ForeignResource(MemoryResource):
         """A pointer, and the library's object that frees it when dropped. Raises MemoryError."""
 
     def _give_back(self, ptr: int, size: int, block: Any, home: Stream, stream: Stream) -> None:
-        """Most pools return a block to the stream that it came from, whichever used it last."""
+        """Returns a block to another library's pool.
+
+        Most pools return a block to the stream that it came from, whichever used it last.
+        """
         if stream != home:
             Buffer.from_handle(ptr, size, owner=block, stream=stream)  # held until that one is done
 

@@ -4,7 +4,18 @@ from interop.resources.base import MemoryResource
 
 
 class LimitResource(ResourceAdaptor):
-    """Lets at most `max_bytes` of `upstream` be live at once. Also takes a size like "20GiB"."""
+    """Lets only so much of another resource's memory be live at once.
+
+    Args:
+        upstream: The resource that has the memory.
+        max_bytes: A number of bytes, or a size such as "20GiB". Held blocks count.
+
+    Examples:
+        >>> mr = interop.LimitResource(interop.default_resource(), "1KiB")
+        >>> buffer = mr.allocate(1024)
+        >>> mr.live_bytes == mr.max_bytes
+        True
+    """
 
     def __init__(self, upstream: MemoryResource, max_bytes: int | str) -> None:
         self._max_bytes = parse_size(max_bytes, "max_bytes")

@@ -5,7 +5,12 @@ from interop.resources.base import MemoryResource
 class ManagedMemoryResource(MemoryResource):
     """Unified memory, which migrates between the host and the GPU that is current now.
 
-    All instances share one cache of freed blocks, which `trim()` empties.
+    The driver's free waits for the whole GPU, so all instances share a cache of freed blocks. It is
+    emptied by `trim()`, and by an allocation that finds over 1 GiB in it.
+
+    Examples:
+        >>> interop.zeros(2, "int64", mr=interop.ManagedMemoryResource()).to_numpy()
+        array([0, 0])
     """
 
     is_host_accessible = True

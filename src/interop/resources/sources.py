@@ -29,7 +29,7 @@ def library_paths() -> tuple[str, ...]:
 
 
 class Line(str):
-    """file:line, which also knows the lines that called it."""
+    """A text of the form file:line, which also knows the lines that called it."""
 
     stack: Stack
 

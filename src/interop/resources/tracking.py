@@ -16,7 +16,17 @@ def _block(ptr: int, size: int, library: str, site: int) -> Block:
 
 
 class TrackingResource(ResourceAdaptor):
-    """Records the blocks that `upstream` hands out through it, and who asked for them."""
+    """Records the blocks that another resource hands out through it, and who asked for them.
+
+    Args:
+        upstream: The resource that has the memory.
+
+    Examples:
+        >>> mr = interop.TrackingResource(interop.default_resource())
+        >>> buffer = mr.allocate(1024)
+        >>> [block.size for block in mr.live()], mr.peak_bytes
+        ([1024], 1024)
+    """
 
     def __init__(self, upstream: MemoryResource) -> None:
         super().__init__(upstream, limit=None, tracing=True)
@@ -24,30 +34,53 @@ class TrackingResource(ResourceAdaptor):
         trackers.add(self)
 
     def live(self) -> list[Block]:
-        """The blocks that have not gone back upstream, oldest first."""
+        """List the blocks that have not gone back upstream.
+
+        Returns:
+            Each one's `ptr`, `size`, `library`, `source` and `stack`, oldest first.
+        """
         return [_block(*block) for block in self._live()]
 
     def at_peak(self) -> sources.Sources:
-        """Who had the memory when `live_bytes` reached `peak_bytes`."""
+        """Tell who had the memory when `live_bytes` reached `peak_bytes`.
+
+        Returns:
+            The `blocks` and `live` bytes of each `stack` and `library`. It prints as a table.
+        """
         shares = self._at_peak()
         return sources.Sources.summed(
             (sources.line_of(s[0]).stack, s[1], s[2], s[3]) for s in shares
         )
 
     def timeline(self) -> list[Change]:
-        """The latest 100,000 allocations and frees, oldest first."""
+        """List the latest 100,000 allocations and frees.
+
+        Returns:
+            Each one's `seconds`, `freed`, `block` and `live_bytes`, oldest first.
+        """
         return [
             Change(at, freed, _block(*block), live) for at, freed, block, live in self._changes()
         ]
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws live bytes over time, stacked by library, on matplotlib axes that it returns."""
+        """Draw live bytes over time, stacked by library.
+
+        Args:
+            ax: matplotlib's axes. By default, new ones.
+
+        Returns:
+            The axes.
+        """
         from interop.resources import timeline
 
         return timeline.plot(self.timeline(), ax)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the timeline in the Trace Event format, which ui.perfetto.dev opens."""
+        """Write the timeline in the Trace Event format, which ui.perfetto.dev opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         from interop.resources import timeline
 
         timeline.save_trace(self.timeline(), path)

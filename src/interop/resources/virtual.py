@@ -6,10 +6,21 @@ from interop.resources.base import MemoryResource
 
 
 class VirtualMemoryResource(MemoryResource):
-    """GPU memory that can grow without a copy. Each block takes whole pages, usually of 2 MiB.
+    """GPU memory that can grow without a copy.
 
-    `reserve` is the address space set aside for each block, within which it grows in place. The
-    default is 16 times the block's size, at least 1 GiB and at most the GPU's memory.
+    Each block takes whole pages, usually of 2 MiB, and none is cached.
+
+    Args:
+        device_id: The GPU. By default, the current one.
+        reserve: The address space to set aside for each block, within which it grows in place. By
+            default, 16 times the block's size, at least 1 GiB and at most the GPU's memory.
+
+    Examples:
+        >>> mr = interop.VirtualMemoryResource()
+        >>> rows = interop.empty((1000, 3), "float32", mr=mr)
+        >>> more = mr.grow(rows, 5000 * 12).view("float32", (-1, 3))
+        >>> more.shape, more.handle == rows.handle
+        ((5000, 3), True)
     """
 
     is_device_accessible = True
@@ -20,10 +31,20 @@ class VirtualMemoryResource(MemoryResource):
         self._attach_virtual(device, ahead)
 
     def grow(self, buffer: Buffer, new_size: int | str) -> Buffer:
-        """A uint8 Buffer of `new_size` bytes that begins with the very bytes of `buffer`.
+        """Make a larger Buffer that begins with the very bytes of another.
 
-        `buffer` and its exports stay valid and keep their size. The address stays too, unless the
-        reserved space has run out. If this raises, nothing has changed.
+        The two are one block, which stays until both have gone, and which `release()` refuses.
+        Past the reserved space, its pages are mapped again at a second address. Do not write
+        through one address and read through the other within one kernel or copy. If this raises,
+        nothing has changed.
+
+        Args:
+            buffer: C-contiguous, and at its block's start. It may come through a `LimitResource` or
+                `TrackingResource`, which counts the growth. It stays valid, and keeps its size.
+            new_size: In bytes, or a size such as "2GiB".
+
+        Returns:
+            A uint8 Buffer, whose new part is uninitialised.
         """
         if not isinstance(buffer, Buffer):
             raise TypeError(f"grow() takes an interop.Buffer, not a {type(buffer).__name__}")

@@ -78,7 +78,7 @@ class Client:
             self._send(protocol.CLOSE, name)
 
     def part(self) -> None:
-        """Only once nothing is mapped."""
+        """Leaves the exporter. Call it only once nothing is mapped."""
         if self._connection:
             with self._connection, contextlib.suppress(OSError):
                 self._send(protocol.BYE, b"")

@@ -13,6 +13,11 @@ class SharedHandle:
 
     The handle that `share()` returned co-owns the memory until it is closed or dropped. A copy that
     came through pickle owns nothing: the exporter must keep the memory until that one is opened.
+
+    The exporter answers on an abstract Unix socket, from a thread that its first `share()` starts.
+    It lends a block only to a process that presents the handle's 128-bit secret. It keeps three
+    file descriptors, one for each GPU, and two for each importer that has memory open. An importer
+    keeps one for each exporter, and one for each `open` whose producer is still at work.
     """
 
     def __init__(self, ticket: dict[str, Any], share: Buffer | None = None) -> None:
@@ -32,11 +37,24 @@ class SharedHandle:
         return self._ticket
 
     def open(self, stream: Any = None) -> Buffer:
-        """A Buffer on the shared memory, which the exporter keeps until this one's users are done.
+        """Open the shared memory. It may be opened many times, and by many processes.
 
-        `stream` (default: the legacy default stream) waits on the device for the work that was
-        queued before `share()`, and becomes the recorded stream. May be called many times. Raises
-        `BufferError` if the exporter has gone or has released the memory.
+        Args:
+            stream: Waits, on the GPU, for the work that was queued before `share()`, and becomes
+                the recorded stream. By default, the legacy default stream.
+
+        Returns:
+            A Buffer. The exporter keeps the memory until this one's users have finished.
+
+        Raises:
+            BufferError: If the exporter has gone, or has released the memory.
+            TimeoutError: If the exporter is stopped, or keeps the GIL for 30 seconds.
+
+        Examples:
+            >>> mr = interop.DeviceMemoryResource(ipc_enabled=True)
+            >>> with interop.zeros(4, "int32", mr=mr).share() as handle:
+            ...     handle.open().shape
+            (4,)
         """
         from interop.sharing import importer
 

@@ -110,7 +110,7 @@ _exporters_lock = threading.Lock()
 
 
 def _stream_for(ticket: dict[str, Any], stream: Any) -> Stream:
-    """GPUs may be numbered otherwise here."""
+    """Finds the stream on which to open a handle. GPUs may be numbered otherwise here."""
     _native.require_gpu()
     uuids = [bytes(call("cuDeviceGetUuid", n).bytes) for n in range(_native.device_count())]
     if ticket["gpu"] not in uuids:

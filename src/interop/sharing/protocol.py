@@ -23,7 +23,7 @@ def new_socket() -> socket.socket:
 
 
 def peer_pid(connection: socket.socket) -> int | None:
-    """The process at the other end, or None if it is another user's."""
+    """Gives the id of the process at the other end, or None if it is another user's."""
     credentials = struct.Struct("iII")
     answer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
     pid, uid, _ = credentials.unpack(answer)

@@ -124,7 +124,7 @@ class Server:
         importer.loans.clear()
 
     def leave_to_parent(self) -> None:
-        """In a forked child, whose copies of the sockets would hide the parent's death."""
+        """Closes a forked child's copies of the sockets, which would hide the parent's death."""
         for descriptor in self._pools.values():
             os.close(descriptor)
         self._selector.close()

@@ -30,14 +30,17 @@ def has_dtype(dtype: Any) -> bool:
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
-    """Reached once for each dtype, after which the native module does without it."""
+    """Makes a CuPy array on a Buffer.
+
+    Reached once for each dtype, after which the native module does without it.
+    """
     if not has_dtype(dtype := buffer.dtype):
         raise BufferError(f"CuPy has no dtype {dtype}. Pass it buffer.view('uint8') instead")
     return _native.export_cupy(buffer, stream, always=True)
 
 
 def export_like(buffer: Buffer, array: Any, stream: Any, copy: bool | None) -> Any:
-    """CuPy can hold any dtype, though it computes with few."""
+    """Exports to CuPy, whatever the dtype. CuPy can hold any dtype, though it computes with few."""
     buffer, stream = exporting.ready_for("cupy", buffer, stream, copy)
     if getattr(array, "dtype", None) == buffer.dtype:
         return _native.export_cupy(buffer, stream, always=False)

@@ -91,7 +91,7 @@ def check_not_too_late() -> None:
 
 
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
-    """CuPy follows the default resource."""
+    """Has CuPy allocate from the default resource."""
     if cupy.cuda.get_allocator() is not allocate:
         _replaced[:] = [cupy.cuda.get_allocator()]
         cupy.cuda.set_allocator(allocate)
@@ -117,7 +117,7 @@ def uninstall() -> None:
 
 
 def own_pools() -> list[tuple[str, int, int]]:
-    """(name, live, cached) for the current GPU; CuPy keeps no total."""
+    """Gives (name, live, cached) for the current GPU; CuPy keeps no total."""
     if not _native.has_context():
         return []
     pool = cupy.get_default_memory_pool()

@@ -36,7 +36,7 @@ allocated_memory = _table.or_slower("cupy.cuda.memory:CFunctionAllocatorMemory",
 
 
 def _chunk_offset(path: str) -> int:
-    """Where a PooledMemory has its chunk, which it does not show to Python."""
+    """Finds where a PooledMemory has its chunk, which it does not show to Python."""
     attribute_name(path)
     try:
         chunk = resolve(path.rpartition(".")[0])(cupy.cuda.UnownedMemory(0, 0, None, 0), 0, 0, None)

@@ -23,7 +23,10 @@ def _external(stream: Any) -> Any:
 
 
 def _owns_handle(stream: Any) -> bool:
-    """An ExternalStream, or one made by from_external(), does not."""
+    """Whether the stream owns its handle.
+
+    An ExternalStream, or one made by from_external(), does not.
+    """
     if not isinstance(stream, cupy.cuda.Stream):
         return False
     if not private.has_from_external:
@@ -79,7 +82,10 @@ def _call_on(body: Callable[..., Any], stream: Stream, /, *args: Any, **kwargs: 
 
 
 def _call_in_graph(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """CuPy's pool would give a temporary to another array, though each replay writes it."""
+    """Calls a function in a capture, with its temporaries kept for the graph.
+
+    CuPy's pool would give a temporary to another array, though each replay writes it.
+    """
     from interop.adapters.cupy import allocator
 
     with cupy.cuda.using_allocator(allocator.allocate):

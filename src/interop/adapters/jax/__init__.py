@@ -64,7 +64,7 @@ class _Producer:
 
 
 def _has_started_on_gpu() -> bool:
-    """It captures graphs inside its compiled calls, on streams that it does not show."""
+    """Whether JAX has started on the GPU, where it captures graphs on streams that it hides."""
     if not private.backends:
         return True
     return any(name != "cpu" for name in list(getattr(private.bridge, private.backends)))
@@ -120,7 +120,7 @@ def export(buffer: Buffer, stream: Any) -> Any:
 
 
 def as_array(buffer: Buffer) -> Any:
-    """For jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
+    """Exports for jnp.array() and its like, which treat a Buffer as they do a NumPy array."""
     if not can_share(buffer):
         buffer = exporting.plain_copy(buffer, None)
     narrowed = dtypes.narrowed(buffer.dtype)

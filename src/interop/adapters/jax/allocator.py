@@ -62,7 +62,10 @@ def _bytes_in_use() -> int:
 
 
 def empty_cache() -> None:
-    """A thread of JAX's frees a computation's arrays, a little after the GPU has finished it."""
+    """Gives JAX time to free its arrays.
+
+    A thread of JAX's frees a computation's arrays, a little after the GPU has finished it.
+    """
     if not _pools:
         return
     with relaxed_capture():

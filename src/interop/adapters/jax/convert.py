@@ -62,7 +62,10 @@ def _put(values: Any, place: int | None) -> Any:
 
 
 def _take(buffer: Buffer, place: int | None) -> Any:
-    """Work follows a committed array, so one that nobody placed must be free to move."""
+    """Makes a JAX array on the Buffer's own memory.
+
+    Work follows a committed array, so one that nobody placed must be free to move.
+    """
     if dtypes.narrowed(buffer.dtype) == buffer.dtype:
         array = buffer.to_jax()
     else:  # for a cast

@@ -24,6 +24,9 @@ def require_unnarrowed(dtype: Any) -> None:
 
 
 def require_whole_bytes(dtype: Any) -> None:
-    """XLA packs narrower values together, where NumPy and a Buffer give each a byte."""
+    """Refuses a type of under a byte.
+
+    XLA packs narrower values together, where NumPy and a Buffer give each a byte.
+    """
     if describe_dtype(dtype).padded:
         raise BufferError(f"JAX packs {dtype}, so an op cannot take or give it. Cast it first")

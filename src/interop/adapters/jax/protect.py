@@ -14,14 +14,16 @@ from interop.adapters.jax import dtypes, private
 
 
 class _Interface(dict[str, Any]):
-    """On its way to JAX, which drops the array that it came from."""
+    """A CUDA Array Interface on its way to JAX, which drops the array that it came from."""
 
     export: Export
 
 
 def _keep_twin(array: Any) -> kept.Kept:
-    """It holds another array on the same memory. A capsule would hold `array` itself,
-    and keep it from being donated."""
+    """Keeps another array on the same memory.
+
+    A capsule would hold `array` itself, and keep it from being donated.
+    """
     twin = jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array])
     buffer = _native.import_pointer(
         twin.block_until_ready().unsafe_buffer_pointer(),
@@ -44,7 +46,7 @@ def _guard_interface(export: Export) -> Any:
 
 
 def _guard_capsule(export: Export, stream: int) -> Any:
-    """JAX computes on a stream that it does not show us."""
+    """Guards a capsule for JAX, which computes on a stream that it does not show us."""
     reader = guards.wrap(export).view(readonly=True)
     share = _native.lend(reader, stream, roaming=True, reads_there=True)
     _native.attach_share(export.result, share)
@@ -52,7 +54,7 @@ def _guard_capsule(export: Export, stream: int) -> Any:
 
 
 def _view_of(buffer: Buffer) -> Any:
-    """In the Buffer's own dtype, and at once even while JAX is tracing."""
+    """Makes a JAX array on a Buffer, in its own dtype, and at once even while JAX is tracing."""
     with dtypes.enable_x64(), jax.ensure_compile_time_eval():
         return buffer.to_jax()
 

@@ -116,7 +116,10 @@ def stream_of(array: Any) -> Stream:
 
 
 def __getattr__(name: str) -> Any:
-    """Both flavours read one variable, and each needs a manager of its own classes."""
+    """Gives Numba its memory manager.
+
+    Both flavours read one variable, and each needs a manager of its own classes.
+    """
     if name not in ("_numba_memory_manager", "InteropNumbaManager"):
         raise AttributeError(name)
     return allocator.manager_class(flavours.of_caller() or flavours.of(None))

@@ -103,7 +103,10 @@ class _Manager(_Base):
         return self._take_shared(mr, size, self._driver.ManagedMemory, bindings.CUdeviceptr)
 
     def get_memory_info(self) -> Any:
-        """Our cached memory counts as free, and a LimitResource as a smaller GPU."""
+        """Gives the free and the total memory.
+
+        Our cached memory counts as free, and a LimitResource as a smaller GPU.
+        """
         free, total = self._driver.driver.cuMemGetInfo()
         places, _ = _native.usage()
         free += sum(cached for place, _, cached in places if place == f"GPU {self._device}")
@@ -188,7 +191,7 @@ def check_not_too_late() -> None:
 
 
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
-    """Numba follows the default resource."""
+    """Has Numba allocate from the default resource."""
     for flavour in flavours.installed():
         driver, name = _driver(flavour), private.of(flavour).manager.get()
         undo.callback(setattr, driver, name, getattr(driver, name))

@@ -16,7 +16,7 @@ from interop.adapters.numba import flavours, private
 
 
 def _flattened(type_: Any, types: Any) -> Iterator[Any]:
-    """For each parameter that a value becomes: the array whose pointer it is, OTHER, or None."""
+    """Gives for each of a value's parameters the array whose pointer it is, OTHER, or None."""
     if isinstance(type_, types.Array):
         # Two owners, the size and the itemsize; the pointer; the lengths and the strides.
         yield from [OTHER] * 4 + [type_] + [OTHER] * (2 * type_.ndim)

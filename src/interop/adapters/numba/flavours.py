@@ -20,7 +20,10 @@ def installed() -> list[str]:
 
 
 def imported() -> list[str]:
-    """Numba has a numba.cuda of its own, and an older numba-cuda never imports its own package."""
+    """Finds the flavours that the program has imported.
+
+    Numba has a numba.cuda of its own, and an older numba-cuda never imports its own package.
+    """
     return [
         flavour
         for flavour, home in NUMBA_FLAVOURS.items()
@@ -40,7 +43,7 @@ def of_type(cls: type) -> str | None:
 
 
 def of(value: object) -> str:
-    """That of a Numba object. For any other, the one that the program uses, or else has."""
+    """Finds a Numba object's flavour. For any other, the one that the program uses, or else has."""
     if value is not None and (own := of_type(type(value))):
         return own
     for flavour in imported() or installed():
@@ -49,5 +52,5 @@ def of(value: object) -> str:
 
 
 def of_caller() -> str | None:
-    """That of the code which called our caller."""
+    """Finds the flavour of the code that called our caller."""
     return of_module(str(sys._getframe(2).f_globals.get("__name__")))

@@ -17,7 +17,7 @@ class _Claim:
         allocation._interop_claim = weakref.ref(self)
 
     def _interop_is_in_use(self) -> bool:
-        """Asked before the memory policy waits for this memory."""
+        """Whether Numba still uses this memory. The memory policy asks before it waits for it."""
         try:
             return getattr(self._share, self._count) > 1
         except ReferenceError:  # Numba has been reset
@@ -57,8 +57,11 @@ def import_array(array: Any, stream: Any, owner: Any) -> Buffer:
 
 
 class _KeptPlainMemory(Kept):
-    """Numba's own manager frees with a call that waits for the GPU, so only a graph needs us to
-    hold its memory."""
+    """A claim on memory from Numba's own manager.
+
+    Numba's own manager frees with a call that waits for the GPU, so only a graph needs us to hold
+    its memory.
+    """
 
     def __init__(self, array: Any) -> None:
         super().__init__(import_array(array, None, array.gpu_data))

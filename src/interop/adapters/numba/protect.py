@@ -34,12 +34,18 @@ def _protect() -> None:
 
 
 def _guard_interface(export: Export) -> Any:
-    """Of one of its own arrays, it makes no more than a view."""
+    """Guards a CUDA Array Interface that Numba reads.
+
+    Of one of its own arrays, it makes no more than a view.
+    """
     return export.result if export.producer == "numba" else guards.guard_interface(export)
 
 
 def _guard_capsule(export: Export, stream: int) -> Any:
-    """It asks once to learn the type, and drops the second capsule before it launches."""
+    """Guards a capsule for Numba.
+
+    It asks once to learn the type, and drops the second capsule before it launches.
+    """
     if stream != -1:
         with guards.kept_with_array(export) as buffer:
             _native.lend(guards.with_writer(export, buffer), stream)

@@ -51,7 +51,7 @@ def copy_for(buffer: Buffer, stream: Any) -> tuple[Buffer, Any]:
 
 
 def _download(buffer: Buffer, order: str, stream: Any) -> np.ndarray[Any, Any]:
-    """Into NumPy's own memory, whose large pages are much quicker to touch than malloc's."""
+    """Downloads into NumPy's memory, whose large pages are quicker to touch than malloc's."""
     if order == "K" and not buffer.is_c_contiguous:
         axes = sorted(range(buffer.ndim), key=lambda axis: -abs(buffer.strides[axis]))
         array = empty_in_order(None, buffer.shape, buffer.dtype, axes)
@@ -68,8 +68,11 @@ def tobytes(buffer: Buffer) -> bytes:
 
 
 def array_interface(buffer: Buffer) -> dict[str, Any]:
-    """`data` is an array with a share of its own, so that what is made of it outlives close().
-    `strides` is always there: without it, Pillow would want the buffer protocol."""
+    """Makes a Buffer's `__array_interface__`.
+
+    `data` is an array with a share of its own, so that what is made of it outlives close().
+    `strides` is always there: without it, Pillow would want the buffer protocol.
+    """
     dtype = buffer.dtype
     if dtype.kind == "V" or dtypes.is_extension(dtype) or not buffer.size:
         raise AttributeError(f"__array_interface__ does not describe {buffer!r}. Use to_numpy()")

@@ -37,7 +37,10 @@ class RmmResource(ForeignResource):
 
 
 def install(_provider: object, undo: contextlib.ExitStack) -> None:
-    """For the current GPU, since RMM would start CUDA on any other. It follows the default one."""
+    """Replaces RMM's resource for the current GPU, since RMM would start CUDA on any other.
+
+    It follows the default one.
+    """
     device, theirs = _native.current_device(), rmm.mr.get_current_device_resource()
     if device in _replaced and _replaced[device][0] is theirs:
         return

@@ -65,7 +65,7 @@ def _import(tensor: Any, stream: Any) -> Buffer:
 
 
 def _import_as_it_exports(tensor: Any, stream: Any) -> Buffer:
-    """For a subclass with an export of its own, such as ReadOnlyTensorWrapper."""
+    """Wraps a subclass that has an export of its own, such as ReadOnlyTensorWrapper."""
     is_read_only = _native.is_read_only(tensor.__dlpack__(max_version=(1, 0)))
     return _import(intercept.plain(tensor), stream).view(readonly=is_read_only)
 
@@ -80,7 +80,7 @@ def route_for(cls: Any) -> Route | None:
 
 
 def _is_cpu_tensor(buffer: Buffer) -> bool:
-    """Pinned memory is a CPU tensor to torch, and managed memory a CUDA one."""
+    """Whether torch takes the memory as a CPU tensor, as it does pinned memory but not managed."""
     return buffer.is_host_accessible and buffer.__dlpack_device__()[0] != dlpack.MANAGED
 
 
@@ -114,7 +114,10 @@ def _tensor_on(buffer: Buffer, stream: Any) -> Any:
 
 
 def export(buffer: Buffer, stream: Any) -> Any:
-    """torch has no read-only tensors, but it counts the writes to each."""
+    """Makes a tensor on a Buffer.
+
+    torch has no read-only tensors, but it counts the writes to each.
+    """
     if (checks := _native.write_checks(buffer)) is None:
         return _tensor_on(buffer, stream)
     if torch.is_inference_mode_enabled():  # in which it would make one that has no count
@@ -126,10 +129,24 @@ def export(buffer: Buffer, stream: Any) -> Any:
 
 
 def mem_pool(mr: Any) -> AbstractContextManager[Any]:
-    """A with-block in which this thread's new tensors come from a torch.cuda.MemPool over `mr`.
+    """Have a resource serve this thread's new tensors in a with-block.
 
-    torch's cache stays on top, so `mr` sees whole segments. They go back when their tensors and
-    the pool are gone, at the latest in the next torch.cuda.empty_cache().
+    torch's cache stays on top, so the resource sees whole segments. They go back when their tensors
+    and the pool are gone, at the latest in the next `torch.cuda.empty_cache()`.
+
+    Args:
+        mr: A resource that serves a GPU.
+
+    Returns:
+        A context manager, whose value is a `torch.cuda.MemPool`.
+
+    Examples:
+        >>> import torch, interop.adapters.torch
+        >>> mr = interop.TrackingResource(interop.DeviceMemoryResource())
+        >>> with interop.adapters.torch.mem_pool(mr):
+        ...     tensor = torch.ones(8, device="cuda")
+        >>> mr.live_bytes > 0
+        True
     """
     return import_module(f"{__name__}.allocator").scoped_pool(mr)
 

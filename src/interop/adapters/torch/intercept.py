@@ -22,7 +22,7 @@ def announce_captures() -> None:
 
 
 def plain(tensor: Any) -> Any:
-    """One that wrap() takes, on the same bytes, which is all that torch's own exports show."""
+    """Gives a tensor on the same bytes that wrap() takes. torch's own exports show no more."""
     with private.without_overrides.get()():
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             return tensor

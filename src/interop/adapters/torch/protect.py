@@ -20,7 +20,7 @@ from interop.adapters.torch import REFUSAL, private
 
 
 class _Attributes(dict[str, Any]):
-    """Its copies and pickles are plain dictionaries."""
+    """A shared tensor's `__dict__`. Its copies and pickles are plain dictionaries."""
 
     __slots__ = ("kept",)
     kept: "_KeptTensor"
@@ -34,7 +34,7 @@ _storages: dict[int, "weakref.ref[Any]"] = {}
 
 
 def _wait_for_consumers(buffers: list[_native.Buffer], _reference: object) -> None:
-    """Just before torch frees the storage of a tensor that lives on."""
+    """Waits for the consumers, just before torch frees the storage of a tensor that lives on."""
     _native.wait_for_users(buffers.pop(), True)
 
 

@@ -61,7 +61,7 @@ def convert_stream(stream: Stream) -> Any:
 
 
 def _is_current(stream: Stream) -> bool:
-    """Also true if this torch cannot use a GPU."""
+    """Whether it is torch's current stream, or this torch cannot use a GPU."""
     return (current_stream(stream.device_id) or 1) == stream.handle or not torch.version.cuda
 
 
@@ -92,6 +92,6 @@ def keeper(source: object, handle: int, device: int) -> object:
 
 
 def is_capturing(device: int) -> bool:
-    """Never in a way that the core cannot see, once it has been shown torch's streams."""
+    """Whether torch is capturing unseen. It never is, once the core has been shown its streams."""
     pooled_streams(device)
     return False

@@ -16,7 +16,10 @@ from interop.adapters.cupy.check import kernels
 
 
 class _Hook(cupy.cuda.MemoryHook):
-    """CuPy's hooks belong to a thread, and only that thread can leave one."""
+    """Tells the checker of CuPy's allocations.
+
+    CuPy's hooks belong to a thread, and only that thread can leave one.
+    """
 
     name = "interop"
 
@@ -48,7 +51,10 @@ _hook = _Hook()
 
 
 def _enter_on_every_thread(undo: ExitStack) -> None:
-    """One that was there before, or that Python does not start, enters at its first allocation."""
+    """Has each new thread enter our hook.
+
+    One that was there before, or that Python does not start, enters at its first allocation.
+    """
     thread: Any = threading.Thread
     bootstrap, allocate = thread._bootstrap_inner, cupy.cuda.get_allocator()
 

@@ -35,7 +35,10 @@ _AXES_AT = 16  # a CArray starts with its pointer and its size
 
 
 def _array_role(array: re.Match[str], signature: str) -> Role:
-    """In CuPy's own kernels, inputs are const, and `_raw_` marks an array that it walks."""
+    """Works out what a kernel does with an array.
+
+    In CuPy's own kernels, inputs are const, and `_raw_` marks an array that it walks.
+    """
     is_const, element, ndim, name = array.groups()
     is_generated = "CIndexer<" in signature
     itemsize = next((n for n, types in _ITEMSIZES.items() if re.fullmatch(types, element)), 0)
@@ -66,7 +69,10 @@ def declared_roles(source: str) -> Iterator[tuple[str, list[Role]]]:
 
 
 def _ptx_of(source: str, options: Sequence[str], instances: Sequence[str]) -> str:
-    """CuPy keeps only the machine code. Empty if it does not compile."""
+    """Compiles a source to PTX, since CuPy keeps only the machine code.
+
+    Empty if it does not compile.
+    """
     nvrtc = private.nvrtc.get()
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
@@ -83,7 +89,10 @@ def _ptx_of(source: str, options: Sequence[str], instances: Sequence[str]) -> st
 def roles_in(
     source: str, options: Sequence[str], instances: Sequence[str]
 ) -> dict[str, list[Role]]:
-    """By symbol. A signature is all that we have of a kernel that does not compile on its own."""
+    """Works out the roles of each kernel's parameters, by symbol.
+
+    A signature is all that we have of a kernel that does not compile on its own.
+    """
     found = dict(declared_roles(source))
     if _IS_HEAVY.search(source):
         return found

@@ -21,7 +21,7 @@ _MOST_COMPILED = 64
 
 @functools.cache
 def _stream(handle: int, device: int) -> _native.Stream:
-    """XLA's streams last as long as its client."""
+    """Makes a Stream of one of XLA's, which last as long as its client."""
     return _native.tie_stream(handle, jax.local_devices(backend="gpu")[0].client, device)
 
 
@@ -36,7 +36,10 @@ def _callback(op: Definition, keywords: Keywords, context: Any, outputs: Any, *i
 
 
 def as_callback(op: Definition, keywords: Keywords, like: Any, inputs: Any) -> Callable[..., Any]:
-    """For inputs such as these, which vary alike. Its results are as `like`, with no gradient."""
+    """Makes the op a callback, for inputs such as these, which vary alike.
+
+    Its results are as `like`, with no gradient.
+    """
     for each in like:
         dtypes.require_unnarrowed(each.dtype)
     for each in (*inputs, *like):
@@ -95,7 +98,10 @@ def _compiled(op: Definition, keywords: Keywords) -> Callable[..., Any]:
 
 
 def _as_jax(op: Definition, place: int, array: Any) -> Any:
-    """JAX moves host arrays to the device by itself, as for its own functions."""
+    """Makes an op's input fit for JAX.
+
+    JAX moves host arrays to the device by itself, as for its own functions.
+    """
     if isinstance(array, jax.Array | np.generic):
         return array
     buffer = eager.wrap_input(op, place, array)
@@ -103,7 +109,9 @@ def _as_jax(op: Definition, place: int, array: Any) -> Any:
 
 
 def await_unless_traced(results: Any) -> None:
-    """After a call with another library's array, which the caller may then change at once."""
+    """Waits for the results of a call with another library's array, which the caller may then
+    change at once.
+    """
     if not any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(results)):
         jax.block_until_ready(results)
 

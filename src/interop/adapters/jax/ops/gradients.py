@@ -15,7 +15,7 @@ def is_inexact(array: Any) -> bool:
 
 
 def with_zero_tangents(results: Sequence[Any], pushed: Sequence[Any]) -> list[Any]:
-    """`pushed` has those of the floating results."""
+    """Gives a tangent for each result, where `pushed` has those of the floating ones."""
     given = iter(pushed)
     return [
         next(given) if is_inexact(each) else jax.custom_derivatives.zero_from_primal(each)
@@ -38,14 +38,17 @@ def _reaches_results(function: Callable[..., Any], arrays: Any, marked: Sequence
 
 
 class Derivative:
-    """Of one call. It keeps the types of the call's arrays, and none of them."""
+    """The derivative of one call. It keeps the types of the call's arrays, and none of them."""
 
     def __init__(self, op: Definition, keywords: Keywords, outputs: Any, inputs: Any) -> None:
         self._op, self._keywords = op, keywords
         self._outputs, self._inputs = _types(outputs), _types(inputs)
 
     def _pull_back(self, arrays: Any, cotangents: Any, wanted: Sequence[bool]) -> list[Any]:
-        """For complex numbers the rule follows torch, whose gradients are JAX's conjugates."""
+        """Calls the op's rule.
+
+        For complex numbers the rule follows torch, whose gradients are JAX's conjugates.
+        """
         given, axes = iter(cotangents), varying.axes_of(cotangents)
         upstream = [jnp.conj(next(given)) if is_inexact(each) else None for each in self._outputs]
         shapes = [each.shape for each in self._inputs]
@@ -73,7 +76,10 @@ class Derivative:
         return with_zero_tangents(results, pushed)
 
     def transpose(self, unknown: Sequence[bool], inputs: Any, cotangents: Any, _: Any) -> list[Any]:
-        """The op is linear in some inputs if their gradients depend on none of them."""
+        """Transposes the op.
+
+        The op is linear in some inputs if their gradients depend on none of them.
+        """
         arrays = [*(jnp.zeros(each.shape, each.dtype) for each in self._outputs), *inputs]
         floating = [
             ct for ct, kind in zip(cotangents, self._outputs, strict=True) if is_inexact(kind)

@@ -43,7 +43,10 @@ def _gate(context: Any, given: Any, kind: Any, result: Any) -> Any:
 
 
 def lower_in_order(lower: Callable[..., Any], context: Any, *arrays: Any) -> Any:
-    """XLA orders only by data, and a callback of ours can neither take nor give JAX's token."""
+    """Lowers a call so that it keeps its place among the effects.
+
+    XLA orders only by data, and a callback of ours can neither take nor give JAX's token.
+    """
     token = context.tokens_in.get(ORDERED)
     ticket = _gate(context, token, core.abstract_token, context.avals_in[-1])
     results = lower(context.replace(tokens_out=None), *arrays[:-1], ticket)
@@ -53,15 +56,21 @@ def lower_in_order(lower: Callable[..., Any], context: Any, *arrays: Any) -> Any
 
 
 def _hoist_unless_impure(body: Any, constants: Any, residuals: int, *more: Any) -> Any:
-    """The derivative of a scan takes out of the loop whatever has constant inputs, effects too."""
+    """Keeps an impure op inside its loop.
+
+    The derivative of a scan takes out of the loop whatever has constant inputs, effects too.
+    """
     if IMPURE in body.effects or ORDERED in body.effects:
         return body, constants, [False] * residuals, []
     return _hoist(body, constants, residuals, *more)
 
 
 def _keep_others_tokens(tokens: Any, effect: Any, token: Any) -> None:
-    """The token of a program that failed would fail all later ones. A device runs its programs in
-    order without it."""
+    """Keeps the tokens of every effect but ours.
+
+    The token of a program that failed would fail all later ones. A device runs its programs in
+    order without it.
+    """
     if effect is ORDERED:
         tokens.current_tokens.pop(effect, None)
     else:

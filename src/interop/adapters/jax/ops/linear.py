@@ -31,8 +31,11 @@ _linear.multiple_results = True
 def apply(
     run: Callable[..., Any], transpose: Any, arrays: Any, like: Any, effect: Any = None
 ) -> list[Any]:
-    """`run(*arrays)`, whose results are such as `like`. `transpose` is a Transpose, or None if
-    nothing will ask for one. `effect` is None, or one of those in impure.py."""
+    """Calls `run(*arrays)`, whose results are such as `like`.
+
+    `transpose` is a Transpose, or None if nothing will ask for one. `effect` is None, or one of
+    those in impure.py.
+    """
     results = tuple(jax.core.ShapedArray(each.shape, each.dtype) for each in like)
     if not (effect or results):
         return []
@@ -73,7 +76,10 @@ def refusal_of_shards(devices: int) -> Exception:
 
 
 def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
-    """XLA would gather the shards on each device, and call the function there."""
+    """Lowers a call, but refuses sharded arrays.
+
+    XLA would gather the shards on each device, and call the function there.
+    """
     axes = context.module_context.axis_context
     if hasattr(axes, "manual_axes"):
         whole = [size for name, size in axes.mesh.shape.items() if name not in axes.manual_axes]

@@ -10,12 +10,15 @@ import jax
 
 
 def _axes_in(kind: Any) -> frozenset[Any]:
-    """Newer versions of JAX keep them in another place."""
+    """Reads the axes along which a type varies.
+
+    Newer versions of JAX keep them in another place.
+    """
     return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
 
 
 def axes_of(arrays: Iterable[Any]) -> frozenset[Any]:
-    """Those along which any of them varies."""
+    """Gives the axes along which any of the arrays varies."""
     return frozenset().union(*(_axes_in(jax.typeof(array)) for array in arrays))
 
 
@@ -34,7 +37,7 @@ def alike(arrays: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def like(kind: Any, plain: Any) -> Any:
-    """The type `plain`, varying as `kind` does."""
+    """Gives the type `plain`, varying as `kind` does."""
     if not _axes_in(kind):
         return plain
     sharding = kind.sharding.update(spec=jax.sharding.PartitionSpec(*[None] * plain.ndim))

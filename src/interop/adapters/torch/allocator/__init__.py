@@ -109,7 +109,7 @@ def install(provider: Provider, _undo: contextlib.ExitStack) -> None:
 
 
 def resource_for_torch(device: int) -> MemoryResource:
-    """Asked at torch's first allocation on each GPU."""
+    """Gives the resource that serves torch. It is asked at torch's first allocation on each GPU."""
     assert _provider is not None
     pooled_streams(device)
     return _provider(device)
@@ -149,7 +149,7 @@ def _when_cuda_starts(action: Callable[[], None]) -> None:
 
 
 def limit_own_allocator(max_bytes: int) -> None:
-    """For every GPU, from when torch starts CUDA."""
+    """Limits torch's own allocator on every GPU, from when torch starts CUDA."""
 
     def apply() -> None:
         for device in range(torch.cuda.device_count()):
@@ -164,13 +164,16 @@ def _has_own_cache() -> bool:
 
 
 def empty_cache() -> None:
-    """Behind a MemPool, torch has its allocator locked, and empties the cache by itself."""
+    """Empties torch's cache.
+
+    Behind a MemPool, torch has its allocator locked, and empties the cache by itself.
+    """
     if _has_own_cache() and not _scopes:
         torch.cuda.empty_cache()
 
 
 def record_stacks() -> None:
-    """Of the tensors in torch's own allocator, from when torch starts CUDA."""
+    """Has torch's own allocator record its tensors' stacks, from when torch starts CUDA."""
 
     def start() -> None:
         global _records_stacks

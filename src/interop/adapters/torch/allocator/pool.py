@@ -8,7 +8,7 @@ from interop.adapters.torch import allocator, private
 
 
 def torch_allocator_facts() -> tuple[str, Any]:
-    """Whose allocator torch has, and how to ask whether it owns a storage."""
+    """Says whose allocator torch has, and how to ask whether it owns a storage."""
     if allocator.is_ours():
         return "ours", None
     is_caching = private.owns_storage and torch.cuda.get_allocator_backend() == "native"
@@ -16,7 +16,7 @@ def torch_allocator_facts() -> tuple[str, Any]:
 
 
 def torch_bytes_waiting(device: int) -> int:
-    """What has been freed, and waits for the streams of record_stream()."""
+    """Counts what has been freed, and waits for the streams of record_stream()."""
     statistics = torch.cuda.memory_stats_as_nested_dict(device)
     active, allocated = (statistics[f"{name}_bytes"]["all"] for name in ("active", "allocated"))
     return active["current"] - allocated["current"]

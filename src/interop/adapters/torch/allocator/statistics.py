@@ -15,7 +15,10 @@ _fractions: dict[int, float] = {}
 
 
 def _statistics(device: int) -> dict[str, Any]:
-    """The pool is shared, so torch has reserved only what it uses. It has no small pool."""
+    """Gives our counts in the form of torch's statistics.
+
+    The pool is shared, so torch has reserved only what it uses. It has no small pool.
+    """
     counts, sizes, failures = _native.torch_statistics(device)
     nothing = dict.fromkeys(_FIELDS, 0)
     values = dict.fromkeys(_COUNTS, counts) | dict.fromkeys(_SIZES, sizes)

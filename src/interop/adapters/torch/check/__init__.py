@@ -52,7 +52,7 @@ def _require_known_callback(folder: str) -> None:
 
 
 def _writes_of(schema: Any) -> tuple[int, int, int]:
-    """As WrittenArguments in checker/watch/watch.h."""
+    """Reads which arguments an operator writes, as WrittenArguments in checker/watch/watch.h."""
     names = [argument.name for argument in schema.arguments[:64]]
     declared = sum(
         1 << index
@@ -119,7 +119,10 @@ def _segments() -> list[Any]:
 
 
 def _reserve_private_pools() -> None:
-    """Graphs use such a pool's memory whether or not a tensor has it."""
+    """Tells the checker of the graphs' private pools.
+
+    Graphs use such a pool's memory whether or not a tensor has it.
+    """
     for segment in _segments():
         if any(segment["segment_pool_id"]):
             _engine.reserve_for_graphs(segment["address"], segment["total_size"])
@@ -135,9 +138,10 @@ def _find_older_blocks() -> None:
 
 
 def _watch_graphs(undo: ExitStack) -> None:
-    """Before a capture and each replay, torch fills its random state on the current stream.
+    """Tells the checker of torch's captures and replays.
 
-    No user can order those fills, and the graph's own work is seen all the same.
+    Before a capture and each replay, torch fills its random state on the current stream. No user
+    can order those fills, and the graph's own work is seen all the same.
     """
     graph: Any = torch.cuda.CUDAGraph
     end = graph.capture_end
@@ -155,7 +159,10 @@ def _watch_graphs(undo: ExitStack) -> None:
 
 
 def _watch_managed_graphs(undo: ExitStack, _module: object) -> None:
-    """torch.compile replays a graph only if its inputs are where they were, be they new tensors."""
+    """Tells the checker of torch.compile's own graphs.
+
+    torch.compile replays a graph only if its inputs are where they were, be they new tensors.
+    """
     with or_note("which inputs torch.compile checks before a replay"):
         cls, record = private.graph_recording.get()
 

@@ -66,7 +66,7 @@ def _allocate(form: Form, place: int, _stream: Any) -> tuple[Any, int]:
 
 
 def _extremes(tensor: Any) -> tuple[Any, Any]:
-    """torch cannot compare its wider unsigned types."""
+    """Finds the least and the greatest value. torch cannot compare its wider unsigned types."""
     if tensor.dtype == torch.uint64:
         flipped = torch.aminmax(tensor.view(torch.int64) ^ -(1 << 63))
         return flipped.min.item() + (1 << 63), flipped.max.item() + (1 << 63)

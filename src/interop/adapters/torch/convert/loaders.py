@@ -17,8 +17,11 @@ from interop.adapters.torch.ops import describe
 
 
 class _Collate:
-    """A framework that builds a loader of its own from ours keeps little but this. It then moves
-    the batches itself, so only the rest of their conversion is left to do."""
+    """A `collate_fn` that also converts its batch, on the host.
+
+    A framework that builds a loader of its own from ours keeps little but this. It then moves the
+    batches itself, so only the rest of their conversion is left to do.
+    """
 
     def __init__(self, collate: Callable[[Any], Any], convert: Callable[[Any], Any]) -> None:
         self.collate, self._convert = collate, convert
@@ -36,8 +39,11 @@ def _dressed(
     convert_on_host: Callable[[Any], Any],
     make_again: Any,
 ) -> Any:
-    """The two share their attributes. The settings are in the class, from which Lightning makes
-    another loader when it changes the sampler."""
+    """Makes a prefetching loader that shares the attributes of another.
+
+    The settings are in the class, from which Lightning makes another loader when it changes the
+    sampler.
+    """
     base: Any = type(loader)
 
     def batches_of(self: Any) -> Any:
@@ -72,7 +78,10 @@ def _dressed(
 
 
 def _as_written(array: Any, stream: Stream) -> Any:
-    """wrap() would order a pinned tensor after the current stream, and so after the last step."""
+    """Wraps an array of a batch that the host has finished writing.
+
+    wrap() would order a pinned tensor after the current stream, and so after the last step.
+    """
     if not isinstance(array, torch.Tensor) or not array.is_pinned():
         return array
     bare: Any = describe(array, HOST)
@@ -87,8 +96,10 @@ def _as_written(array: Any, stream: Stream) -> Any:
 
 
 def _read_without_a_trace(iterator: Any) -> tuple[Any, Callable[[], None]]:
-    """The workers get their next indices only when the program takes the batch. So after a `break`,
-    they and the sampler have done just what they would have without us."""
+    """Reads a batch, but gives the workers their next indices only when the program takes it.
+
+    So after a `break`, they and the sampler have done just what they would have without us.
+    """
     put_index, wanted = getattr(iterator, private.next_index), []
     setattr(iterator, private.next_index, lambda: wanted.append(put_index))
 
@@ -144,7 +155,10 @@ def _reading(loader: Any, iterator: Iterator[Any]) -> Reading:
 
 
 def _is_watched() -> bool:
-    """accelerate's loader tells its gradient accumulation and its metrics of the last batch."""
+    """Whether a framework is following a loader's position.
+
+    accelerate's loader tells its gradient accumulation and its metrics of the last batch.
+    """
     state = sys.modules.get("accelerate.state")
     return bool(state and state.GradientState().in_dataloader)
 

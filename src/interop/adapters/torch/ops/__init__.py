@@ -13,7 +13,7 @@ from interop.adapters.torch.dtypes import own_dtype
 
 
 def is_ordered_on(tensor: Any, _stream: Any) -> bool:
-    """The host may write a pinned one."""
+    """Whether the tensor needs no ordering on its stream. The host may write a pinned one."""
     return tensor.is_cuda
 
 

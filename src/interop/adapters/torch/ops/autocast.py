@@ -14,7 +14,10 @@ REGISTERED = "autocast"
 
 
 def intercept_policies(op: Definition, operator: Any) -> None:
-    """torch's own kernel for register_autocast() takes no keywords, so we cast in its place."""
+    """Makes register_autocast() work on an op's operator.
+
+    torch's own kernel for register_autocast() takes no keywords, so we cast in its place.
+    """
     register = operator.register_autocast
 
     def register_autocast(device_type: str, cast_inputs: Any) -> Any:

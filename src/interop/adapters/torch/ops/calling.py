@@ -59,7 +59,10 @@ def _resolved(array: Any) -> Any:
 
 
 class _Differentiable(torch.autograd.Function):
-    """Unlike the operator's own rule, this takes other libraries' arrays."""
+    """An op as an autograd Function.
+
+    Unlike the operator's own rule, this takes other libraries' arrays.
+    """
 
     @staticmethod
     def forward(ctx: Any, op: Definition, keywords: Keywords, *inputs: Any) -> Any:
@@ -91,9 +94,10 @@ class _Transformable(torch.autograd.Function):
 
 
 class _WithHiddenTangents(_Transformable):
-    """Nothing differentiates the work of a `jvp`, so one that computed would lose terms.
+    """The same, for forward mode.
 
-    torch.compile refuses any function that has a `jvp`, so this one is apart.
+    Nothing differentiates the work of a `jvp`, so one that computed would lose terms. torch.compile
+    refuses any function that has a `jvp`, so this one is apart.
     """
 
     @staticmethod
@@ -110,7 +114,7 @@ class _WithHiddenTangents(_Transformable):
 
 
 def _refuse_lost_gradient(op: Definition, inputs: Sequence[Any], keywords: Keywords) -> None:
-    """For an op with no outputs, in a call that is being differentiated."""
+    """Refuses to differentiate a call of an op with no outputs."""
     written = op.written(0, len(inputs), keywords, lambda at: not _requires_grad(inputs[at]))
     if any(gradients.is_inexact(inputs[at]) for at in written):
         raise NotImplementedError(

@@ -25,13 +25,19 @@ def _await_loader() -> None:
 
 
 def keep_whole(function: Callable[..., Any]) -> None:
-    """torch's compiler takes a second to import, so this waits until the program does."""
+    """Has the compiler call a function, and not read its code.
+
+    torch's compiler takes a second to import, so this waits until the program does.
+    """
     _await_loader()
     _waiting.add(function)
 
 
 def as_one_step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Its results may be nested. Where the compiler cannot take a call, it runs as it is."""
+    """Makes a function one step of a compiled graph.
+
+    Its results may be nested. Where the compiler cannot take a call, it runs as it is.
+    """
     unread = torch.compiler.disable(function)
 
     def step(*args: Any, **keywords: Any) -> Any:

@@ -47,7 +47,10 @@ def _stored_signature(op: Definition, node: Any) -> Signature:
 
 
 def _operator(name: str, node: Any) -> Any:
-    """`node` is the call of it, or None if it is an argument of another operator."""
+    """Finds the operator that an exported model names.
+
+    `node` is the call of it, or None if it is an argument of another operator.
+    """
     from interop.adapters.torch.ops import operators
 
     if parsed := names.parse(name):

@@ -17,7 +17,10 @@ def is_inexact(array: Any) -> bool:
 
 
 def shapes_of(inputs: Sequence[Any]) -> list[Any]:
-    """Only a tensor gets a gradient, but what the rule gives for the others is checked too."""
+    """Gives the inputs' shapes.
+
+    Only a tensor gets a gradient, but what the rule gives for the others is checked too.
+    """
     return [getattr(each, "shape", ()) for each in inputs]
 
 

@@ -42,7 +42,7 @@ def stem(op: Definition) -> str:
 
 
 def old_stem(op: Definition) -> str:
-    """What models from before modules were part of the name have, perhaps with a number after."""
+    """Gives the name with no module, which stored models may have, perhaps with a number after."""
     return _as_identifier(f"op_{op.name}")
 
 

@@ -53,7 +53,7 @@ def order_of(op: Definition, first: Any) -> geometry.Order:
 
 
 def _over_batch(op: Definition, written: Any, call: Any, restored: Any, /) -> Callable[..., Any]:
-    """vmap's rule: every input gets the batch's axis in front."""
+    """Serves as vmap's rule: every input gets the batch's axis in front."""
 
     def rule(info: Any, axes: Any, *tensors: Any, **keywords: Any) -> Any:
         size = info.batch_size
@@ -139,7 +139,7 @@ def _register(op: Definition, signature: Signature) -> Any:
 
 
 def registered(op: Definition) -> dict[Signature, Any]:
-    """In the order in which they were made."""
+    """Lists an op's operators, in the order in which they were made."""
     return op.per_library.setdefault("torch", {})
 
 

@@ -17,6 +17,10 @@ __all__ = [
 _allocators = [memory.pool.malloc]
 
 
+class MemoryHook:
+    pass
+
+
 def get_allocator():
     return _allocators[0]
 
