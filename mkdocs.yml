@@ -27,6 +27,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [src]
           options:
             heading_level: 3
             show_root_heading: true

@@ -317,3 +317,24 @@ def test_the_magic_in_a_kernel(tmp_path):
     )
     assert "must start with" in refused["stderr"].text and "stdout" not in refused
     assert plain["error"].ename == "RaceError" and "In[6]:3" in plain["error"].evalue
+
+
+def test_a_call_that_outlasts_one_block_is_no_race_in_the_next(run):
+    run("""
+        import threading
+        def work():
+            cuda.prepare()
+            memory, first, second = device(), *(int(call("cuStreamCreate", 1)) for _ in range(2))
+            while not is_over:
+                for stream in (first, second):
+                    fill(stream, memory)
+                    cuda.sync(stream)
+        is_over, threads = False, [threading.Thread(target=work) for _ in range(4)]
+        [thread.start() for thread in threads]
+        try:
+            for _ in range(200):
+                with interop.check():
+                    fill(a, x)
+        finally:
+            is_over = True
+    """)

@@ -120,6 +120,11 @@ CASES = {
         WAIT,
         ("fill(b, again.ptr)", "wait(b, a), fill(b, again.ptr)"),
     ),
+    "the second line calls the first": (
+        "def hook():\n    fill(c, at)\ncuda.driver.cuMemsetD8Async(hook() or at, 1, 64, b)",
+        "have the stream of script.py",
+        ("fill(c, at)", "fill(c, at), wait(b, c)"),
+    ),
     "another thread wrote it": (
         "on_a_thread(lambda: fill(c, at))\nfill(b, at)",
         "call stream.synchronize()",

@@ -145,7 +145,8 @@ def provoked(folder, *program, twin):
 
     with ThreadPoolExecutor() as both:  # each takes long to load every kernel
         runs = list(both.map(run, (program[1:], twin)))
-    print(*(each.stderr for each in runs))
+    for each in runs:
+        assert each.stdout, each.stderr
     return json.loads(report.read_text())["findings"], *(json.loads(it.stdout) for it in runs)
 
 

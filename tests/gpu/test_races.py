@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import time
 import weakref
 
 import pytest
@@ -134,7 +135,10 @@ def test_late_reader_whose_cupy_stream_is_dropped(source, route, owning):
         assert owning or alive() is None
 
     assert (late_reader(producer, consumer, share, drop_stream) == 1).all()
-    interop.drain()
+    # If the helper thread gave the block back, it drops the block's streams a moment later.
+    deadline = time.monotonic() + 2
+    while alive() and time.monotonic() < deadline:
+        interop.drain()
     assert alive() is None
 
 

@@ -632,6 +632,7 @@ def a_loaders_buffer_is_refilled_under_jaxs_copy(fixed):
 
     batch, gate = cupy_pair()
     shared = jnp.from_dlpack(batch).block_until_ready()
+    (shared + shared).block_until_ready()  # compiling the sum would outlast the latch
     busy = jnp.ones((4096, 4096))
     for _ in range(40):  # a training step
         busy = busy @ busy * 0

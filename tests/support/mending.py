@@ -99,6 +99,8 @@ class Mender:
 
         if at := says(rf"before {_LINE}, have its stream wait for the other"):
             self._add(at[1], "before", f"wait({self._stream(later)}, {self._stream(earlier)})")
+        elif at := says(rf"after {_LINE}, have the stream of"):
+            self._add(at[1], "after", f"wait({self._stream(later)}, {self._stream(earlier)})")
         elif at := says(rf"before {_LINE}, wait for the work of {_LINE}: record an event"):
             self._add(at[2], "after", f"record({self._stream(earlier)})")
             self._add(at[1], "before", "await_events()")

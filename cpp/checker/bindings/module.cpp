@@ -49,15 +49,18 @@ void start(const std::string& cupti, const std::string& kineto, const std::strin
     const std::vector<std::string> refused = start_callbacks(cupti, kineto);
     if (!Watched::engine) make_engine();
     set_origins({std::move(origins), main_globals});
+    const std::vector<std::string> unpatched = intercept_c_library();
+    Watched::is_late = is_late;
+    // Before the restart: a thread may still be recording work from the last check, and we must
+    // then see its wait for that work too.
+    Watched::is_on = true;
     restart(folder);
-    Watched()->pages.close(HostPages::everything);
     for (const std::string& call : refused) note_fault("the calls of " + call);
-    for (const std::string& why : intercept_c_library()) {
+    for (const std::string& why : unpatched) {
         note_unseen("the system calls of " + why);
         Watched()->pages.spare_neighbours();
     }
-    Watched::is_late = is_late;
-    Watched::is_on = true;
+    Watched()->pages.close(HostPages::everything);
 }
 
 void stop() {

@@ -34,6 +34,14 @@ def _is_across_threads(first: Entry | None, second: Entry | None) -> bool:
     return bool(first and second and first["thread"] != second["thread"])
 
 
+def _may_be_inside(first: Entry | None, then: Entry | None) -> bool:
+    """Whether the second line may have run the first, as backward() runs a hook."""
+    if not first or not then:
+        return False
+    inner, outer = ([*map(line_of, site["stack"])] for site in (first, then))
+    return inner != outer and (then["other_thread"] or inner[: len(outer)] == outer)
+
+
 def _by_protecting(finding: Entry) -> str | None:
     hand_over, is_reuse = finding["hand_over"], finding["kind"] == "early reuse"
     if not hand_over or not hand_over["producer"]:
@@ -152,8 +160,11 @@ def fix(finding: Entry) -> str:
     is_apart = _is_jaxs(later) or _is_across_threads(earlier["site"], later["site"])
     if not needs_wait or (is_apart and not earlier["in_graph"]):
         return f"after {first}, call stream.synchronize() with the stream of that line"
+    what = f"before {then}, have its stream wait for the other"
+    if _may_be_inside(earlier["site"], later["site"]):
+        what = f"after {first}, have the stream of {then} wait for this one"
     wait = (
-        f"before {then}, have its stream wait for the other: "
+        f"{what}: "
         "stream.wait_stream(other) in torch, stream.wait_event(other.record()) in CuPy. "
         "If a library hides either stream, synchronize the device there"
     )
