@@ -71,6 +71,8 @@ class Loaders(NamedTuple):
     dressed: Callable[[Any, Callable[[Any], Any], Callable[[Any], Any], Any], Any]
     """For (a loader, what prefetches one, what converts a batch on the host, what makes the same
     again from a loader): another of its class, whose loops are prefetched."""
+    start: Callable[[Any], Iterator[Any]]
+    """Stands for iter()."""
     reading: Callable[[Any, Iterator[Any]], Reading]
     is_watched: Callable[[], bool]
     """Whether a framework is following the position of some loader."""

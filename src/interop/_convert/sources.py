@@ -42,10 +42,11 @@ class Pass:
         self._holder, self._depth, self._loaders = holder, depth, loaders()
         self._draws: int | None = 0
         """How many reads have used a global generator. None once one has not."""
-        iterator = iter(source := holder[0])
+        source = holder[0]
+        home = next((each for each in self._loaders if each.is_loader(source)), None)
+        iterator = home.start(source) if home else iter(source)
         self.is_one_shot = iterator is source
         self._is_settled = not self.is_one_shot
-        home = next((each for each in self._loaders if each.is_loader(source)), None)
         if home and not self.is_one_shot:
             reading = home.reading(source, iterator)
         elif self.is_one_shot:

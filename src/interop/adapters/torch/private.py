@@ -102,6 +102,8 @@ next_index = _table.or_slower(
     None,
     find=attribute_name,
 )
+collate_rules = _table.or_slower("torch.utils.data._utils.collate:default_collate_fn_map", None)
+collate_tensors = _table.or_slower("torch.utils.data._utils.collate:collate_tensor_fn", None)
 make_iterator = _table.or_slower(
     "torch.utils.data:DataLoader._get_iterator", None, find=attribute_name
 )

@@ -13,6 +13,7 @@ from interop import _native
 from interop._convert.hooks import HOST, Loaders, Reading
 from interop._native import Stream
 from interop.adapters.torch import private
+from interop.adapters.torch.convert import workers
 from interop.adapters.torch.ops import describe
 
 
@@ -95,7 +96,12 @@ def _as_written(array: Any, stream: Stream) -> Any:
     )
 
 
-def _read_without_a_trace(iterator: Any) -> tuple[Any, Callable[[], None]]:
+def _as_sent(reader: workers.Reader, array: Any, stream: Stream) -> Any:
+    buffer = reader.as_written(array, stream)
+    return _as_written(array, stream) if buffer is None else buffer
+
+
+def _read_without_a_trace(iterator: Any, take: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
     """Reads a batch, but gives the workers their next indices only when the program takes it.
 
     So after a `break`, they and the sampler have done just what they would have without us.
@@ -108,7 +114,7 @@ def _read_without_a_trace(iterator: Any) -> tuple[Any, Callable[[], None]]:
             wanted.pop()()
 
     try:
-        return next(iterator), catch_up
+        return take(), catch_up
     except BaseException:
         catch_up()
         raise
@@ -131,20 +137,37 @@ def _only_holds(dataset: Any) -> bool:
     return type(dataset) in (data.TensorDataset, list, tuple, range, torch.Tensor, np.ndarray)
 
 
-def _reading(loader: Any, iterator: Iterator[Any]) -> Reading:
-    def read() -> tuple[Any, None]:
-        return next(iterator), None
+def _iterates_as_usual(loader: Any) -> bool:
+    return all(
+        name and getattr(type(loader), name) is getattr(data.DataLoader, name)
+        for name in ("__iter__", private.make_iterator)
+    )
 
-    for name in ("__iter__", private.make_iterator):
-        if not name or getattr(type(loader), name) is not getattr(data.DataLoader, name):
-            return Reading(read)
+
+def _start(loader: Any) -> Iterator[Any]:
+    has_workers = _iterates_as_usual(loader) and loader.num_workers
+    return workers.start(loader) if has_workers else iter(loader)
+
+
+def _reading(loader: Any, iterator: Iterator[Any]) -> Reading:
+    take: Callable[[], Any] = iterator.__next__
+
+    def read() -> tuple[Any, None]:
+        return take(), None
+
+    if not _iterates_as_usual(loader):
+        return Reading(read)
     is_fresh = loader.num_workers or loader.collate_fn is data.default_collate
     as_written = _as_written if is_fresh else None
+    if hasattr(iterator, "ring"):
+        take = workers.Reader(loader, iterator)
+        as_written = functools.partial(_as_sent, take)
     if isinstance(loader.dataset, data.IterableDataset):  # only new workers start it afresh
         may_read_ahead = loader.num_workers and not loader.persistent_workers
     elif loader.num_workers and private.next_index:
         asked_for = loader.prefetch_factor * loader.num_workers
-        return Reading(functools.partial(_read_without_a_trace, iterator), asked_for, as_written)
+        read_ahead = functools.partial(_read_without_a_trace, iterator, take)
+        return Reading(read_ahead, asked_for, as_written)
     else:
         samplers = loader.sampler, loader.batch_sampler
         # The program's own dataset or collate_fn may have a state, such as a generator.
@@ -172,6 +195,7 @@ def _random_state() -> bytes:
 LOADERS = Loaders(
     is_loader=lambda source: isinstance(source, data.DataLoader),
     dressed=_dressed,
+    start=_start,
     reading=_reading,
     is_watched=_is_watched,
     random_state=_random_state,
