@@ -79,7 +79,7 @@ def compare(work, make, size, count, rounds, speed_up, step=len, warm_up=48, oth
 def images(rounds):
     image = torch.rand(3, 224, 224)
     work = "A loader of 37 MiB of ready images"
-    yield compare(work, lambda n: (image, n), 64, 200, rounds, 8, others=["cupy", "jax"])
+    yield compare(work, lambda n: (image, n), 64, 200, rounds, 8)
     array = image.numpy()
     yield compare("The same, from NumPy samples", lambda n: (array, n), 64, 200, rounds, 6)
     work = "The same, for a whole epoch of 16 batches"
@@ -127,6 +127,12 @@ def training(rounds):
     yield row(work, "prefetch", "the step alone", result["times"] | alone, 1.05, "ms")
 
 
+def other_libraries(rounds):
+    """Last, since JAX's threads make a fork slower."""
+    image, work = torch.rand(3, 224, 224), "A loader of 37 MiB, to each library"
+    yield compare(work, lambda n: (image, n), 64, 120, rounds, None, others=["cupy", "jax"])
+
+
 def measure(rounds):
-    for part in (images, other_batches, training):
+    for part in (images, other_batches, training, other_libraries):
         yield from part(rounds)

@@ -112,6 +112,30 @@ def test_workers_that_are_not_forked(method, rings):
     assert rings["batches"] > 10
 
 
+def test_the_loader_of_torch_geometric(rings):
+    geometric = pytest.importorskip("torch_geometric")
+    graphs = [
+        geometric.data.Data(torch.rand(n, 3), torch.randint(n, (2, 2 * n))) for n in range(2, 42)
+    ]
+    loader = geometric.loader.DataLoader(graphs, 2, num_workers=1)
+    for ours, theirs in zip(list(prefetch(loader, "torch")), loader, strict=True):
+        assert type(ours) is type(theirs) and ours.num_graphs == 2
+        assert all(ours[key].cpu().equal(value) for key, value in theirs)
+    assert rings["batches"] > 10
+
+
+def test_a_collator_of_transformers(rings):
+    transformers = pytest.importorskip("transformers")
+    rows = [{"input_ids": list(range(n)), "labels": list(range(n))} for n in range(1, 41)]
+    loader = DataLoader(
+        rows, 2, num_workers=1, collate_fn=transformers.DataCollatorWithFlattening()
+    )
+    for ours, theirs in zip(list(prefetch(loader, "torch")), loader, strict=True):
+        assert type(ours) is type(theirs) and ours.keys() == theirs.keys()
+        assert all(ours[key].cpu().equal(value) for key, value in theirs.items())
+    assert rings["batches"] > 10
+
+
 def test_batches_out_of_order(rings):
     loader = DataLoader(loading.Numbered(60), None, num_workers=2, in_order=False)
     assert sorted(numpy.array(each)[0] for each in prefetch(loader, "interop")) == list(range(60))

@@ -53,7 +53,7 @@ def prefetched(loader):
 def plain(inside, outside, _folder):
     net = Net().to("cuda" if ON_GPU else "cpu")
     optimizer = torch.optim.SGD(net.parameters(), 0.1)
-    loader = outside(inside(DataLoader(Rows(), 4, True)))
+    loader = outside(inside(DataLoader(Rows(), 4, True, num_workers=1)))
     for stop in (None, 3, None):
         for step, batch in enumerate(loader):
             optimizer.zero_grad()
@@ -114,7 +114,7 @@ def lightning(inside, outside, folder):
             self.log("loss", self.net(**batch)["loss"], batch_size=4, sync_dist=True)
 
         def train_dataloader(self):
-            return outside(inside(DataLoader(Rows(), 4, shuffle=True)))
+            return outside(inside(DataLoader(Rows(), 4, shuffle=True, num_workers=1)))
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)

@@ -99,7 +99,7 @@ class Reader:
         self._loader, self._iterator, self._ring = loader, iterator, iterator.ring
         self._batch: Buffer | None = None
         """On the whole of the latest one, so that it is released only once."""
-        self._start = 0
+        self._span = range(0)
         try:
             self._left = len(iterator)
         except TypeError:
@@ -125,29 +125,35 @@ class Reader:
             self._keep_ring()
         return batch
 
-    def as_written(self, array: Any, stream: Stream) -> Buffer | None:
-        """Wraps an array for an upload, if it is in a pinned slot."""
+    def _wrap_batch_at(self, address: int, stream: Stream) -> Buffer | None:
         self._ring.pin_for(stream)
-        address = _address_of(array)
         if (memory := self._ring.pinned_batch_at(address)) is None:
             return None
-        if self._batch is None or not 0 <= address - self._start < memory.size:
-            self._start = memory.ctypes.data
-            self._batch = _native.import_pointer(
-                self._start,
-                memory.shape,
-                None,
-                memory.dtype,
-                readonly=True,
-                owner=memory,
-                on_host=True,
-                producer=None,
-                stream=stream,
-            )
-        if isinstance(array, np.ndarray):
+        self._span = range(start := memory.ctypes.data, start + memory.size)
+        return _native.import_pointer(
+            start,
+            memory.shape,
+            None,
+            memory.dtype,
+            readonly=True,
+            owner=memory,
+            on_host=True,
+            producer=None,
+            stream=stream,
+        )
+
+    def as_written(self, array: Any, stream: Stream) -> Buffer | None:
+        """Wraps an array for an upload, if it is in a pinned slot."""
+        address = _address_of(array)
+        if self._batch is None or address not in self._span:
+            self._batch = self._wrap_batch_at(address, stream)
+            if self._batch is None:
+                return None
+        if type(array) is np.ndarray:
             strides = array.strides
+        elif array.is_contiguous():
+            strides = None
         else:
             strides = tuple(step * array.itemsize for step in array.stride())
-        return self._batch.view(
-            array.dtype, array.shape, strides=strides, offset=address - self._start
-        )
+        offset = address - self._span.start
+        return self._batch.view(array.dtype, array.shape, strides=strides, offset=offset)
