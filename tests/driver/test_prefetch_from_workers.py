@@ -210,6 +210,26 @@ def test_a_whole_pass_leaves_its_ring_to_the_next_and_a_break_does_not(rings):
         gc.enable()
 
 
+def test_a_loop_that_goes_by_the_length_leaves_its_ring_too(rings):
+    loader = DataLoader(loading.Numbered(30), 1, num_workers=1)
+    list(itertools.islice(prefetch(loader, "interop"), len(loader)))
+    before = rings["pinned"]
+    next(iter(prefetch(loader, "interop")))
+    assert rings["pinned"] == before + 1
+
+
+def test_the_programs_sampler_is_not_asked_for_its_length():
+    class Sampler(torch.utils.data.Sampler):
+        def __iter__(self):
+            return iter(range(4))
+
+        def __len__(self):
+            raise NotImplementedError
+
+    loader = DataLoader(loading.Numbered(4), 2, sampler=Sampler(), num_workers=1)
+    assert [numpy.array(each)[0, 0] for each in prefetch(loader, "interop")] == [0, 2]
+
+
 def test_two_loops_at_once_over_one_loader():
     batches = prefetch(DataLoader(loading.Numbered(40), None, num_workers=1), "interop")
     list(batches)

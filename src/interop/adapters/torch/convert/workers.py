@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import data
 
 from interop import _native
 from interop._convert.nesting import Nest
@@ -92,6 +93,20 @@ def start(loader: Any) -> Iterator[Any]:
     return iterator
 
 
+def _is_stock(sampler: Any) -> bool:
+    if sampler is None or isinstance(sampler, list | tuple | range):
+        return True
+    is_torchs = type(sampler).__module__.startswith("torch.utils.data")
+    return is_torchs and _is_stock(getattr(sampler, "sampler", None))
+
+
+def _length_of(loader: Any) -> int:
+    """Gives -1 where that is unknown. The program's own sampler might draw numbers to answer."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    is_known = not isinstance(loader.dataset, data.IterableDataset) and _is_stock(sampler)
+    return len(sampler) if is_known else -1
+
+
 class Reader:
     """Takes the batches of one pass, with their arrays still in the ring."""
 
@@ -100,10 +115,7 @@ class Reader:
         self._batch: Buffer | None = None
         """On the whole of the latest one, so that it is released only once."""
         self._span = range(0)
-        try:
-            self._left = len(iterator)
-        except TypeError:
-            self._left = -1
+        self._left = _length_of(loader)
 
     def _keep_ring(self) -> None:
         if not self._loader.persistent_workers:
