@@ -151,7 +151,7 @@ def test_a_list_of_batches_does_not_starve_the_ring(size, rings):
 
 def read_behind_a_latch():
     """The first uploads of pinned slots are held up, while the worker wants to go on."""
-    loader = DataLoader(loading.Numbered(60), None, num_workers=1)
+    loader = DataLoader(loading.Numbered(60, 1 << 15), None, num_workers=1)
     batches = iter(prefetch(loader, "interop"))
     kept = [*itertools.islice(batches, 30)]
     Latch(1, patience=0.5)
