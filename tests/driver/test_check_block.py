@@ -80,7 +80,7 @@ def test_blocks_nest_and_overlap(run):
         race()
         with pytest.raises(interop.RaceError):
             second.__exit__(None, None, None)
-        assert not cupti.library().is_watched(b"cuLaunchKernel")
+        assert not interop._check.process.folder
     """)
 
 
@@ -170,7 +170,7 @@ def test_the_blocks_own_error_goes_on_with_the_races(run):
             race()
             {}[0]
         assert "in race, script.py" in raised.value.__notes__[0]
-        assert not cupti.library().is_watched(b"cuLaunchKernel")
+        assert not interop._check.process.folder
     """)
 
 
@@ -337,4 +337,19 @@ def test_a_call_that_outlasts_one_block_is_no_race_in_the_next(run):
                     fill(a, x)
         finally:
             is_over = True
+    """)
+
+
+def test_a_thread_that_waits_as_a_block_ends_has_its_waits_seen_in_the_next(run):
+    run("""
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        def in_order():
+            fill(a, x), cuda.sync(a), fill(b, x), cuda.sync(b)
+        with ThreadPoolExecutor(1, initializer=cuda.prepare) as thread:
+            with cuda.Latch(a), interop.check():
+                waiting = thread.submit(cuda.sync, a)
+                time.sleep(0.3)  # for it to get there
+            waiting.result()
+            assert races(lambda: thread.submit(in_order).result()) == []
     """)

@@ -167,7 +167,7 @@ void bind_watching(nb::module_& module) {
                "Watches this process, and writes its journal in `folder`.");
     module.def("flush", [] { Watched()->flush(); });
     module.def("stop", stop);
-    module.def("stop_callbacks", stop_callbacks, nb::call_guard<nb::gil_scoped_release>());
+    module.def("offer_cupti", offer_cupti, nb::call_guard<nb::gil_scoped_release>());
     module.def("spare_neighbours", [] { Watched()->pages.spare_neighbours(); });
     nb::class_<Site>(module, "Line")
         .def(

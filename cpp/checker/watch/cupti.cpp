@@ -34,7 +34,7 @@ auto& routes = *new std::vector<Route>(max_calls);
 uint32_t first_enabled = 0;
 // Over subscribing, which another tool may do on any thread.
 std::recursive_mutex subscription_mutex;
-bool are_callbacks_on = false;
+bool is_in_use = false;
 
 template <class... Arguments>
 int call_cupti(const char* name, Arguments... arguments) {
@@ -138,7 +138,10 @@ Subscribe* original_subscribe[2];
 template <int version>
 int make_way_and_subscribe(void** handle, void* callback, void* data, void* parameters) {
     const std::lock_guard lock(subscription_mutex);
-    if (subscriber && !are_callbacks_on) unsubscribe();
+    if (subscriber && !is_in_use) {
+        if (is_still_subscribed()) enable_calls(false);
+        unsubscribe();
+    }
     return original_subscribe[version](handle, callback, data, parameters);
 }
 
@@ -217,7 +220,7 @@ std::vector<std::string> start_callbacks(const std::string& library, const std::
     if (!subscriber) subscribe(library, kineto);
     try {
         std::vector<std::string> refused = enable_calls(true);
-        are_callbacks_on = true;
+        is_in_use = true;
         return refused;
     } catch (...) {
         unsubscribe();
@@ -225,10 +228,9 @@ std::vector<std::string> start_callbacks(const std::string& library, const std::
     }
 }
 
-void stop_callbacks() {
+void offer_cupti() {
     const std::lock_guard lock(subscription_mutex);
-    if (is_still_subscribed()) enable_calls(false);
-    are_callbacks_on = false;
+    is_in_use = false;
 }
 
 bool is_for_cuda_12() {

@@ -70,13 +70,15 @@ struct Origins {
 };
 void set_origins(Origins origins);
 
-// cupti.cpp. To attach or detach CUPTI can crash it while other threads use the GPU. So we stay
-// subscribed between checks, unless another tool then asks for it.
+// cupti.cpp. To attach or detach CUPTI can crash it while other threads use the GPU, and a thread
+// that is inside a call whose callback is turned off may never be heard making that call again. So
+// the callbacks stay on between checks, unless another tool then asks for CUPTI.
 // Returns the driver's calls that it cannot watch, or throws with the reason if that is all.
 // `kineto` is the library that has torch's profiler, or empty.
 // Call it without the GIL.
 std::vector<std::string> start_callbacks(const std::string& library, const std::string& kineto);
-void stop_callbacks();
+// From now on, another tool may have it.
+void offer_cupti();
 bool is_for_cuda_12();
 bool is_still_subscribed();
 

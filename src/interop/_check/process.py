@@ -99,7 +99,7 @@ def stop() -> None:
     atexit.unregister(_finish)
     _native.set_observer(0)
     _engine.stop()
-    _engine.stop_callbacks()
+    _engine.offer_cupti()
     _undo.close()
 
 
@@ -108,7 +108,7 @@ def require_cupti() -> None:
     if not folder:
         _subscribe("", False)
         _engine.stop()
-        _engine.stop_callbacks()
+        _engine.offer_cupti()
 
 
 def _remove(path: str, pid: int) -> None:

@@ -38,9 +38,14 @@ CUresult traced(Arguments... arguments) {
     static const auto real = reinterpret_cast<CUresult (*)(Arguments...)>(simulated(names[id]));
     const Parameters parameters{arguments...};
     CUresult result = CUDA_SUCCESS;
-    tell(id, CUPTI_API_ENTER, &parameters, &result);
+    // As seen on an H200: a call that is turned off while a thread is in it is never told of again
+    // on that thread.
+    static thread_local bool is_lost = false;
+    const bool was_on = enabled[id] && callback;
+    if (!is_lost) tell(id, CUPTI_API_ENTER, &parameters, &result);
     if (real) result = real(arguments...);
-    tell(id, CUPTI_API_EXIT, &parameters, &result);
+    is_lost |= was_on && callback && !enabled[id];
+    if (!is_lost) tell(id, CUPTI_API_EXIT, &parameters, &result);
     return result;
 }
 
