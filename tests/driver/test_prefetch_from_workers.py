@@ -263,6 +263,21 @@ list(interop.prefetch(loader, "interop"))
     assert result.returncode == 1 and "RuntimeError: DataLoader worker" in result.stderr
 
 
+def test_ctrl_c_while_a_slot_is_being_pinned_leaves_nothing_pinned(monkeypatch):
+    calls, call_on = [], ring._call_on
+
+    def interrupted(stream, name, *arguments):
+        call_on(stream, name, *arguments)
+        calls.append(name)
+        if name == "cuMemHostRegister":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(ring, "_call_on", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(prefetch(DataLoader(loading.Numbered(40), None, num_workers=1), "interop"))
+    assert eventually(lambda: calls == ["cuMemHostRegister", "cuMemHostUnregister"], gc.collect)
+
+
 @pytest.mark.parametrize("obstacle", ["no room", "no pinning", "no file"])
 def test_batches_that_cannot_use_it_go_the_ordinary_way(obstacle, monkeypatch, rings):
     def refuse(*_):

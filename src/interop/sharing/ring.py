@@ -75,8 +75,9 @@ def _call_on(stream: Stream, name: str, *arguments: Any) -> None:
 
 
 def _unpin(_file: _File, address: int, stream: Stream, pinned: dict[int, int]) -> None:
-    _call_on(stream, "cuMemHostUnregister", address)
-    del pinned[address]
+    with contextlib.suppress(CUDAError):  # pinning it failed, or the context has gone
+        _call_on(stream, "cuMemHostUnregister", address)
+    pinned.pop(address, None)
 
 
 class _Slot:
@@ -191,13 +192,14 @@ class Ring:
         if not (stream := self._stream) or not self._can_pin:
             return
         size = min(_rounded(size + size // 4, mmap.PAGESIZE), self._step)  # batches may grow
+        # These come first, since Ctrl-C during the driver's long call is raised right after it.
+        _at_the_end_of(pinning := _Pinning(), _unpin, self._file, address, stream, self._pinned)
+        self._pinned[address] = size
         try:
             _call_on(stream, "cuMemHostRegister", address, size, _FOR_EVERY_GPU)
         except CUDAError:
             self._can_pin = False
             return
-        self._pinned[address] = size
-        _at_the_end_of(pinning := _Pinning(), _unpin, self._file, address, stream, self._pinned)
         slot.keeper = Buffer.from_handle(address, 1, owner=pinning, stream=stream)
 
     def pin_for(self, stream: Stream) -> None:
