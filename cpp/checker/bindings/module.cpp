@@ -103,6 +103,14 @@ void handed_over(HandOver hand_over) {
     Watched()->memory.hand_over(hand_over);
 }
 
+// As on_stream(), outside any call of the driver. It does nothing if no context is current.
+template <class Act>
+void on_librarys_stream(Key handle, Act act) {
+    CUcontext context = nullptr;
+    if (DRIVER(cuCtxGetCurrent, &context) || !context) return;
+    on_stream({nullptr, nullptr, context, false}, reinterpret_cast<CUstream>(handle), act);
+}
+
 void handed_over_by_library(uintptr_t start, size_t bytes, const std::string& producer,
                             const std::string& protocol, std::optional<std::string> consumer,
                             bool is_a_look, std::optional<Key> writer, std::vector<Key> readers) {
@@ -110,24 +118,19 @@ void handed_over_by_library(uintptr_t start, size_t bytes, const std::string& pr
     made.consumer = consumer ? intern(*consumer) : nullptr;
     made.is_a_look = is_a_look;
     for (const Key reader : readers) made.readers.push_back(as_libraries_know_it(reader));
-    CUcontext context = nullptr;
-    if (writer && !DRIVER(cuCtxGetCurrent, &context) && context) {
-        on_stream({nullptr, nullptr, context, false}, reinterpret_cast<CUstream>(*writer),
-                  [&](Engine& engine, const Order::Stream& stream) {
-                      made.written = std::make_shared<Clock>(engine.order.before_next(stream));
-                  });
+    if (writer) {
+        on_librarys_stream(*writer, [&](Engine& engine, const Order::Stream& stream) {
+            made.written = std::make_shared<Clock>(engine.order.before_next(stream));
+        });
     }
     handed_over(std::move(made));
 }
 
 // Its producer has just made `reader` wait for the work that is still writing the array.
 void note_writer(uintptr_t start, size_t bytes, Key reader) {
-    CUcontext context = nullptr;
-    if (DRIVER(cuCtxGetCurrent, &context) || !context) return;
-    on_stream({nullptr, nullptr, context, false}, reinterpret_cast<CUstream>(reader),
-              [&](Engine& engine, const Order::Stream& stream) {
-                  engine.memory.note_writer({start, start + bytes}, stream.clock);
-              });
+    on_librarys_stream(reader, [&](Engine& engine, const Order::Stream& stream) {
+        engine.memory.note_writer({start, start + bytes}, stream.clock);
+    });
 }
 
 int current_device() {
