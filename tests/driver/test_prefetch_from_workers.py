@@ -136,6 +136,17 @@ def test_a_collator_of_transformers(rings):
     assert rings["batches"] > 10
 
 
+def test_a_rule_that_a_collate_fn_sets_for_tensors_lasts():
+    def collate(samples):
+        if not samples[0][0]:
+            rules = torch.utils.data._utils.collate.default_collate_fn_map
+            rules[torch.Tensor] = lambda tensors, **_: torch.cat(tensors)
+        return torch.utils.data.default_collate(samples)
+
+    loader = DataLoader(loading.Numbered(6, 4), 2, num_workers=1, collate_fn=collate)
+    assert [each.shape for each in prefetch(loader, "interop")] == [(8,)] * 3
+
+
 def test_batches_out_of_order(rings):
     loader = DataLoader(loading.Numbered(60), None, num_workers=2, in_order=False)
     assert sorted(numpy.array(each)[0] for each in prefetch(loader, "interop")) == list(range(60))

@@ -52,14 +52,15 @@ def _stack(room: Room, thread: int, usual: Any, samples: Sequence[Any], **option
 
 @contextlib.contextmanager
 def _stacking_into(room: Room) -> Iterator[None]:
-    rules = private.collate_rules or {}
-    usual = rules.get(torch.Tensor)
-    if usual is not None and usual is private.collate_tensors:  # and not the program's own
-        rules[torch.Tensor] = functools.partial(_stack, room, threading.get_ident(), usual)
+    rules, usual = private.collate_rules or {}, private.collate_tensors
+    ours = functools.partial(_stack, room, threading.get_ident(), usual)
+    # The program may have a rule of its own, or set one meanwhile.
+    if usual and rules.get(torch.Tensor) is usual:
+        rules[torch.Tensor] = ours
     try:
         yield
     finally:
-        if usual is not None:
+        if rules.get(torch.Tensor) is ours:
             rules[torch.Tensor] = usual
 
 
