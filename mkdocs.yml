@@ -16,6 +16,7 @@ nav:
   - one-pool.md
   - ops.md
   - bridging.md
+  - processes.md
   - buffers.md
   - cleanup.md
   - libraries.md

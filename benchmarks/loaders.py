@@ -1,10 +1,16 @@
 """prefetch() around a DataLoader with 8 workers, beside `pin_memory=True`."""
 
+import functools
 import io
-import resource
+import itertools
+import statistics
 import time
 
+import accelerate
+import lightning
 import numpy as np
+import psutil
+import spdl.pipeline
 import torch
 import torchvision
 from PIL import Image
@@ -14,6 +20,8 @@ from timing import interleave, row
 import interop
 
 WORKERS = 8
+IMAGE = torch.rand(3, 224, 224)
+LONG = (240, 48), (48, 16)
 
 
 class Made:
@@ -41,54 +49,72 @@ def uploaded(batches):
 
 
 def cpu_seconds():
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    """Of this process and its workers."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (own, *own.children()))
 
 
-def epoch(batches, length, step, warm_up):
-    """Gives ms a batch after the first few, and the ms of CPU time for each batch of the epoch."""
-    cpu, start = cpu_seconds(), time.perf_counter()
-    for count, batch in enumerate(batches, 1):
-        step(batch)
-        if count == warm_up:
+class Clock:
+    """Times the batches of an epoch that follow the first few."""
+
+    def __init__(self, length, warm_up):
+        self.length, self.warm_up, self.count = length, warm_up, 0
+        self.cpu, self.time = cpu_seconds(), time.perf_counter()
+
+    def tick(self):
+        self.count += 1
+        if self.count == self.warm_up:
+            self.cpu = cpu_seconds()
             cuda.sync()
-            start = time.perf_counter()
-        elif count == length:
+            self.time = time.perf_counter()
+        elif self.count == self.length:
             cuda.sync()
-            elapsed = time.perf_counter() - start
-    return elapsed * 1e3 / (count - warm_up), (cpu_seconds() - cpu) * 1e3 / count
+            scale = 1e3 / (self.length - self.warm_up)
+            self.ms = (time.perf_counter() - self.time) * scale
+            self.cpu_ms = (cpu_seconds() - self.cpu) * scale
 
 
-def compare(work, make, size, count, rounds, speed_up, step=len, warm_up=48, others=(), **options):
-    pinned = loader_of(make, size, count, pin_memory=True, **options)
+def epoch(batches, clock, step=len):
+    for batch in batches:
+        step(batch), clock.tick()
+    return clock
+
+
+def compare(work, make, size, lengths, rounds, speed_up, run=epoch, others=(), **options):
+    """`lengths` has an epoch's batches and its warm-up, for us and then for the slower peer."""
+    (count, warm_up), (few, few_warm_up) = lengths
+    pinned = loader_of(make, size, few, pin_memory=True, **options)
     plain, cpu = loader_of(make, size, count, **options), {}
-    loops = {
-        "prefetch": lambda: interop.prefetch(plain, "torch"),
-        "pin_memory": lambda: uploaded(pinned),
-    } | {f"to {name}": lambda name=name: interop.prefetch(plain, name) for name in others}
+
+    def ours(library):
+        return lambda: run(interop.prefetch(plain, library), Clock(count, warm_up))
+
+    def theirs():
+        return run(uploaded(pinned) if run is not fitted else pinned, Clock(few, few_warm_up))
 
     def timed(name):
-        elapsed, cpu[name] = epoch(loops[name](), count, step, warm_up)
-        return elapsed
+        clock = loops[name]()
+        cpu.setdefault(name, []).append(clock.cpu_ms)
+        return clock.ms
 
+    loops = {"prefetch": ours("torch"), "pin_memory": theirs}
+    loops |= {name: loop or ours(name.removeprefix("to ")) for name, loop in dict(others).items()}
     times = interleave({name: lambda name=name: timed(name) for name in loops}, rounds)
-    target = speed_up and round(1 / speed_up, 3)
-    return row(work, "prefetch", "pin_memory", times, target, "ms") | {"cpu_ms": cpu}
+    result = row(work, "prefetch", "pin_memory", times, speed_up and round(1 / speed_up, 3), "ms")
+    return result | {"cpu_ms": {name: statistics.median(each[1:]) for name, each in cpu.items()}}
 
 
 def images(rounds):
-    image = torch.rand(3, 224, 224)
-    work = "A loader of 37 MiB of ready images"
-    yield compare(work, lambda n: (image, n), 64, 200, rounds, 8)
-    array = image.numpy()
-    yield compare("The same, from NumPy samples", lambda n: (array, n), 64, 200, rounds, 6)
+    work, array = "A loader of 37 MiB of ready images", IMAGE.numpy()
+    yield compare(work, lambda n: (IMAGE, n), 64, LONG, rounds, 8)
+    yield compare("The same, from NumPy samples", lambda n: (array, n), 64, LONG, rounds, 6)
     work = "The same, for a whole epoch of 16 batches"
-    yield compare(work, lambda n: (image, n), 64, 16, rounds, None, warm_up=0)
+    yield compare(work, lambda n: (IMAGE, n), 64, [(16, 0)] * 2, rounds, None)
 
 
 def other_batches(rounds):
     fields = {f"field {n}": torch.rand(32) for n in range(40)}
-    yield compare("A loader of 40 small fields", lambda _: fields, 16, 150, rounds, 10)
+    yield compare("A loader of 40 small fields", lambda _: fields, 16, LONG, rounds, 10)
 
     rows = torch.rand(2048, 128)
 
@@ -99,7 +125,7 @@ def other_batches(rounds):
         return rows[: 256 + index * 7919 % 1000 + index // 32 % 8 * 100]
 
     work = "A loader's own `collate_fn`, with sizes that vary"
-    yield compare(work, sequence, 32, 150, rounds, 3, collate_fn=padded)
+    yield compare(work, sequence, 32, LONG, rounds, 3, collate_fn=padded)
 
     noise = np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype="uint8")
     Image.fromarray(noise).save(file := io.BytesIO(), "JPEG")
@@ -107,11 +133,11 @@ def other_batches(rounds):
     def decoded(index):
         return np.array(Image.open(io.BytesIO(file.getvalue()))), index
 
-    yield compare("A loader that decodes JPEGs", decoded, 64, 120, rounds, 1)
+    yield compare("A loader that decodes JPEGs", decoded, 64, [(80, 16)] * 2, rounds, 1)
 
 
 def training(rounds):
-    model, image = torchvision.models.resnet18().cuda(), torch.rand(3, 224, 224)
+    model = torchvision.models.resnet18().cuda()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def step(batch):
@@ -121,18 +147,64 @@ def training(rounds):
         loss.backward(), optimizer.step()
 
     work = "ResNet-18, from a loader of 147 MiB"
-    result = compare(work, lambda n: (image, n % 10), 256, 64, rounds, None, step, 24)
-    ready = [(image.cuda().repeat(256, 1, 1, 1), torch.zeros(256, device="cuda").long())] * 24
-    alone = interleave({"the step alone": lambda: epoch(ready, 24, step, 4)[0]}, rounds)
+    run, lengths = functools.partial(epoch, step=step), [(56, 24), (20, 8)]
+    result = compare(work, lambda n: (IMAGE, n % 10), 256, lengths, rounds, None, run)
+    ready = [(IMAGE.cuda().repeat(256, 1, 1, 1), torch.zeros(256, device="cuda").long())] * 24
+    alone = interleave({"the step alone": lambda: run(ready, Clock(24, 4)).ms}, rounds)
     yield row(work, "prefetch", "the step alone", result["times"] | alone, 1.05, "ms")
 
 
-def other_libraries(rounds):
-    """Last, since JAX's threads make a fork slower."""
-    image, work = torch.rand(3, 224, 224), "A loader of 37 MiB, to each library"
-    yield compare(work, lambda n: (image, n), 64, 120, rounds, None, others=["cupy", "jax"])
+def fitted(loader, clock):
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            clock.tick()
+
+        def configure_optimizers(self):
+            return None
+
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    quiet["plugins"] = lightning.fabric.plugins.environments.LightningEnvironment()
+    lightning.Trainer(max_epochs=1, enable_model_summary=False, **quiet).fit(Module(), loader)
+    return clock
+
+
+def spdl_loop(count, warm_up):
+    """Each worker collates as a DataLoader's does, and sends through an arena of its own."""
+
+    class Share:
+        def __iter__(self):
+            samples = [(IMAGE, n) for n in range(64)]
+            return (torch.utils.data.default_collate(samples) for _ in range(count // WORKERS))
+
+    def start():
+        arena = spdl.pipeline.SharedMemorySegmentPool(40 << 20, 4)
+        return spdl.pipeline.iterate_in_subprocess(
+            lambda: torch.set_num_threads(1) or Share(), mp_context="fork", arena=arena, daemon=True
+        )
+
+    workers = [start() for _ in range(WORKERS)]
+    return lambda: epoch(
+        uploaded(itertools.chain.from_iterable(zip(*workers, strict=True))), Clock(count, warm_up)
+    )
+
+
+def elsewhere(rounds):
+    def image(index):
+        return IMAGE, index
+
+    yield compare("A loader of 37 MiB, under Lightning", image, 64, LONG, rounds, None, fitted)
+    prepared = accelerate.Accelerator().prepare(loader_of(image, 64, 32, pin_memory=True))
+    loops = {"prefetch": interop.prefetch(prepared, "torch"), "accelerate": prepared}
+    times = {name: lambda x=loop: epoch(x, Clock(32, 8)).ms for name, loop in loops.items()}
+    work = "A loader of 37 MiB, under accelerate"
+    yield row(work, "prefetch", "accelerate", interleave(times, rounds), None, "ms")
+    # Last, since JAX's threads make a fork slower.
+    others = {"SPDL's arena": spdl_loop(48, 16), "to cupy": None, "to jax": None}
+    yield compare(
+        "A loader of 37 MiB, to each library", image, 64, LONG, rounds, None, epoch, others
+    )
 
 
 def measure(rounds):
-    for part in (images, other_batches, training, other_libraries):
+    for part in (images, other_batches, training, elsewhere):
         yield from part(rounds)

@@ -14,7 +14,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for `supp
 
 SUITES = ("pipelines", "busy", "calls", "lone", "copies", "transfers", "memory", "scaling")
 SUITES += ("programs", "growth", "jax_pool", "authors", "checking", "converting")
-SUITES += ("prefetching", "loaders")
+SUITES += ("prefetching", "loaders", "processes")
 SUITES += ("link", "training", "bridges", "driver")
 
 

@@ -36,6 +36,7 @@ add_module(_engine interop/_check SOURCES checker/*.cpp)
 # The wheel must stay under 1.5 MB. What the checker runs at each launch is built for speed, and the
 # rest of it for size.
 target_compile_options(_engine PRIVATE -O2)
-file(GLOB seldom_run CONFIGURE_DEPENDS checker/bindings/*.cpp checker/*/graph*.cpp)
-set_source_files_properties(${seldom_run} checker/engine/journal.cpp checker/watch/shared_object.cpp
+file(GLOB seldom_run CONFIGURE_DEPENDS checker/bindings/*.cpp checker/*/graph*.cpp
+  checker/*/shar*.cpp checker/engine/mappings.cpp checker/engine/other_processes.cpp)
+set_source_files_properties(${seldom_run} checker/engine/journal.cpp
   checker/watch/mangling.cpp checker/watch/ufunc_names.cpp PROPERTIES COMPILE_OPTIONS -Os)

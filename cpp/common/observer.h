@@ -1,5 +1,5 @@
-// Lets a tool see the blocks that resources hand out, the bytes that are lent to consumers, and
-// those that our own kernels touch.
+// Lets a tool see the blocks that resources hand out, the bytes that are lent to consumers,
+// those that our own kernels touch, and how we order the work of two processes.
 #pragma once
 
 #include <atomic>
@@ -13,6 +13,10 @@ enum class Sight {
     // By this thread's next launch. The bytes may have gaps, and those that it writes come first.
     will_write,
     will_read,
+    // In these two, `bytes` is a value that some stream, of any process, writes to the word at
+    // `start`. The host has seen it there; or this thread's next wait for a word stands for it.
+    saw_word,
+    relays_word,
 };
 
 using Observer = void (*)(Sight sight, const void* start, size_t bytes, bool has_gaps) noexcept;

@@ -13,6 +13,7 @@ from interop._bridge.public import bridge
 from interop._check.errors import RaceError
 from interop._check.public import check, register_ipython
 from interop._check.public import load_ipython_extension as load_ipython_extension
+from interop._convert.channel import Channel
 from interop._convert.hooks import ConvertHooks
 from interop._convert.public import convert, prefetch
 from interop._intercept.captures import intercept_captures
@@ -49,6 +50,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Buffer",
     "CUDAError",
+    "Channel",
     "CleanupWarning",
     "ConvertHooks",
     "DeviceMemoryResource",

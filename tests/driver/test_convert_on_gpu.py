@@ -176,3 +176,15 @@ def test_a_download_is_an_ordinary_tensor():
     tensor = convert(convert(values, "interop", device="cuda"), "torch", device="cpu")
     assert tensor.tolist() == values.tolist() and tensor.stride() == (1, 12, 4)
     assert tensor.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize("count", [3, 161, 400])
+def test_many_small_arrays_move_in_a_few_launches(count):
+    sizes = [0, 1, 15, 16, 17, 4097, 16384, 16400, 70001]
+    arrays = [numpy.arange(n, n + sizes[(n + 1) % 9]).astype("uint8") for n in range(count)]
+    on_gpu = convert(arrays, "interop", device="cuda")
+    on_gpu.append(on_gpu[1][1:]), arrays.append(arrays[1][1:])  # it is not aligned
+    before = sim.library and sim.count("kernel runs")
+    copies = convert(on_gpu, "interop", copy=True)
+    assert all(numpy.array_equal(numpy.array(x), y) for x, y in zip(copies, arrays, strict=True))
+    assert not sim.library or sim.count("kernel runs") - before == {3: 1, 161: 1, 400: 3}[count]

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support import checking, cupti, process, sim
+from support import checking, process
 from support.cuda import Latch
 from support.threads import eventually
 
 import interop
 from interop import prefetch
 from interop._convert.nesting import Nest
-from interop.sharing import ring
+from interop.sharing import ring, worker_ring
+from interop.sharing.worker_ring import WorkerRing
 
 torch = pytest.importorskip("torch")
 from support import loading  # noqa: E402
@@ -30,7 +31,7 @@ LARGE = 1 << 19  # elements, for a batch that is read ahead
 @pytest.fixture
 def rings(monkeypatch):
     """Counts the batches that came through a ring, and those of them that were pinned."""
-    counts, receive = {"batches": 0, "pinned": 0}, ring.Ring.receive
+    counts, receive = {"batches": 0, "pinned": 0}, WorkerRing.receive
 
     def counting(self, number):
         received = receive(self, number)
@@ -38,7 +39,7 @@ def rings(monkeypatch):
         counts["pinned"] += self.pinned_batch_at(received[0].ctypes.data) is not None
         return received
 
-    monkeypatch.setattr(ring.Ring, "receive", counting)
+    monkeypatch.setattr(WorkerRing, "receive", counting)
     return counts
 
 
@@ -177,14 +178,14 @@ def test_a_slot_is_not_reused_before_the_gpu_has_read_it(rings):
 
 @pytest.mark.control
 def test_control_a_slot_that_is_freed_when_its_upload_is_queued(monkeypatch):
-    pinned_batch_at = ring.Ring.pinned_batch_at
+    pinned_batch_at = WorkerRing.pinned_batch_at
 
     def without_its_owner(self, address):
         if (memory := pinned_batch_at(self, address)) is not None:
-            start = memory.ctypes.data - self._file.address
-            return numpy.frombuffer(self._file.memory, "u1", memory.size, start)
+            start = memory.ctypes.data - self.ring.address
+            return numpy.frombuffer(self.ring.memory, "u1", memory.size, start)
 
-    monkeypatch.setattr(ring.Ring, "pinned_batch_at", without_its_owner)
+    monkeypatch.setattr(WorkerRing, "pinned_batch_at", without_its_owner)
     assert read_behind_a_latch() != list(range(60))
 
 
@@ -275,7 +276,7 @@ list(interop.prefetch(loader, "interop"))
 
 
 def test_ctrl_c_while_a_slot_is_being_pinned_leaves_nothing_pinned(monkeypatch):
-    calls, call_on = [], ring._call_on
+    calls, call_on = [], ring.call_on
 
     def interrupted(stream, name, *arguments):
         call_on(stream, name, *arguments)
@@ -283,7 +284,7 @@ def test_ctrl_c_while_a_slot_is_being_pinned_leaves_nothing_pinned(monkeypatch):
         if name == "cuMemHostRegister":
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(ring, "_call_on", interrupted)
+    monkeypatch.setattr(ring, "call_on", interrupted)
     with pytest.raises(KeyboardInterrupt):
         list(prefetch(DataLoader(loading.Numbered(40), None, num_workers=1), "interop"))
     assert eventually(lambda: calls == ["cuMemHostRegister", "cuMemHostUnregister"], gc.collect)
@@ -295,11 +296,11 @@ def test_batches_that_cannot_use_it_go_the_ordinary_way(obstacle, monkeypatch, r
         raise (OSError if obstacle == "no file" else interop.CUDAError)("refused")
 
     if obstacle == "no room":
-        monkeypatch.setattr(ring, "MOST_BYTES", 1 << 16)
+        monkeypatch.setattr(worker_ring, "MOST_BYTES", 1 << 16)
     elif obstacle == "no file":
         monkeypatch.setattr(os, "memfd_create", refuse)
     else:
-        monkeypatch.setattr(ring, "_call_on", refuse)
+        monkeypatch.setattr(ring, "call_on", refuse)
     loader = DataLoader(loading.Numbered(20, 1 << 14), None, num_workers=1)
     assert [numpy.array(each)[-1] for each in prefetch(loader, "interop")] == list(range(20))
     assert not rings["pinned"] and bool(rings["batches"]) == (obstacle == "no pinning")
@@ -314,5 +315,5 @@ for size in (64, {LARGE}):
     loader = loading.torch.utils.data.DataLoader(loading.Numbered(40, size), None, num_workers=2)
     assert [numpy.array(x)[0] for x in interop.prefetch(loader, "interop")] == list(range(40))
 """
-    result = checking.check("--", "-c", program, **cupti.build() if sim.library else {})
+    result = checking.check("--", "-c", program, **checking.variables())
     assert not result.status and not result.findings and result.launches, result.stderr

@@ -67,6 +67,19 @@ Work tiled_copy(const ours::Tiled& job, unsigned blocks, unsigned shared_bytes) 
             }};
 }
 
+Work runs_copy(const ours::Runs& job, unsigned blocks) {
+    Work work{{}, [=] {
+                  for (unsigned block = 0; block < blocks; ++block)
+                      each_thread([&](unsigned thread) { ours::copy_runs(job, block, thread); });
+                  return true;
+              }};
+    for (const auto* run = job.run; run != job.run + job.count; ++run) {
+        work.touches.push_back({uintptr_t(run->from), run->bytes, false});
+        work.touches.push_back({uintptr_t(run->to), run->bytes, true});
+    }
+    return work;
+}
+
 template <int unit>
 Work of_unit(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes) {
     if constexpr (unit < 16) {
@@ -80,7 +93,7 @@ Work of_unit(const std::string& name, void* job, unsigned blocks, unsigned share
 }  // namespace
 
 void sim::launch_ours(const std::string& name, void* job, unsigned blocks, unsigned shared_bytes, CUstream stream) {
-    const Work work = of_unit<1>(name, job, blocks, shared_bytes);
+    const Work work = name == "runs" ? runs_copy(*static_cast<ours::Runs*>(job), blocks) : of_unit<1>(name, job, blocks, shared_bytes);
     for (const Work::Touch& touch : work.touches) {
         const auto block = block_at(touch.address);
         const bool is_shared = block && (block->kind == Block::pinned || block->kind == Block::managed || block->kind == Block::registered);

@@ -85,7 +85,7 @@ Work latch(uintptr_t address, uint64_t nanoseconds) {
 void launch(const std::string& name, CUstream stream, void** arguments, unsigned blocks, unsigned shared_bytes) {
     if (resolve(stream)->context != current_context()) violate("wrong context", CUDA_ERROR_INVALID_HANDLE);
     const auto is_ours = [&](const char* family) { return !name.rfind(family, 0); };
-    if (is_ours("direct_") || is_ours("fill_") || is_ours("tiled_")) return launch_ours(name, arguments[0], blocks, shared_bytes, resolve(stream));
+    if (is_ours("direct_") || is_ours("fill_") || is_ours("tiled_") || name == "runs") return launch_ours(name, arguments[0], blocks, shared_bytes, resolve(stream));
     const auto argument = [&](int i) { return *static_cast<uint64_t*>(arguments[i]); };
     if (name == "latch") return enqueue(resolve(stream), latch(argument(0), argument(1)));
     if (name != "set_bytes" && name != "copy_bytes") return enqueue(resolve(stream), {{}, [] { return true; }});

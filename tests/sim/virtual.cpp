@@ -1,4 +1,5 @@
 // Virtual memory. A chunk is a memfd, so that two mappings of it hold the same bytes.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -73,6 +74,20 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) API(
     if (!node) violate("no such chunk", CUDA_ERROR_INVALID_VALUE);
     used[node.mapped().device] -= node.mapped().size;
     close(node.mapped().file))
+
+CUresult cuMemExportToShareableHandle(void* out, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType,
+                                      unsigned long long) API(
+    // Each export is a file description of its own, as the driver's are.
+    const std::string path = "/proc/self/fd/" + std::to_string(chunks.at(handle).file);
+    *static_cast<int*>(out) = open(path.c_str(), O_RDWR | O_CLOEXEC))
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* descriptor,
+                                        CUmemAllocationHandleType) API(
+    unsafe_call();
+    const int file = fcntl(int(intptr_t(descriptor)), F_DUPFD_CLOEXEC, 0), device = current_context()->device;
+    const size_t size = lseek(file, 0, SEEK_END);
+    used[device] += size;
+    chunks[*handle = ++last_id] = {file, device, size})
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long) API(

@@ -35,10 +35,15 @@ def install(folder, files):
         path.write_text(text)
 
 
+def variables():
+    """What a checked program needs on the simulated driver."""
+    return cupti.build() if sim.library else {}
+
+
 def simulated(folder, body, *words, name="script.py", **options):
-    """Checks START and `body` on the simulated driver."""
+    """Checks START and `body`, on the simulated driver unless there is a GPU."""
     (folder / name).write_text(START + textwrap.dedent(body))
-    return check(*(words or [name]), cwd=folder, **cupti.build() | options)
+    return check(*(words or [name]), cwd=folder, **variables() | options)
 
 
 def verdicts(*parts, **options):

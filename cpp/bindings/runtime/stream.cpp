@@ -142,9 +142,12 @@ void bind_stream(nb::module_& module) {
             return PyStream{known ? known : Stream::tie(to_handle(handle), own(keeper))};
         },
         "A Stream for a handle that lives as long as `keeper`.");
-    module.def("is_capturing", [](nb::handle stream, nb::handle device) {
-        return bool(stream_for_device(stream, to_device(device))->capture());
-    });
+    module.def(
+        "is_capturing",
+        [](nb::handle stream, nb::handle device) {
+            return bool(stream_for_device(stream, to_device(device))->capture());
+        },
+        "stream"_a.none(), "device_id"_a);
 }
 
 }  // namespace interop

@@ -33,12 +33,17 @@ void make_engine() {
     Watched::engine->pages.open(HostPages::everything);
     const auto unlock = [] { names_mutex.unlock(), Watched::mutex.unlock(); };
     pthread_atfork([] { Watched::mutex.lock(), names_mutex.lock(); }, unlock, unlock);
-    pthread_atfork(nullptr, nullptr, [] { Watched()->pages.drop(HostPages::everything); });
+    pthread_atfork(nullptr, nullptr, [] {
+        const Watched engine;
+        engine->pages.drop(HostPages::everything);
+        engine->others.restart();
+    });
 }
 
 void restart(const std::string& folder) {
     Watched()->restart(folder);
     forget_allocations();
+    forget_chunks();
     forget_graphs();
     forget_kernels(nullptr);
 }
@@ -147,6 +152,9 @@ void observe_interop(interop::Sight sight, const void* start, size_t bytes,
     if (!Watched::is_on) return;
     if (sight == Sight::allocated) return allocated(range.begin, bytes, interop, 0);
     if (sight == Sight::lent) return handed_over({range, {}, nullptr, interop});
+    if (sight == Sight::saw_word) return Watched()->see_word(range.begin, bytes);
+    if (sight == Sight::relays_word)
+        return void(relayed_wait = {CounterStep::at_least, range.begin, bytes, false});
     foretell_touch({range, sight == Sight::will_read ? Effect::reads : Effect::writes, !has_gaps});
 }
 

@@ -7,6 +7,7 @@ namespace check {
 // In an early reuse the consumer is the earlier use, and otherwise the later one. Of the hand-overs
 // before the consumer's use, the latest is to blame.
 Blame blame(const Use& earlier, const Use& later) {
+    if (earlier.process) return {};
     const bool is_reuse = earlier.block != later.block;
     const auto rank = [&](const HandOver& each) {
         return std::tuple(!each.is_a_look, (each.serial < earlier.serial) == is_reuse, each.serial);

@@ -20,6 +20,15 @@ public:
     bool covers(Moment moment) const;
     void add(Moment moment);
     void join(const Clock& other);
+    // Calls visit(moment) with the latest of each lane that has any.
+    template <class Visit>
+    void for_each(Visit visit, uint32_t first = 0, uint32_t step = 1) const {
+        for (uint32_t index = 0; index < width; ++index) {
+            if (ticks_[index]) visit(Moment{first + step * index, ticks_[index]});
+            if (branches_[index])
+                branches_[index]->for_each(visit, first + step * (width + index), step * width);
+        }
+    }
 
 private:
     static constexpr uint32_t width = 8;

@@ -41,6 +41,14 @@ void Counters::wait(const CounterStep& step, Order::Stream& stream) {
     waits_.push_back({step, order_.hold(stream)});
 }
 
+std::shared_ptr<const Clock> Counters::before_write(uintptr_t address, uint64_t value) const {
+    const auto found = writes_.find(address);
+    if (found == writes_.end()) return {};
+    const auto write = std::find_if(found->second.rbegin(), found->second.rend(),
+                                    [&](const Write& each) { return each.value == value; });
+    return write == found->second.rend() ? nullptr : write->clock;
+}
+
 void Counters::forget(Range range) {
     if (!writes_.empty())
         writes_.erase(writes_.lower_bound(range.begin), writes_.lower_bound(range.end));

@@ -24,6 +24,8 @@ public:
     explicit Counters(Order& order) : order_(order) {}
 
     void run(const CounterStep& step, Order::Stream& stream);
+    // What comes before the latest write of this value. Null if there is none.
+    std::shared_ptr<const Clock> before_write(uintptr_t address, uint64_t value) const;
     // Something else has written these bytes, or they are gone.
     void forget(Range range);
 

@@ -4,6 +4,7 @@
 #include "checker/engine/counters.h"
 #include "checker/engine/graph.h"
 #include "checker/engine/host_pages.h"
+#include "checker/engine/other_processes.h"
 
 namespace check {
 
@@ -19,6 +20,7 @@ struct Engine {
 
     // As part of the stream's latest step.
     void touch(const Work& work, Order::Stream& stream, Site site, bool in_graph) {
+        others.catch_up();
         stream.is_jaxs |= work.maker == Maker::xla;
         memory.run(work, stream, site, in_graph);
         for (const Touch& each : work.touches) {
@@ -26,9 +28,16 @@ struct Engine {
         }
     }
 
-    void run(const CounterStep& step, Order::Stream& stream) {
+    void run(CounterStep step, Order::Stream& stream) {
+        step.address = others.word_at(step.address);
         counters.run(step, stream);
+        others.tell(step, stream);
         judge.reconsider(true);
+    }
+
+    // The host has read a value that a stream wrote.
+    void see_word(uintptr_t address, uint64_t value) {
+        if (const auto clock = counters.before_write(others.word_at(address), value)) learn(*clock);
     }
 
     void allocate(Block block) {
@@ -40,6 +49,7 @@ struct Engine {
     void release(Range range, Site site) {
         memory.end_blocks(range, site);
         memory.forget(range);
+        others.unmap(range);
         counters.forget(range);
         stale_graphs.forget(range);
         pages.drop(range);
@@ -50,6 +60,7 @@ struct Engine {
     void free_on_stream(Block next, Name call, Order::Stream& stream, Site site) {
         const Range range = next.range;
         memory.end_blocks(range, site);
+        others.catch_up();
         memory.allocate(std::move(next));
         order.step(stream);
         memory.run({call, nullptr, {{range, Effect::writes, true}}}, stream, site, false);
@@ -58,7 +69,14 @@ struct Engine {
 
     // The host has seen this work finish.
     void learn(const Clock& finished) {
-        order.learn(finished);
+        if (others.is_on()) {
+            others.catch_up();
+            const Clock before = order.finished();
+            order.learn(finished);
+            others.tell_finished(before);
+        } else {
+            order.learn(finished);
+        }
         judge.reconsider(false);
         pages.drop_finished();
     }
@@ -72,6 +90,7 @@ struct Engine {
     void restart(std::string folder) {
         judge.give_up();
         order.end_everything();
+        others.restart();
         pages.drop(HostPages::everything);
         memory.forget(HostPages::everything);
         stale_graphs.forget(HostPages::everything);
@@ -81,6 +100,7 @@ struct Engine {
     }
 
     void flush() {
+        others.catch_up();
         pages.compare_all();
         judge.give_up();
         journal.flush();
@@ -91,6 +111,7 @@ struct Engine {
     Judge judge{order, journal};
     Memory memory{order, judge, journal};
     Counters counters{order};
+    OtherProcesses others{order, memory, counters, judge, journal};
     StaleGraphs stale_graphs{memory, journal};
     HostPages pages{order, judge, journal};
     int captures = 0;  // that are under way

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -105,6 +106,9 @@ struct Block {
     bool is_for_fft = false;
     bool is_for_blas = false;  // a workspace that torch keeps for cuBLAS
 
+    // For host memory, once asked: as shared_offset().
+    std::optional<Key> shared_offset = {};
+
     bool live = true;
     Site freed = {};
     uint64_t uses = 0;
@@ -170,6 +174,8 @@ struct Use : Touch {
     // Its stream's clock, if that was behind a hold.
     std::shared_ptr<const Clock> held = {};
     bool is_on_jaxs_stream = false;
+    // The pid, if it is another process's.
+    int process = 0;
 };
 
 inline Use use_by_host(Touch touch, Site site, std::shared_ptr<Block> block) {

@@ -72,6 +72,7 @@ std::string stream_of(const Use& use) {
 std::string json(const Use& use) {
     constexpr const char* effects[] = {"unknown", "read", "write", "allocation"};
     return object({{"site", json(use.site)},
+                   {"process", std::to_string(use.process ? use.process : getpid())},
                    {"kernel", json(use.name)},
                    {"operation", json(use.operation)},
                    {"in_graph", flag(use.in_graph)},
@@ -167,7 +168,7 @@ void Journal::append_frames(const Site& site) {
 }
 
 void Journal::race(Race race, bool certain, const Use& earlier, const Use& later) {
-    if (on_race) on_race(earlier, later);
+    if (on_race && !earlier.process) on_race(earlier, later);
     open_for_this_process();
     const Stacks stacks{earlier.site.own, earlier.site.stack, later.site.own, later.site.stack};
     Entry& entry = races_[{race, certain, stacks}];

@@ -23,6 +23,7 @@ public:
 
     // Starts afresh. With no folder, nothing is written.
     void move_to(std::string folder);
+    const std::string& folder() const { return folder_; }
     // A race between the same two stacks is a repeat.
     void race(Race race, bool certain, const Use& earlier, const Use& later);
     // `is_fault` if the checker should have seen it and could not, as when a hook cannot be set.

@@ -59,7 +59,8 @@ bool Judge::weigh(const Use& earlier, const Use& later) {
     if (!earlier.range.overlaps(later.range)) return false;
     // A library shares out one call's operands and workspace among its streams as it sees fit.
     if (later.call && later.call == earlier.call) return false;
-    Race race = earlier.block == later.block ? Race::unordered_access : Race::early_reuse;
+    const bool has_new_owner = earlier.block != later.block && !earlier.process;
+    Race race = has_new_owner ? Race::early_reuse : Race::unordered_access;
     if (later.stream_kind == StreamKind::host) race = Race::host_access;
     bool certain = earlier.sure && later.sure;
     if (race == Race::early_reuse) {

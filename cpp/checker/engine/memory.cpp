@@ -253,6 +253,7 @@ void Memory::touch(Piece& piece, Use use, const Clock& clock) {
     }
     if (block.in_capture && !use.in_graph && use.effect == Effect::writes)
         block.writer = outside_graphs;
+    if (on_use) on_use(use, clock);
     auto& uses = piece.uses;
     // One that has lost a race is dropped, or every later line would be blamed for it too.
     const auto is_done_with = [&](const Use& earlier) {

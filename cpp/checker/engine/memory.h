@@ -44,11 +44,18 @@ public:
         for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at)
             visit(at->second.range, at->second.block);
     }
+    template <class Visit>
+    void for_each_use(Range range, Visit visit) {
+        for (auto at = from(range.begin); at != pieces_.end() && at->first < range.end; ++at)
+            std::for_each(at->second.uses.begin(), at->second.uses.end(), visit);
+    }
     Block* block_at(uintptr_t address);
     size_t records() const;
 
     // Is told of each use of memory that the host can touch too.
     std::function<void(const Use&, bool is_awaited, bool is_only_read)> on_shared_use;
+    // Is told of every use, with what it comes after.
+    std::function<void(const Use&, const Clock&)> on_use;
 
 private:
     // Bytes that have had the same owners. `uses` can be those of earlier owners too.

@@ -93,6 +93,7 @@ Moment Order::hold(Stream& stream) {
 
 void Order::release(Moment hold, const Clock& awaited) {
     erase_if(holds_, [&](Moment each) { return each.lane == hold.lane && each.tick == hold.tick; });
+    released_.emplace_back(hold, awaited);
     const auto update = [&](Clock& clock) {
         if (clock.covers(hold)) clock.join(awaited);
     };
@@ -139,6 +140,11 @@ void Order::end_everything() {
 
 void Order::learn(const Clock& finished) {
     host_.join(finished);
+    for (size_t before = 0; std::exchange(before, released_.size()) != released_.size();) {
+        erase_if(released_, [&](const auto& each) {
+            return has_finished(each.first) && (host_.join(each.second), true);
+        });
+    }
     erase_if(holds_, [&](Moment hold) { return has_finished(hold); });
 }
 

@@ -39,6 +39,7 @@ public:
     void wait(Stream& stream, const Clock& awaited, Key its_context);
     void record_context(Key event, Key context) { events_[event] = {of_context(context), context}; }
     void wait_context(Key context, Key event);
+    void set_event(Key event, const Clock& clock) { events_[event] = {clock, 0}; }
     void forget_event(Key event) { events_.erase(event); }
 
     // What the stream's next work would come after.
@@ -59,6 +60,7 @@ public:
 
     // Threads tell each other things in ways that we cannot see, so the host has a single clock.
     void learn(const Clock& finished);
+    const Clock& finished() const { return host_; }
     bool has_finished(Moment moment) const { return host_.covers(moment); }
     // The exception is a thread that tells nobody what it saw, and only frees that work's arrays.
     void learn_for_reuse(const Clock& finished) { freeing_.join(finished); }
@@ -93,6 +95,8 @@ private:
     std::deque<Moment> closed_;  // the last work of each destroyed stream
     uint32_t lanes_ = 0;
     std::vector<Moment> holds_;
+    // A host that began to wait before a hold's release has waited for its clock all the same.
+    std::vector<std::pair<Moment, Clock>> released_;
     std::vector<std::weak_ptr<Clock>> followed_;
 };
 

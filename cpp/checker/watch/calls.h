@@ -115,6 +115,8 @@ void add_context_handlers(Handlers& handlers);
 
 // counter_calls.cpp
 void add_counter_handlers(Handlers& handlers);
+// What this thread's next wait for a word stands for.
+inline thread_local std::optional<CounterStep> relayed_wait;
 std::vector<CounterStep> counter_steps(const CUstreamBatchMemOpParams* operations, size_t count);
 
 // host_function_calls.cpp
@@ -124,11 +126,22 @@ void around_host_function(const Call& call, CUstream stream);
 
 // memory_calls.cpp
 void add_memory_handlers(Handlers& handlers);
+// The driver's block that has this address. Empty if there is none.
+Range driver_range_at(uintptr_t address);
+// For a block of another process's that has just been opened. Gives its bytes.
+Range add_imported(uintptr_t start, bool is_pooled);
+// For before and after a call that frees a block.
+void freed(const Call& call, uintptr_t start);
 inline void discover(const Work& work) {
     for (const Touch& touch : work.touches) {
         if (touch.sure) discover(touch.range.begin);
     }
 }
+
+// sharing_calls.cpp
+void add_sharing_handlers(Handlers& handlers);
+void note_mapping(CUmemGenericAllocationHandle chunk, Range range);
+void note_unmapping(Range range);
 
 // copy_calls.cpp
 void add_copy_handlers(Handlers& handlers);

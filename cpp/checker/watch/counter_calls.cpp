@@ -53,10 +53,12 @@ void add_counter_handlers(Handlers& handlers) {
     };
     const auto awaited = [](const Call& call, CUstream stream, CUdeviceptr address, auto value,
                             unsigned flags) {
-        run(call, stream, {wait_step(address, value, sizeof value == 8, flags)});
+        const CounterStep own = wait_step(address, value, sizeof value == 8, flags);
+        run(call, stream, {std::exchange(relayed_wait, {}).value_or(own)});
     };
-    ON(cuStreamWriteValue32, after_success, written);
-    ON(cuStreamWriteValue64, after_success, written);
+    // A host may see the word before the call has returned.
+    ON(cuStreamWriteValue32, before, written);
+    ON(cuStreamWriteValue64, before, written);
     ON(cuStreamWaitValue32, after_success, awaited);
     ON(cuStreamWaitValue64, after_success, awaited);
     ON(cuStreamBatchMemOp, after_success,

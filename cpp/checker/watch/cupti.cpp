@@ -87,7 +87,7 @@ bool matters(std::string_view name) {
     // A prefetch moves pages, and changes no byte.
     if (has_any({"cuMemPrefetch", "cuStreamAttachMem", "Notification"})) return false;
     return has_any({"Memcpy", "Memset", "Launch", "Async", "Wait", "WriteValue", "Record",
-                    "Synchronize", "MemOp", "cuIpcOpenEvent", "Recapture"});
+                    "Synchronize", "MemOp", "Recapture"});
 }
 
 // Once, since other threads may be in the handlers from then on.
@@ -95,7 +95,7 @@ void make_routes() {
     Handlers handlers;
     for (const auto add : {add_order_handlers, add_context_handlers, add_counter_handlers,
                            add_host_function_handlers, add_memory_handlers, add_copy_handlers,
-                           add_kernel_handlers, add_graph_handlers})
+                           add_kernel_handlers, add_graph_handlers, add_sharing_handlers})
         add(handlers);
     const Handler unknown{after_success, [](const Call& call, const char*) {
                               note_unseen("the work of " + *call.name);

@@ -5,11 +5,7 @@
 namespace check {
 namespace {
 
-struct Foretold {
-    Touch touches[2];
-    size_t count = 0;
-};
-thread_local Foretold foretold;
+thread_local std::vector<Touch> foretold;
 
 // A launch's arguments, which the caller has either packed or listed.
 class Arguments {
@@ -119,8 +115,10 @@ void launched_with_events(const Call& call, const CUlaunchConfig& config, Work w
 }  // namespace
 
 void foretell_touch(Touch touch) {
-    if (touch.effect == Effect::writes) foretold = {};
-    if (foretold.count < std::size(foretold.touches)) foretold.touches[foretold.count++] = touch;
+    // The last launch may not have been seen.
+    if (touch.effect == Effect::writes && !foretold.empty() && foretold.back().effect != touch.effect)
+        foretold.clear();
+    foretold.push_back(touch);
 }
 
 // Structs hold stale pointers in their unused parts. torch tells us which tensors are real; for
@@ -130,8 +128,8 @@ Work kernel_work(CUfunction function, void** parameters, void** extra, Operation
     Work work = begin_work(kernel->name, operation);
     work.code = key_of(function);
     if (!operation) work.maker = kernel->maker;
-    if (const size_t count = std::exchange(foretold.count, 0)) {
-        work.touches.assign(foretold.touches, foretold.touches + count);
+    if (!foretold.empty()) {
+        work.touches = std::exchange(foretold, {});
         return work;
     }
     const Arguments arguments(*kernel, parameters, extra);

@@ -1,7 +1,5 @@
 // The driver's own blocks, which are Numba's arrays and every pool's segments.
-#include <cinttypes>
-#include <cstdio>
-
+#include "checker/engine/mappings.h"
 #include "checker/host/host.h"
 #include "checker/watch/calls.h"
 
@@ -71,19 +69,6 @@ Pointee ask_driver(uintptr_t address) {
     return {{start, start + bytes}, host, pool != nullptr};
 }
 
-// The driver's own pinned memory is, and malloc()'s never is.
-bool is_in_shared_mapping(uintptr_t address) {
-    const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"),
-                                                     std::fclose);
-    Range range;
-    char rights[5];
-    while (maps && std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &range.begin,
-                               &range.end, rights) == 3) {
-        if (range.has(address)) return rights[1] == 'w' && rights[3] == 's';
-    }
-    return false;
-}
-
 // The rest of its first and last page may be anyone's, even malloc()'s.
 void registered(const Call&, void* pointer, size_t bytes, unsigned flags) {
     const uintptr_t start = key_of(pointer);
@@ -99,23 +84,6 @@ void mapped(CUdeviceptr start, size_t bytes) {
     const Watched engine;
     engine->memory.forget(block.range);
     engine->allocate(std::move(block));
-}
-
-// The block goes before the call, after which another thread may get its address. Unless it is from
-// a pool, the call waits for the whole context.
-void freed(const Call& call, uintptr_t start) {
-    static thread_local Clock awaited;
-    if (call.result) return Watched()->learn(std::exchange(awaited, {}));
-    discover(start);
-    const Site site = current_site();
-    {
-        const Watched engine;
-        const auto node = allocations.extract(start);
-        if (node) engine->release({start, start + node.mapped().bytes}, site);
-        const bool waits = start && !(node && node.mapped().is_pooled);
-        awaited = waits ? engine->order.of_context(key_of(call.context)) : Clock();
-    }
-    before_host_wait(awaited);
 }
 
 void allocated_on_stream(const Call& call, CUdeviceptr start, size_t bytes, CUstream handle) {
@@ -145,6 +113,33 @@ void freed_on_stream(const Call& call, CUdeviceptr start, CUstream handle) {
 
 }  // namespace
 
+// The block goes before the call, after which another thread may get its address. Unless it is from
+// a pool, the call waits for the whole context.
+void freed(const Call& call, uintptr_t start) {
+    static thread_local Clock awaited;
+    if (call.result) return Watched()->learn(std::exchange(awaited, {}));
+    discover(start);
+    const Site site = current_site();
+    {
+        const Watched engine;
+        const auto node = allocations.extract(start);
+        if (node) engine->release({start, start + node.mapped().bytes}, site);
+        const bool waits = start && !(node && node.mapped().is_pooled);
+        awaited = waits ? engine->order.of_context(key_of(call.context)) : Clock();
+    }
+    before_host_wait(awaited);
+}
+
+Range driver_range_at(uintptr_t address) { return ask_driver(address).range; }
+
+Range add_imported(uintptr_t start, bool is_pooled) {
+    const Range range = driver_range_at(start);
+    Block block = driver_block(range.begin, range.end - range.begin, current_site());
+    block.uses = 2;  // its first use was in the other process
+    if (range.has(start)) add(std::move(block), is_pooled);
+    return range;
+}
+
 // Pinned memory may have been registered, and then only its whole pages are ours to protect.
 void discover(uintptr_t address) {
     if (!Watched::is_late || Watched()->memory.block_at(address)) return;
@@ -153,7 +148,9 @@ void discover(uintptr_t address) {
     Block block = driver_block(range.begin, range.end - range.begin, {});
     block.uses = 2;  // its first use is not still to come
     if (host != Host::none) {
-        const bool has_own_pages = host == Host::managed || is_in_shared_mapping(address);
+        // The driver's own pinned memory is in a shared mapping, and malloc()'s never is.
+        const std::optional<SharedMapping> mapping = shared_mapping_at(address);
+        const bool has_own_pages = host == Host::managed || (mapping && mapping->is_writable);
         block.host = has_own_pages ? host : Host::registered;
         block.host_pages = (has_own_pages ? pages_around : pages_within)(range);
         note_pinned(range);
@@ -191,9 +188,13 @@ void add_memory_handlers(Handlers& handlers) {
     ON(cuMemHostUnregister, both, gone);
 
     ON(cuMemMap, after_success,
-       [](const Call&, CUdeviceptr start, size_t bytes, auto...) { mapped(start, bytes); });
+       [](const Call&, CUdeviceptr start, size_t bytes, size_t, auto chunk, auto) {
+           mapped(start, bytes);
+           note_mapping(chunk, {start, start + bytes});
+       });
     ON(cuMemUnmap, before, [](const Call&, uintptr_t start, size_t bytes) {
         Watched()->memory.forget({start, start + bytes});
+        note_unmapping({start, start + bytes});
     });
 
     ON(cuMemAllocAsync, after_success,
@@ -205,13 +206,6 @@ void add_memory_handlers(Handlers& handlers) {
            allocated_on_stream(call, *start, bytes, stream);
        });
     ON(cuMemFreeAsync, before, freed_on_stream);
-
-    const auto imported = [](const Call&, auto...) {
-        note_unseen("races with other processes, over memory that they share");
-    };
-    ON(cuIpcOpenMemHandle, after_success, imported);
-    ON(cuMemPoolImportPointer, after_success, imported);
-    ON(cuMemImportFromShareableHandle, after_success, imported);
 }
 
 }  // namespace check

@@ -16,7 +16,11 @@ void wait_for_stream(const Call& call, CUstream handle) {
 }
 
 void wait_for_event(const Call& call, CUevent event) {
-    host_wait(call, [&] { return Watched()->order.of_event(key_of(event)); });
+    host_wait(call, [&] {
+        const Watched engine;
+        engine->others.update(key_of(event));
+        return engine->order.of_event(key_of(event));
+    });
 }
 
 // torch's thread that polls every collective, and would hide a missing work.wait().
@@ -77,8 +81,10 @@ void submit(const Call& call, CUstream handle, Work work) {
 }
 
 void record_event(const Call& call, CUevent event, CUstream stream) {
-    on_stream(call, stream,
-              [&](Engine& engine, auto& on) { engine.order.record(key_of(event), on); });
+    on_stream(call, stream, [&](Engine& engine, auto& on) {
+        engine.order.record(key_of(event), on);
+        engine.others.note_record(key_of(event));
+    });
 }
 
 void add_order_handlers(Handlers& handlers) {
@@ -90,8 +96,11 @@ void add_order_handlers(Handlers& handlers) {
     ON(cuStreamCreateWithPriority, after_success, created);
     ON(cuStreamDestroy, before,
        [](const Call&, CUstream stream) { Watched()->order.close(key_of(stream)); });
-    ON(cuEventDestroy, before,
-       [](const Call&, CUevent event) { Watched()->order.forget_event(key_of(event)); });
+    ON(cuEventDestroy, before, [](const Call&, CUevent event) {
+        const Watched engine;
+        engine->order.forget_event(key_of(event));
+        engine->others.forget_event(key_of(event));
+    });
 
     const auto recorded = [](const Call& call, CUevent event, CUstream stream, auto...) {
         record_event(call, event, stream);
@@ -100,8 +109,10 @@ void add_order_handlers(Handlers& handlers) {
     ON(cuEventRecordWithFlags, after_success, recorded);
     ON(cuStreamWaitEvent, after_success,
        [](const Call& call, CUstream stream, CUevent event, unsigned) {
-           on_stream(call, stream,
-                     [&](Engine& engine, auto& on) { engine.order.wait(on, key_of(event)); });
+           on_stream(call, stream, [&](Engine& engine, auto& on) {
+               engine.others.update(key_of(event));
+               engine.order.wait(on, key_of(event));
+           });
        });
 
     ON(cuStreamSynchronize, both, wait_for_stream);

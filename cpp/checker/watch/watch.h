@@ -86,6 +86,7 @@ bool is_still_subscribed();
 void discover(uintptr_t address);
 // Each of these ends what its file remembers, since handles may be reused while we do not watch.
 void forget_allocations();
+void forget_chunks();
 void forget_graphs();
 
 // graph_nodes.cpp. While it is set, this thread captures for a library that manages its graphs'

@@ -11,6 +11,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "common/observer.h"
 #include "core/cuda/side_streams.h"
 
 namespace interop {
@@ -135,7 +136,8 @@ Signal signal_after_writers(Allocation& block) {
 void await_signal(Allocation& block, Stream& stream, int board, Signal signal, int peer) {
     if (signal.slot >= slots) fail("there is no slot ", signal.slot, " on a board");
     const std::shared_ptr<uint32_t> theirs = map_board(board, PROT_READ);
-    if (is_given(theirs.get(), signal)) return;
+    if (is_given(theirs.get(), signal))
+        return observe(Sight::saw_word, theirs.get() + signal.slot, signal.value);
     ContextScope scope(stream.context);
     RelaxedCapture relaxed;
     block.abandoned = std::make_shared<std::atomic<bool>>(false);
@@ -144,6 +146,7 @@ void await_signal(Allocation& block, Stream& stream, int board, Signal signal, i
     int watched = -1;
     try {
         const CUdeviceptr counter = own.address_in(stream.context, gate);
+        observe(Sight::relays_word, theirs.get() + signal.slot, signal.value);
         CU_BLOCKING(cuStreamWaitValue32, stream.handle, counter, gate.value,
                     CU_STREAM_WAIT_VALUE_GEQ);
         watched = checked(fcntl(peer, F_DUPFD_CLOEXEC, 0), -1, "fcntl");

@@ -71,6 +71,18 @@ struct Fill {
     alignas(16) char pattern[max_pattern];
 };
 
+// Many small runs of bytes in one launch. Both ends of each are aligned to 16 bytes.
+constexpr int max_runs = 160, run_batch = 4, run_block_bytes = threads * run_batch * 16;
+struct Runs {
+    struct Run {
+        char* to;
+        const char* from;
+        unsigned bytes, first_block;
+    };
+    int count;
+    Run run[max_runs];
+};
+
 // An axis that is cut into tiles. The last tile is moved back to end with the axis, so that all
 // have one shape; what two tiles share is written twice.
 struct GridAxis {

@@ -33,6 +33,30 @@ KERNEL_FUNCTION void copy_direct(const Direct& job, unsigned block, unsigned thr
     });
 }
 
+KERNEL_FUNCTION void copy_runs(const Runs& job, unsigned block, unsigned thread) {
+    int low = 0;
+    for (int high = job.count; high - low > 1;) {
+        const int middle = (low + high) / 2;
+        (job.run[middle].first_block <= block ? low : high) = middle;
+    }
+    const Runs::Run run = job.run[low];
+    const unsigned start = (block - run.first_block) * run_block_bytes + thread * 16;
+    const unsigned whole = run.bytes & ~15u;
+    Bytes16 values[run_batch];
+#pragma unroll
+    for (int j = 0; j < run_batch; ++j) {
+        const unsigned offset = start + j * threads * 16;
+        if (offset < whole) values[j] = at<Bytes16>(run.from, offset);
+    }
+#pragma unroll
+    for (int j = 0; j < run_batch; ++j) {
+        const unsigned offset = start + j * threads * 16;
+        if (offset < whole) at<Bytes16>(run.to, offset) = values[j];
+    }
+    if (block == run.first_block && whole + thread < run.bytes)
+        run.to[whole + thread] = run.from[whole + thread];
+}
+
 // `pattern` is a copy of the job's.
 template <int size>
 KERNEL_FUNCTION void fill(const Fill& job, const char* pattern, unsigned block, unsigned thread) {

@@ -35,3 +35,7 @@ KERNELS(2)
 KERNELS(4)
 KERNELS(8)
 KERNELS(16)
+
+extern "C" __global__ void __launch_bounds__(threads) runs(const Runs job) {
+    copy_runs(job, blockIdx.x, threadIdx.x);
+}

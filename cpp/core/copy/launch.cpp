@@ -22,7 +22,7 @@ enum Family { direct, fill, tiled, families };
 constexpr int units = 5;
 
 struct Kernels {
-    CUfunction functions[families][units];
+    CUfunction functions[families][units], runs;
 };
 
 std::mutex mutex;
@@ -49,6 +49,7 @@ const Kernels& kernels_in(const Context& context) {
                         name.c_str());
         }
     }
+    CU_BLOCKING(cuModuleGetFunction, &kernels.runs, module, "runs");
     Lock lock(mutex);
     return by_context.try_emplace(&context, kernels).first->second;
 }
@@ -91,6 +92,25 @@ void launch_copy(char* to, const char* from, const Plan& plan, const Stream& str
         kernel::Direct job = part.direct();
         launch(direct, part, blocks_for(part, kernel::direct_batch(part.unit)), 0, &job, stream);
     });
+}
+
+void launch_runs(const std::vector<kernel::Runs::Run>& runs, const Stream& stream) {
+    const CUfunction function = kernels_in(stream.context).runs;
+    for (size_t next = 0; next < runs.size();) {
+        kernel::Runs job{};
+        unsigned blocks = 0;
+        for (; next < runs.size() && job.count < kernel::max_runs; ++next) {
+            kernel::Runs::Run& run = job.run[job.count++] = runs[next];
+            run.first_block = blocks;
+            blocks += (run.bytes + kernel::run_block_bytes - 1) / kernel::run_block_bytes;
+            observe(Sight::will_write, run.to, run.bytes);
+        }
+        for (int index = 0; index < job.count; ++index)
+            observe(Sight::will_read, job.run[index].from, job.run[index].bytes);
+        void* arguments = &job;
+        CU_BLOCKING(cuLaunchKernel, function, blocks, 1, 1, kernel::threads, 1, 1, 0, stream.handle,
+                    &arguments, nullptr);
+    }
 }
 
 // A copy from the element, which travels with the launch. A very long one takes several.

@@ -102,21 +102,51 @@ public:
         const auto staged = std::stable_partition(copies.begin(), copies.end(), [&](Copy& each) {
             return each.stream.get() != &stream || !staging.add(each.to, each.from);
         });
-        if (!staging.prepare()) return;
-        for (auto each = staged; each != copies.end(); ++each) {
+        if (staging.prepare()) enqueue_rest(copies, staged, stream, [&] { staging.run(); });
+    }
+
+    // Small arrays with no gaps, for which a call of the driver takes longer than the copy.
+    static void launch_together(std::vector<Copy>& copies, Stream& stream) {
+        const size_t fewest = kernels_are_loaded(stream.context) ? 3 : 32;
+        if (copies.size() < fewest) return;
+        const auto small = std::stable_partition(copies.begin(), copies.end(), [&](Copy& each) {
+            return each.stream.get() != &stream || !is_small_run(each.to, each.from, stream);
+        });
+        if (size_t(copies.end() - small) < fewest) return;
+        std::vector<kernel::Runs::Run> runs;
+        for (auto each = small; each != copies.end(); ++each)
+            runs.push_back({each->to.data, each->from.data, unsigned(each->to.layout.nbytes()), 0});
+        enqueue_rest(copies, small, stream, [&] { launch_runs(runs, stream); });
+    }
+
+private:
+    static bool is_small_run(const View& to, const View& from, const Stream& stream) {
+        // A kernel that reads pinned memory keeps its cores for as long as the link takes.
+        const int64_t most = from.kind() == Kind::device ? 1 << 20 : 64 << 10;
+        return to.kind() == Kind::device && from.kind() != Kind::managed &&
+               kernel_reaches(to, stream) && kernel_reaches(from, stream) && to.layout.count &&
+               to.layout.nbytes() <= most && to.layout.is_c_contiguous() &&
+               from.layout.is_c_contiguous() &&
+               !((device_address(to.data) | device_address(from.data)) % 16);
+    }
+
+    // `queue` makes all the copies from `first` on, which are then taken out.
+    template <class Queue>
+    static void enqueue_rest(std::vector<Copy>& copies, std::vector<Copy>::iterator first,
+                             Stream& stream, Queue queue) {
+        for (auto each = first; each != copies.end(); ++each) {
             each->from.begin_use(stream, false);
             each->to.begin_use(stream, true);
         }
         const ContextScope scope(stream.context);
-        staging.run();
-        for (auto each = staged; each != copies.end(); ++each) {
+        queue();
+        for (auto each = first; each != copies.end(); ++each) {
             enqueue(each->to, each->from, stream, [] {});
             each->from.block->require_whole();
         }
-        copies.erase(staged, copies.end());
+        copies.erase(first, copies.end());
     }
 
-private:
     static bool suits_driver(const Plan& plan, const View& to, const View& from,
                              const Stream& stream) {
         if (plan.axes.empty()) return true;
@@ -189,6 +219,7 @@ void copy_all(std::vector<Copy> copies, const Scratch& scratch) {
         stream = each.stream;
     }
     if (copies.size() > 1 && Staging::is_worth(bytes)) Copier::stage_together(copies, *stream);
+    if (stream) Copier::launch_together(copies, *stream);
     for (const Copy& each : copies) copy(each.to, each.from, each.stream.get(), scratch);
 }
 

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import functools
 import operator
 import types
 from collections.abc import Callable, Mapping
@@ -37,6 +38,13 @@ def _is_from(package: str, cls: type) -> bool:
     return any(str(each.__module__).startswith(package) for each in cls.__mro__)
 
 
+def _filled(shell: Any, put: Any, items: dict[Any, Any]) -> Any:
+    made = shell.empty()
+    for key, value in items.items():
+        put(made, key, value)
+    return made
+
+
 def _open_tensor_dict(batch: Any) -> Opened:
     """Opens a TensorDict or a tensorclass. One with a device would move the results back there."""
     (shell := batch.empty()).clear_device_()
@@ -47,13 +55,7 @@ def _open_tensor_dict(batch: Any) -> Opened:
     else:
         keys = [Attribute(each.name) for each in dataclasses.fields(batch)]
         keys, get, put = [key for key in keys if hasattr(batch, key)], getattr, setattr
-
-    def make(items: dict[Any, Any]) -> Any:
-        made = shell.empty()
-        for key, value in items.items():
-            put(made, key, value)
-        return made
-
+    make = functools.partial(_filled, shell, put)
     plain = tuple(str(key) if type(key) is Attribute else key for key in keys)
     return keys, [get(batch, key) for key in plain], _or_dict, (make, plain, get)
 
@@ -82,7 +84,10 @@ def _graph(shell: Any, values: list[Any]) -> Any:
 def _open_graph(graph: Any) -> Opened:
     """Opens a PyG graph, whose attributes are in a store for each type of node and edge."""
     places = _places_in(shell := copy.copy(graph))
-    return [Attribute(key) for _, key in places], [each[key] for each, key in places], _graph, shell
+    values = [store[key] for store, key in places]
+    for store, key in places:
+        store[key] = 0  # so that the form holds no array. None would take the key out
+    return [Attribute(key) for _, key in places], values, _graph, shell
 
 
 def _open_mapping(mapping: Any, open_registered: Opener) -> Opened:

@@ -39,6 +39,10 @@ def line_of(site: Entry | None) -> tuple[str, int] | None:
     return (site["file"], site["line"]) if site else None
 
 
+def is_between_processes(finding: Entry) -> bool:
+    return bool(finding["earlier"].get("process") != finding["later"].get("process"))
+
+
 def _identity(finding: Entry) -> tuple[Any, ...]:
     sites = [finding[use]["site"] for use in ("earlier", "later")]
     sites += [site and site["inner"] for site in sites]

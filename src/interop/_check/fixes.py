@@ -3,7 +3,7 @@
 import re
 
 from interop._check import sources
-from interop._check.findings import Entry, line_of
+from interop._check.findings import Entry, is_between_processes, line_of
 from interop._registry.libraries import LIBRARIES, WITH_OPERATIONS
 
 _CALLS = {name: rf"\b({name}|{LIBRARIES[name].alias or name})\." for name in WITH_OPERATIONS}
@@ -102,6 +102,15 @@ def _for_the_host(finding: Entry) -> str:
     )
 
 
+def _for_processes(earlier: Entry) -> str:
+    wait = "stream.synchronize() with the stream of that line"
+    wait = "jax.block_until_ready() on its result" if _is_jaxs(earlier) else wait
+    return (
+        f"after {_line(earlier['site'])}, call {wait}, and only then let the other process go on. "
+        "Or send the arrays through an interop.Channel"
+    )
+
+
 def _for_a_graph(finding: Entry) -> str:
     block, owner = finding["earlier"]["block"], finding["later"]["block"]
     if owner["in_capture"] and owner != block:
@@ -141,6 +150,8 @@ def fix(finding: Entry) -> str:
         return _for_the_host(finding)
     if finding["kind"] == "stale graph":
         return _for_a_graph(finding)
+    if is_between_processes(finding):
+        return _for_processes(earlier)
     if _inherits_handle(earlier, later):
         return (
             f"keep the stream of {first} for the later work too, or call stream.synchronize() "

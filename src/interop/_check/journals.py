@@ -9,6 +9,7 @@ from interop._check import findings, fixes, wording
 from interop._check.findings import Entry, Outcome
 from interop._check.ignores import Ignores
 
+_SHARED_LOG = ".shared"  # of engine/shared_log.cpp
 _FRAME = ("file", "line", "function", "origin")
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
@@ -96,9 +97,8 @@ class Journals:
         """
         outcome = Outcome()
         try:
-            names = sorted(
-                name for name in os.listdir(self._folder) if name.startswith(self._prefix)
-            )
+            names = sorted(set(os.listdir(self._folder)) - {_SHARED_LOG})
+            names = [name for name in names if name.startswith(self._prefix)]
         except OSError as error:
             names = []
             outcome.note(f"the findings in {self._folder}: {error.strerror}", True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from interop import _native
 from interop._check import sources
-from interop._check.findings import Entry, Outcome, line_of
+from interop._check.findings import Entry, Outcome, is_between_processes, line_of
 from interop._registry.libraries import LIBRARIES
 from interop._util.tables import printable
 
@@ -60,7 +60,13 @@ def _steps(finding: Entry) -> list[tuple[str, Entry | None, str]]:
         reused = later["block"]["allocated"]
         if later["block"] != block and reused and _lines(reused) != _lines(later["site"]):
             steps.append(("reused", reused, ""))
-    return [*steps, ("replayed" if is_stale else "then", later["site"], _work(later))]
+    steps.append(("replayed" if is_stale else "then", later["site"], _work(later)))
+    if is_between_processes(finding):
+        return [
+            (label, site, f"{detail}, in process {use['process']}")
+            for (label, site, detail), use in zip(steps, (earlier, earlier, later), strict=True)
+        ]
+    return steps
 
 
 def _quoted(frame: Entry) -> str:

@@ -58,6 +58,13 @@ class Nest:
         self._data = data if self._root is None else None
         self._seen.clear()
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What rebuilt() needs. It is for a nest whose arrays have been taken."""
+        return self._containers, self._data, self._name, self._root
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._containers, self._data, self._name, self._root = state
+
     @property
     def is_nested(self) -> bool:
         return self._root != 0

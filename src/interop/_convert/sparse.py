@@ -10,7 +10,7 @@ from interop._convert.libraries import Endpoint
 from interop._convert.targets import Target
 
 
-def _rules_of(library: Endpoint) -> SparseRules:
+def rules_of(library: Endpoint) -> SparseRules:
     if not library.hooks.sparse:
         raise BufferError(
             f"{library.name} has no sparse matrices. Pass its toarray() or to_dense()"
@@ -51,8 +51,8 @@ def convert(matrix: Any, source: Endpoint, target: Target, is_nested: bool) -> A
             return matrix
     elif source.hooks.is_sparse and source.hooks.leaving:
         matrix = source.hooks.leaving(matrix, target.may_detach)[0]
-    rules = _rules_of(target.library)
-    parts = _with_parts_converted(_rules_of(source).split(matrix), target, is_nested)
+    rules = rules_of(target.library)
+    parts = _with_parts_converted(rules_of(source).split(matrix), target, is_nested)
     result = target.call(rules.join, parts)
     if target.copy is False and _addresses(rules.split(result)) != _addresses(parts):
         dense.refuse_copy(f"giving its indices the form that {target.library.name} has")

@@ -50,12 +50,17 @@ def _on_host(array: Any, target: Target) -> Any:
     return source.hooks.leaving(array, False)[0] if source.hooks.leaving else array
 
 
+def _are_pinned(sources: dict[int, Buffer]) -> bool:
+    return all(each.is_device_accessible for each in sources.values())
+
+
 class Upload:
     def __init__(self, batch: Any, route: Route, is_ahead: bool) -> None:
         self._route, self._nest = route, Nest(batch, "batch", libraries.moves_itself)
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._staged: dict[int, Buffer] = {}
+        self._is_unawaited = False
         self._is_cast: set[int] = set()
         self._consumer: Stream | None = None
         self._results = self._nest.take_arrays()
@@ -75,7 +80,9 @@ class Upload:
         others = {at: each for at, each in enumerate(self._results) if at not in sources}
         self._results = self._placed([None] * len(self._results), others, route.target)
         self._consumer = route.consumer() if others and is_ahead else None
-        if is_ahead and sources:
+        if is_ahead and sources and route.as_written and _are_pinned(sources):
+            self._stage(sources, must_wait=False)
+        elif is_ahead and sources:
             self._thread = threading.Thread(
                 target=self._stage, args=[sources], name="interop.prefetch"
             )
@@ -131,13 +138,16 @@ class Upload:
             if sources[at].is_device_accessible:
                 source.mark_ready()  # or its upload would wait for the steps queued meanwhile
 
-    def _stage(self, sources: dict[int, Buffer]) -> None:
+    def _stage(self, sources: dict[int, Buffer], must_wait: bool = True) -> None:
+        """Without `must_wait`, the upload follows the last with no gap, and take() waits for it."""
         gpu, stream = self._route.gpu, self._route.stream
         try:
-            stream.sync()  # until the GPU has got to the last batch that was taken
+            if must_wait:
+                stream.sync()  # until the GPU has got to the last batch that was taken
             staged = [new_buffer(_native.compact_form(x), gpu, stream) for x in sources.values()]
-            _native.copy_into([*zip(staged, sources.values(), strict=True)], gpu, stream, True)
+            _native.copy_into([*zip(staged, sources.values(), strict=True)], gpu, stream, must_wait)
             self._staged = dict(zip(sources, staged, strict=True))
+            self._is_unawaited = not must_wait
         except BaseException as error:
             self._failure = error
         finally:
@@ -165,6 +175,8 @@ class Upload:
                 self._failure = None  # or the error and this frame would hold each other
         if self._consumer and self._consumer != (consumer := route.consumer()):
             self._follow_consumer(self._consumer, consumer)
+        if self._is_unawaited:  # or the host would run ahead, and use up the loader's slots
+            max(staged.values(), key=lambda each: each.nbytes).sync()
         if staged:
             if cast := {at: staged.pop(at) for at in self._is_cast}:
                 self._placed(self._results, cast, route.from_staged.but(dtype=None))

@@ -42,8 +42,9 @@ def protect() -> None:
 
     It covers `from_dlpack`, `torch.as_tensor`, `cupy.asarray`, `jnp.asarray`, `as_cuda_array`, and
     arrays passed straight to another library's kernel or function, whenever those libraries are
-    imported. So it does for a library from `register_adapter`. No allocator changes. A hand-over
-    that cannot be protected raises `BufferError`.
+    imported. So it does for a library from `register_adapter`. A tensor from torch's queue goes
+    back to its sender only after the work of every stream. No allocator changes. A hand-over that
+    cannot be protected raises `BufferError`.
 
     Raises:
         RuntimeError: If a library cannot be protected. One that is imported later raises then.

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from cuda.bindings import driver
 
 from interop._native import CUDAError
 
-__all__ = ["call", "driver", "export_data", "relaxed_capture"]
+__all__ = ["call", "driver", "export_data", "relaxed_capture", "uuid_of"]
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -31,6 +32,12 @@ def relaxed_capture() -> Iterator[None]:
         yield
     finally:
         driver.cuThreadExchangeStreamCaptureMode(mode)
+
+
+@functools.cache
+def uuid_of(gpu: int) -> bytes:
+    """Names a GPU for other processes, which may number it otherwise."""
+    return bytes(call("cuDeviceGetUuid", gpu).bytes)
 
 
 def export_data(data: Any) -> memoryview:

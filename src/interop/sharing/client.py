@@ -28,7 +28,7 @@ class Client:
             connection.settimeout(PATIENCE)
             connection.connect(self._address)
             if protocol.peer_pid(connection) is None:
-                raise BufferError("this handle was shared by another user's process")
+                raise BufferError("this was shared by another user's process")
         return self._connection
 
     def fileno(self) -> int:
@@ -39,14 +39,14 @@ class Client:
         self._connect().send(request, socket.MSG_NOSIGNAL)
 
     def _receive(self) -> tuple[bytes, list[int]]:
-        answer, descriptors, _, _ = socket.recv_fds(self._connect(), 1, 2)
+        answer, descriptors, _, _ = socket.recv_fds(self._connect(), 1, 3)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not answer:
             raise ConnectionResetError
         return answer, descriptors
 
-    def _ask(self, name: bytes) -> tuple[bytes, list[int]]:
+    def _ask(self, verb: bytes, name: bytes) -> tuple[bytes, list[int]]:
         """An answer that an interrupted call left behind is read first, and its loan ended."""
         if self._unanswered is not None:
             answer, descriptors = self._receive()
@@ -55,22 +55,29 @@ class Client:
                 os.close(descriptor)
             if answer == protocol.LENT:
                 self._send(protocol.CLOSE, late)
-        self._send(protocol.OPEN, name)
+        self._send(verb, name)
         self._unanswered = name
         answer, descriptors = self._receive()
         self._unanswered = None
         return answer, descriptors
 
-    def borrow(self, name: bytes) -> list[int]:
-        """The descriptors of the pool and the board, which the caller closes."""
+    def borrow(
+        self, name: bytes, verb: bytes = protocol.OPEN, if_gone: str = RELEASED
+    ) -> list[int]:
+        """Gives the answer's descriptors, which the caller closes."""
         try:
-            answer, descriptors = self._ask(name)
+            answer, descriptors = self._ask(verb, name)
         except TimeoutError:
             raise TimeoutError(f"{self._who} did not answer within {PATIENCE:g} seconds") from None
         except ConnectionError:
             raise BufferError(f"{self._who} has gone, or is on another machine") from None
         if answer == protocol.GONE:
-            raise BufferError(f"{self._who} {RELEASED}")
+            raise BufferError(f"{self._who} {if_gone}")
+        if len(descriptors) < (3 if verb == protocol.JOIN else 2):
+            for descriptor in descriptors:
+                os.close(descriptor)
+            self.give_back(name)
+            raise OSError("out of file descriptors. Raise the limit, with `ulimit -n`")
         return descriptors
 
     def give_back(self, name: bytes) -> None:
@@ -84,3 +91,11 @@ class Client:
                 self._send(protocol.BYE, b"")
         self._connection = None
         self._unanswered = None
+
+
+def descriptors_of_channel(address: str, pid: int, name: bytes) -> list[int]:
+    dropped = "has dropped the channel. Keep it until the other process has loaded its pickle"
+    try:
+        return (client := Client(address, pid, 0)).borrow(name, protocol.JOIN, dropped)
+    finally:
+        client.part()

@@ -7,7 +7,7 @@ from typing import Any
 from interop import _native
 from interop._arrays import layouts
 from interop._native import Buffer
-from interop._util.cuda import call, driver, export_data, relaxed_capture
+from interop._util.cuda import call, driver, export_data, relaxed_capture, uuid_of
 from interop.resources.device import pools
 from interop.sharing import protocol, server
 from interop.sharing.handle import VERSION, SharedHandle
@@ -52,7 +52,7 @@ def share(buffer: Buffer) -> SharedHandle:
         "version": VERSION,
         "pid": os.getpid(),
         "device": span.device_id,
-        "gpu": bytes(call("cuDeviceGetUuid", span.device_id).bytes),
+        "gpu": uuid_of(span.device_id or 0),
         **layouts.describe(buffer),
     }
     return SharedHandle(ticket | _lend(span) if span.nbytes else ticket, span)

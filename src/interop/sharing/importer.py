@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 import uuid
 import warnings
 import weakref
@@ -14,9 +15,12 @@ from interop import _native
 from interop._arrays.layouts import Layout
 from interop._native import Buffer, CleanupWarning, CUDAError, Stream
 from interop._util.cleanup import pausing_releases
-from interop._util.cuda import call, driver, export_data, relaxed_capture
+from interop._util.cuda import call, driver, export_data, relaxed_capture, uuid_of
 from interop.sharing import server
 from interop.sharing.client import RELEASED, Client
+
+# In seconds. To import a pool takes far longer than to open one more block of it.
+_LINGER = 0.5
 
 
 class _Exporter:
@@ -28,6 +32,8 @@ class _Exporter:
         self._pool: Any = None
         # The driver gives one address however often a block is imported, and does not count.
         self._mapped: Counter[int] = Counter()
+        self._last_use: float | None = None
+        """Set while a thread waits to part from the exporter."""
 
     @contextlib.contextmanager
     def _locked(self, stream: Stream) -> Iterator[None]:
@@ -35,11 +41,39 @@ class _Exporter:
             try:
                 yield
             finally:
-                self._part_if_done()
+                if not self._mapped:
+                    self._part_soon(stream)
 
-    def _part_if_done(self) -> None:
-        if self._mapped:
-            return
+    def _part_soon(self, stream: Stream) -> None:
+        if self._pool is None:
+            return self._part()
+        is_lingering, self._last_use = self._last_use, time.monotonic()
+        if not is_lingering:
+            own = _native.resolve_stream(None, stream.device_id)
+            threading.Thread(target=self._linger, args=[own], daemon=True).start()
+
+    def _linger(self, stream: Stream) -> None:
+        while self._last_use:
+            time.sleep(max(self._last_use + _LINGER - time.monotonic(), 0))
+            if self._part_if_idle(stream):
+                return
+
+    @pausing_releases
+    def _part_if_idle(self, stream: Stream) -> bool:
+        with self._lock:
+            if self._last_use and not self._mapped and time.monotonic() < self._last_use + _LINGER:
+                return False
+            self._last_use = None
+            if not self._mapped:
+                with (
+                    contextlib.suppress(CUDAError),
+                    _native.StreamContext(stream),
+                    relaxed_capture(),
+                ):
+                    self._part()
+            return True
+
+    def _part(self) -> None:
         pool, self._pool = self._pool, None
         self._client.part()
         if pool is not None:
@@ -65,8 +99,6 @@ class _Exporter:
             for descriptor in descriptors:
                 closing.callback(os.close, descriptor)
             try:
-                if len(descriptors) < 2:
-                    raise OSError("out of file descriptors. Raise the limit, with `ulimit -n`")
                 base = self._map(descriptors[0], ticket["exported"])
             except BaseException:
                 self._client.give_back(ticket["name"])
@@ -112,7 +144,7 @@ _exporters_lock = threading.Lock()
 def _stream_for(ticket: dict[str, Any], stream: Any) -> Stream:
     """Finds the stream on which to open a handle. GPUs may be numbered otherwise here."""
     _native.require_gpu()
-    uuids = [bytes(call("cuDeviceGetUuid", n).bytes) for n in range(_native.device_count())]
+    uuids = [uuid_of(n) for n in range(_native.device_count())]
     if ticket["gpu"] not in uuids:
         raise BufferError(
             f"the shared memory is on GPU-{uuid.UUID(bytes=ticket['gpu'])}, which this process "
@@ -143,5 +175,6 @@ def open_ticket(ticket: dict[str, Any], stream: Any) -> Buffer:
     if server.running and server.running.address == ticket["address"]:
         return layout.over(_open_own(ticket, layout.span, on))
     with _exporters_lock:
-        exporter = _exporters.setdefault((ticket["address"], ticket["device"]), _Exporter(ticket))
+        key = ticket["address"], ticket["device"]
+        exporter = _exporters[key] = _exporters.get(key) or _Exporter(ticket)
     return layout.over(exporter.open(ticket, layout.span, on))

@@ -5,13 +5,15 @@ block's secret name, and is answered GONE, or LENT with the descriptors of the p
 (see core/block/signals.h). Each LENT is matched by one CLOSE, once the importer has unmapped the
 block. BYE says that nothing is mapped any more. Without it, loans end when the importer's process
 does.
+
+JOIN has a channel's secret name, and is answered GONE, or LENT with that channel's descriptors.
 """
 
 import os
 import socket
 import struct
 
-OPEN, CLOSE, BYE = b"O", b"C", b"B"
+OPEN, CLOSE, BYE, JOIN = b"O", b"C", b"B", b"J"
 LENT, GONE = b"L", b"G"
 NAME_BYTES = 16
 # Verb, the block's name, and the GPU in the exporter's numbering.

@@ -1,6 +1,7 @@
 """The exporter's thread, which keeps a share of each block for as long as an importer has it.
 
-It makes no driver call of its own, only those of any release.
+It also lets in the processes that load a channel's pickle. It makes no driver call of its own, only
+those of any release.
 """
 
 import array
@@ -12,7 +13,9 @@ import selectors
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 from interop import _native
 from interop._native import Buffer
@@ -32,6 +35,12 @@ class _Importer:
             self.process = os.pidfd_open(pid)
 
 
+def _reply(importer: _Importer, descriptors: list[int]) -> None:
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors)
+    answer, ancillary = (protocol.LENT, [rights]) if descriptors else (protocol.GONE, [])
+    importer.connection.sendmsg([answer], ancillary, socket.MSG_NOSIGNAL)
+
+
 class Server:
     def __init__(self) -> None:
         # In the abstract namespace, so that it leaves no file behind.
@@ -43,6 +52,8 @@ class Server:
         self._listener.setblocking(False)
         self._watch(self._listener.fileno(), self._accept)
         self._pools: dict[int, int] = {}  # a descriptor for each GPU
+        self.channels: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+        """The queues of those that this process has pickled."""
         self._importers: set[_Importer] = set()
         threading.Thread(target=self._serve, name="interop sharing", daemon=True).start()
 
@@ -95,6 +106,10 @@ class Server:
         if verb == protocol.OPEN:
             with contextlib.suppress(OSError):  # it has gone
                 self._lend(importer, name, device)
+        elif verb == protocol.JOIN:
+            with contextlib.suppress(OSError):
+                queue = self.channels.get(name)
+                _reply(importer, queue.descriptors if queue else [])
         elif verb == protocol.CLOSE and name in importer.loans:
             importer.loans[name].pop()
             if not importer.loans[name]:
@@ -105,11 +120,8 @@ class Server:
     def _lend(self, importer: _Importer, name: bytes, device: int) -> None:
         block = _native.find_named(name)
         if block is None or block.device_id != device:
-            importer.connection.send(protocol.GONE, socket.MSG_NOSIGNAL)
-            return
-        rights = array.array("i", [self._pools[device], _native.board_descriptor()])
-        ancillary = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
-        importer.connection.sendmsg([protocol.LENT], ancillary, socket.MSG_NOSIGNAL)
+            return _reply(importer, [])
+        _reply(importer, [self._pools[device], _native.board_descriptor()])
         importer.loans.setdefault(name, []).append(block)
 
     def _hang_up(self, importer: _Importer) -> None:

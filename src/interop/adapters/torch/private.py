@@ -95,6 +95,11 @@ statistics = _table.or_off(
     applies=_HAS_CUDA,
 )
 
+open_shared = _table.or_error(
+    "torch:UntypedStorage._new_shared_cuda",
+    loss="a tensor from another process cannot be kept for its readers",
+)
+
 # Containers and loaders.
 pytrees = _table.or_off("torch.utils._pytree:", loss="its registered containers are plain objects")
 next_index = _table.or_slower(

@@ -80,4 +80,30 @@ def _hold(tensor: Any) -> object:
         return _native.keep_storage(tensor.untyped_storage())
 
 
-HOOKS = ProtectHooks(keep=keep, hold=_hold, refusal=REFUSAL, native_path="libtorch_python")
+def _keep_received_storages() -> None:
+    """Has memory from another process go back to it only after the work of every stream.
+
+    torch waits for the current stream alone, and ignores record_stream() on such a tensor.
+    """
+    open_shared = private.open_shared.get()
+
+    def open_and_keep(*arguments: Any) -> Any:
+        storage = open_shared(*arguments)
+        if not storage.nbytes():
+            return storage
+        stream = torch.cuda.current_stream(storage.device)
+        buffer = _native.Buffer.from_handle(
+            storage.data_ptr(), storage.nbytes(), owner=storage, stream=stream
+        )
+        return _native.roam(buffer).to_torch().untyped_storage()
+
+    setattr(torch.UntypedStorage, open_shared.__name__, staticmethod(open_and_keep))
+
+
+HOOKS = ProtectHooks(
+    keep=keep,
+    hold=_hold,
+    refusal=REFUSAL,
+    native_path="libtorch_python",
+    patch=_keep_received_storages,
+)

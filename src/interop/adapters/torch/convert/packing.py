@@ -16,7 +16,8 @@ from torch.utils import data
 from interop._convert import libraries
 from interop._convert.nesting import Nest
 from interop.adapters.torch import private
-from interop.sharing.ring import Bytes, Ring, Room
+from interop.sharing.ring import Bytes
+from interop.sharing.worker_ring import Room, WorkerRing
 
 _DTYPES = {
     *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64),
@@ -135,7 +136,7 @@ class _Pickled:
 class CollateIntoRing:
     """A worker's `collate_fn`. A batch that finds no room goes torch's own way."""
 
-    def __init__(self, collate: Callable[[Any], Any], ring: Ring) -> None:
+    def __init__(self, collate: Callable[[Any], Any], ring: WorkerRing) -> None:
         self._collate, self._ring, self._has_started = collate, ring, False
 
     def __call__(self, samples: Any) -> Any:

@@ -14,12 +14,12 @@ from interop import _native
 from interop._convert.nesting import Nest
 from interop._native import Buffer, Stream
 from interop.adapters.torch.convert.packing import CollateIntoRing
-from interop.sharing.ring import Ring
+from interop.sharing.worker_ring import WorkerRing
 
 # Beside those that the loader asks for: one that is being uploaded, and one about to be freed.
 _SPARE_SLOTS = 2
 
-_kept: dict[tuple[int, int], tuple[Ring, "weakref.ref[Any]"] | None] = {}
+_kept: dict[tuple[int, int], tuple[WorkerRing, "weakref.ref[Any]"] | None] = {}
 """For each loader: the ring of a whole pass, for the next one, and that pass's iterator."""
 
 
@@ -44,7 +44,7 @@ def _on_a_ring(base: Any) -> Any:
     class OnARing(base):  # type: ignore[misc]
         """torch's iterator. With persistent workers, the program's own loops get it too."""
 
-        ring: Ring
+        ring: WorkerRing
         has_ended = False
 
         def next_in_place(self) -> Any:
@@ -65,7 +65,7 @@ def _on_a_ring(base: Any) -> Any:
     return OnARing
 
 
-def _ring_for(loader: Any) -> Ring | None:
+def _ring_for(loader: Any) -> WorkerRing | None:
     shape = loader.num_workers, loader.prefetch_factor + _SPARE_SLOTS
     if kept := _kept.get(_key(loader)):
         _kept[_key(loader)] = None
@@ -73,7 +73,7 @@ def _ring_for(loader: Any) -> Ring | None:
         if ring.shape == shape and (iterator is None or iterator.has_ended):
             return ring
     try:
-        return Ring.create(*shape)
+        return WorkerRing.create(*shape)
     except OSError:  # such as a limit on address space
         return None
 

@@ -1,0 +1,37 @@
+"""torch's own queue between processes, under the checker and under --safe."""
+
+import pytest
+from support import checking, process
+
+pytestmark = pytest.mark.children
+PROGRAM = checking.PROGRAMS / "torch_queue.py"
+QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
+LINES = {
+    "early": {"the write", "the read"},
+    "refill": {"the read", "the refill"},
+    "reuse": {"the read", "the reuse"},
+}
+
+
+def marks(finding):
+    lines = PROGRAM.read_text().splitlines()
+    sites = (finding[use]["site"] for use in ("earlier", "later"))
+    return {lines[site["line"] - 1].rpartition("  # ")[2] for site in sites}
+
+
+@pytest.mark.parametrize("case", LINES)
+def test_each_race_corrupts_and_is_found_at_its_line_in_each_process(case):
+    result = checking.check(PROGRAM, case, **QUEUES)
+    assert LINES[case] in [*map(marks, result.certain)], result.stderr
+    assert int(result.stdout) > 0
+
+
+@pytest.mark.parametrize("case", LINES)
+def test_each_twin_is_right_and_silent(case):
+    result = checking.check(PROGRAM, case, "right", **QUEUES)
+    assert (result.status, result.stdout, result.findings) == (0, "0\n", []), result.stderr
+
+
+def test_safe_keeps_a_received_tensor_for_a_reader_on_another_stream():
+    result = process.python("-m", "interop", "run", "--safe", PROGRAM, "reuse", **QUEUES)
+    assert (result.returncode, result.stdout) == (0, "0\n"), result.stderr
