@@ -195,6 +195,18 @@ def test_two_processes_that_wait_for_each_other(mr, child):
     child("buffer.close(); interop.drain()")
 
 
+@pytest.mark.sim
+def test_a_pool_is_imported_once_for_a_run_of_handles(mortal, monkeypatch):
+    monkeypatch.setattr("interop.sharing.importer._LINGER", 3)
+    handles = mortal("result = other = [mr.allocate(8).share() for _ in range(3)]")
+    before = sim.count("cuMemPoolImportFrom")
+    for handle in handles:
+        handle.open().close(), interop.drain()
+    assert sim.count("cuMemPoolImportFrom") == before + 1
+    monkeypatch.undo()
+    assert eventually(lambda: not interop.sharing.importer._exporters)
+
+
 def test_never_opened(mr, child):
     buffer = filled(mr)
     handle = buffer.share()

@@ -119,7 +119,6 @@ def test_bad_input_is_named_and_sends_nothing():
         (lambda: Channel(0), ValueError, "at least 1 byte"),
         (lambda: Channel("much"), ValueError, "capacity: 'much' is not a size"),
         (lambda: channel.send({"lock": threading.Lock()}), TypeError, "cannot be pickled"),
-        (lambda: channel.send({"x": numpy.ma.array([1], mask=[1])}), Exception, r'\["x"\].*mask'),
         (lambda: channel.send(1, -1), ValueError, "timeout"),
         (lambda: channel.receive("cuda"), ValueError, "is a device"),
     ]:
@@ -173,6 +172,15 @@ def test_torchs_own_containers(torch):
     assert received["packed"].batch_sizes.equal(packed.batch_sizes)
     with pytest.raises(BufferError, match=r"batch\[0\].*detach"):
         carried([torch.ones(2, requires_grad=True) * 2])
+
+
+def test_within_one_library_an_array_keeps_its_kind(torch):
+    assert carried(torch.ones(1, requires_grad=True), "torch").requires_grad
+    layer = carried(original := torch.nn.Linear(2, 2), "torch")
+    layer(torch.ones(2)).sum().backward()
+    assert type(layer.bias) is torch.nn.Parameter and layer.bias.grad.tolist() == [1, 1]
+    assert carried(original.bias).tolist() == original.bias.tolist()
+    assert carried(numpy.ma.array([1, 2], mask=[1, 0])).tolist() == [None, 2]
 
 
 def test_frameworks_batches(torch):

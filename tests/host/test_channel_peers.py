@@ -68,6 +68,15 @@ def test_a_parent_may_close_it_after_its_senders_have_ended():
     assert len(results.get(timeout=10)) == 4
 
 
+def test_its_maker_closes_it_for_senders_that_stay():
+    channel = Channel()
+    with Remote() as child:
+        child("channel.send(1)", channel=channel), channel.close()
+        assert [*channels.everything(channel)] == [1]
+        with pytest.raises(BrokenPipeError, match="the process that made it has closed it"):
+            child("channel.send(2)")
+
+
 def test_a_forked_child_that_was_not_given_it_is_no_peer():
     context, channel = multiprocessing.get_context("fork"), Channel()
     started(context, channels.hold)

@@ -1,6 +1,7 @@
 """Runs programs under `interop check`."""
 
 import json
+import os
 import tempfile
 import textwrap
 from pathlib import Path
@@ -43,6 +44,10 @@ def variables():
 def simulated(folder, body, *words, name="script.py", **options):
     """Checks START and `body`, on the simulated driver unless there is a GPU."""
     (folder / name).write_text(START + textwrap.dedent(body))
+    if not sim.library:  # our helpers count as an installed package there too
+        (packages := folder / "site-packages").mkdir()
+        (packages / "support").symlink_to(Path(__file__).parent)
+        options["PYTHONPATH"] = os.pathsep.join([str(packages), os.environ.get("PYTHONPATH", "")])
     return check(*(words or [name]), cwd=folder, **variables() | options)
 
 

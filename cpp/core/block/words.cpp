@@ -20,13 +20,17 @@ Word::Word(uint64_t* address, uint64_t now, uint32_t later)
 void Word::write(const Stream* stream) {
     if (!address_ || generation_ != forks) return;
     if (!stream) return __atomic_store_n(std::exchange(address_, nullptr), later, __ATOMIC_RELEASE);
-    const uint32_t value = std::exchange(later, 0);  // if the stream fails, the host clears it
-    const ContextScope scope(stream->context);
-    const RelaxedCapture relaxed;
-    CUdeviceptr on_gpu;
-    CU(cuMemHostGetDevicePointer, &on_gpu, address_, 0);
-    CU_BLOCKING(cuStreamWriteValue32, stream->handle, on_gpu, value, 0);
-    address_ = nullptr;
+    uint64_t* const address = std::exchange(address_, nullptr);
+    try {
+        const ContextScope scope(stream->context);
+        const RelaxedCapture relaxed;
+        CUdeviceptr on_gpu;
+        CU(cuMemHostGetDevicePointer, &on_gpu, address, 0);
+        CU_BLOCKING(cuStreamWriteValue32, stream->handle, on_gpu, later, 0);
+    } catch (...) {
+        __atomic_store_n(address, 0, __ATOMIC_RELEASE);
+        throw;
+    }
 }
 
 SharedLock::SharedLock(void* address, bool is_new)

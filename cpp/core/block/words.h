@@ -16,6 +16,7 @@ public:
 
     // Gives it the later value, once, and never in a forked child. A stream does so after its
     // queued work. It writes only the lower half, and the word's memory must be registered.
+    // If that cannot be queued, the word is cleared.
     void write(const Stream* stream);
 
     uint32_t later;

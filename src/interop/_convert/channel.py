@@ -65,7 +65,7 @@ class Channel:
         Raises:
             TimeoutError: If there was no room in time. Nothing has been sent.
             ValueError: If the batch is over the capacity.
-            BrokenPipeError: If no receiver is left.
+            BrokenPipeError: If no receiver is left, or the channel has ended.
 
         Examples:
             >>> interop.Channel().send([numpy.ones(4), "a label"], timeout=1)
@@ -100,6 +100,7 @@ class Channel:
         """Say that this process has finished with the channel. It can still receive what is left.
 
         Once every sender has closed it or ended, the receivers get the rest, and then `EOFError`.
+        In the process that made the channel, if that has sent nothing, this closes it for all.
 
         Examples:
             >>> channel = interop.Channel()

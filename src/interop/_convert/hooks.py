@@ -134,6 +134,8 @@ class ConvertHooks(NamedTuple):
     """Of the objects that have the type of its arrays."""
     sparse: Callable[[], SparseRules] | None = None
     loaders: Callable[[], Loaders] | None = None
+    remaker: Callable[[Any], Callable[[Any], Any]] | None = None
+    """For an array that is not plain: a picklable function that makes its like from a plain one."""
 
 
 CONVERT = Feature("convert", ConvertHooks())

@@ -1,8 +1,9 @@
 """A batch on its way through a channel: its arrays' bytes in the ring, and a pickle of the rest."""
 
-import itertools
 import pickle
 from typing import Any
+
+import numpy as np
 
 from interop import _native
 from interop._convert import batches, casts, dense, libraries, sparse
@@ -30,8 +31,8 @@ def _refuse_capture(stream: Any, gpu: int) -> None:
 class _Parcel:
     """A batch, taken apart for sending.
 
-    Its description has the nest, a *part* for each dense array, and what each sparse matrix needs
-    beyond its parts. A part is an array that only a pickle can carry, or else (whether it is on the
+    Its description has the nest, a *part* for each dense array, and what sparse matrices and arrays
+    that are not plain need beyond their parts. A part is an array that only a pickle can carry, or else (whether it is on the
     GPU, its offset, its shape, its dtype, its strides).
     """
 
@@ -41,6 +42,8 @@ class _Parcel:
         self.sources: tuple[list[tuple[int, Buffer]], ...] = [], []
         """With their offsets: those on the host, and those on the GPU."""
         self.gpu, self._ends, self._bytes = HOST, [0, 0], 0
+        self.remakers: dict[int, tuple[str, bytes]] = {}
+        """By part, with its library. They stay pickled, since no other library has use for them."""
         matrices = {}
         for index, array in enumerate(nest.take_arrays()):
             try:
@@ -55,7 +58,9 @@ class _Parcel:
             except Exception as error:
                 batches.raise_about(nest.name_of(index), error)
         try:
-            self.description = pickle.dumps((nest, self.parts, matrices), pickle.HIGHEST_PROTOCOL)
+            self.description = pickle.dumps(
+                (nest, self.parts, matrices, self.remakers), pickle.HIGHEST_PROTOCOL
+            )
         except (AttributeError, TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"cannot send the batch, since it cannot be pickled: {error}"
@@ -73,8 +78,12 @@ class _Parcel:
         array = given
         if not source:
             array, source = dense.with_library(given, _AS_BUFFERS)
-        if source and source.name == "numpy" and array.dtype.kind in NOT_NUMBERS:
-            return self.parts.append([given])
+        if source and source.name == "numpy":
+            is_subclass = array is given and type(array) not in (np.ndarray, np.memmap)
+            if is_subclass or array.dtype.kind in NOT_NUMBERS:
+                return self.parts.append([given])
+        elif source and source.hooks.remaker and not source.hooks.is_plain(array):
+            self.remakers[len(self.parts)] = source.name, pickle.dumps(source.hooks.remaker(array))
         if source and source.hooks.leaving:
             array = source.hooks.leaving(array, False)[0]
         buffer = _native.wrap(array)
@@ -185,20 +194,23 @@ def _arrays(shared: Queue, claim: Claim, record: Record, parts: Any, target: Tar
 def _unpacked(shared: Queue, claim: Claim, record: Record, target: Target) -> Any:
     start = shared.host_offset(record.host_start) - record.host_start
     description = shared.ring.memory[start + record.description_start : start + record.host_end]
-    nest, parts, matrices = pickle.loads(description)
+    nest, parts, matrices, remakers = pickle.loads(description)
+
+    def name_of(part: int) -> str:
+        for index, split in matrices.items():
+            part -= min(max(part - index, 0), len(split.indices))
+        return str(nest.name_of(part))
+
     arrays = _arrays(shared, claim, record, parts, target)
-    if not matrices:
-        return nest.rebuilt(batches.converted(arrays, target, nest.is_nested, nest.name_of))
-    results, rest = [], iter(arrays)
-    for index, first in enumerate(rest):
-        split = matrices.get(index)
-        own = [first, *itertools.islice(rest, len(split.indices) if split else 0)]
-        name = nest.name_of(index)
-        values, *indices = batches.converted(own, target, nest.is_nested, lambda _: name)  # noqa: B023
-        if split:
-            join = sparse.rules_of(target.library).join
-            values = join(split._replace(values=values, indices=tuple(indices)))
-        results.append(values)
+    results = batches.converted(arrays, target, nest.is_nested, name_of)
+    for part, (library, remaker) in remakers.items():
+        if library == target.library.name:
+            results[part] = pickle.loads(remaker)(results[part])
+    for index, split in matrices.items():
+        own = slice(index, index + 1 + len(split.indices))
+        values, *indices = results[own]
+        join = sparse.rules_of(target.library).join
+        results[own] = [join(split._replace(values=values, indices=tuple(indices)))]
     return nest.rebuilt(results)
 
 

@@ -53,6 +53,8 @@ class Member:
 
     def sit(self, flags: int, invitation: Seat | None = None) -> None:
         self._seat = self.queue.peers.join(flags, invitation)
+        self._only_watches = flags == peers.PASSES_ON
+        """It made the channel, and has sent nothing. Its close() is then for everyone."""
         self._who, self._roles, self._sender = peers.me, 0, None
         self.leave_at_end()
 
@@ -85,7 +87,7 @@ class Member:
 
     def close(self) -> None:
         self._act_as(0)
-        self.queue.peers.close(self._seat)
+        self.queue.peers.close(self._seat, self._only_watches)
         self.is_closed, self._roles, self._sender = True, 0, None
 
     def _desertion(self, role: int, is_waiting: bool) -> int | None:
@@ -112,12 +114,13 @@ class Member:
         raise BrokenPipeError(f"the channel has no receiver left: {self._how(ending)}")
 
     def _require_sender(self) -> None:
-        own = self._sender
-        if own and own is not threading.current_thread() and own.is_alive():
-            return
-        table = self.queue.peers
+        own, table = self._sender, self.queue.peers
+        is_sending = own and own is not threading.current_thread() and own.is_alive()
         with self.queue.lock:
-            if self._desertion(SENDS, True) is None or self.queue.has_more():
+            is_open = table.endings[SENDS] != peers.FINISHED
+            if is_open and (is_sending or self._desertion(SENDS, True) is None):
+                return
+            if self.queue.has_more():
                 return
             if (ending := table.endings[SENDS]) in (peers.CLOSED, peers.FINISHED):
                 table.endings[SENDS] = peers.FINISHED
@@ -157,9 +160,7 @@ class Member:
             raise ValueError("this process has closed the channel, and cannot send")
         shared = self.queue
         self._act_as(SENDS)
-        self._sender = threading.current_thread()
-        if shared.peers.endings[SENDS] == peers.FINISHED:
-            raise BrokenPipeError("the channel has ended: its other senders had all closed it")
+        self._sender, self._only_watches = threading.current_thread(), False
         if (now := time.monotonic()) >= self._next_look_for_receivers:
             shared.peers.review()
             self._require_receiver(False)
@@ -210,6 +211,8 @@ def _given_to_new_process() -> list[Member]:
     start = process.BaseProcess.start.__code__
     frames = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code is start]
     level, found = [frame.f_locals["self"] for frame in frames[:1]], []
+    if process.current_process() in level:  # the frame is its parent's
+        return []
     for _ in range(6):
         parts = gc.get_referents(*level)[:1000]  # a data set may have millions
         found += [each for each in parts if type(each) is Member]

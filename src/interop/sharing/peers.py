@@ -17,7 +17,7 @@ SENDS, RECEIVES, IS_CLOSED = 1, 2, 4
 # process is there to be used. One that made the channel, or passed it on, may only be watching. A
 # pickle may never be loaded.
 WAS_GIVEN, PASSES_ON, IS_PICKLE = 8, 16, 32
-# How the latest sender, or receiver, went. FINISHED is for good: a receiver has been told so.
+# How the latest sender, or receiver, went. FINISHED is for good: nothing more can be sent.
 NOBODY, LEFT, KILLED, CLOSED, FINISHED = range(5)
 
 _SEATS = 1024
@@ -149,10 +149,10 @@ class Peers:
             if self._is_held(seat) and self._rows[seat.number, _WHO] == me:
                 self._remove(seat.number, LEFT)
 
-    def close(self, seat: Seat) -> None:
+    def close(self, seat: Seat, is_for_everyone: bool) -> None:
         with self._lock:
             self.review()
-            self._note(SENDS, CLOSED)
+            self._note(SENDS, FINISHED if is_for_everyone else CLOSED)
             if self._rows[seat.number, _FLAGS] & RECEIVES:
                 self._note(RECEIVES, CLOSED)
             self.change(seat, IS_CLOSED, SENDS | RECEIVES)

@@ -164,6 +164,11 @@ class Queue:
         """Takes the next slot. It is for the sender that has waited longest, whatever its size."""
         counters = self._counters
         with self.lock:
+            if self.peers.endings[peers.SENDS] == peers.FINISHED:
+                raise BrokenPipeError(
+                    "the channel has ended: the process that made it has closed it, or all its "
+                    "other senders have"
+                )
             if counters[_FIRST_IN_LINE] not in (0, peers.me) and counters[_IN_LINE_SINCE] < since:
                 return None
             if not (record := self._placed(sizes)):

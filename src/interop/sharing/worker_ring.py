@@ -20,6 +20,7 @@ from interop.sharing.ring import ALIGNMENT, Bytes, Ring, at_the_end_of, rounded
 MOST_BYTES = min(16 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 # Pinning a slot takes as long as several uploads of ordinary memory, so a short loop does without.
 _USES_BEFORE_PINNING = 3
+_POPULATE_READ, _WORTH_MAPPING = 22, 256 << 10
 
 _rings: "weakref.WeakValueDictionary[int, WorkerRing]" = weakref.WeakValueDictionary()
 
@@ -39,6 +40,8 @@ class _Slot:
 
     def __init__(self, start: int) -> None:
         self.start, self.uses = start, 0
+        self.mapped = 0
+        """The bytes whose pages a writer has asked for."""
         self.batch: Callable[[], Bytes | None] = lambda: None
         """The bytes of its batch, while any array of this process is on them."""
         self.keeper: Buffer | None = None
@@ -58,6 +61,7 @@ class Room:
         if start + size > self._memory.size:
             return None
         self.used = rounded(start + size, ALIGNMENT)
+        self._ring.map_pages(self._number, start + size)
         return self._memory[start : start + size]
 
     def has(self, address: int) -> bool:
@@ -116,6 +120,15 @@ class WorkerRing:
                 slot.batch = weakref.ref(memory)
                 return Room(self, number, memory)
         return None
+
+    def map_pages(self, number: int, size: int) -> None:
+        """Spares a new writer a fault for each page, which takes twice as long as filling it."""
+        slot = self._slots[number]
+        if size - slot.mapped >= _WORTH_MAPPING:
+            start = (slot.start + slot.mapped) // mmap.PAGESIZE * mmap.PAGESIZE
+            with contextlib.suppress(OSError):  # before Linux 5.14
+                self.ring.memory.madvise(_POPULATE_READ, start, slot.start + size - start)
+            slot.mapped = size
 
     def receive(self, number: int) -> tuple[Bytes, bool]:
         """Gives a slot's batch, and whether it can be uploaded from where it is."""

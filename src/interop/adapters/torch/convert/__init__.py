@@ -54,6 +54,19 @@ def _is_plain(tensor: Any) -> bool:
     return is_dense and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
 
 
+def _remade(cls: type, requires_grad: bool, attributes: dict[str, Any], plain: Any) -> Any:
+    tensor = plain.as_subclass(cls).requires_grad_(requires_grad)
+    vars(tensor).update(attributes)
+    return tensor
+
+
+def _remaker(tensor: Any) -> Any:
+    """A subclass that dispatches for itself has more to it than we can make."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    cls, attributes = (torch.Tensor, {}) if is_wrapper else (type(tensor), vars(tensor))
+    return functools.partial(_remade, cls, tensor.requires_grad, attributes)
+
+
 def _allocate(form: Form, place: int, _stream: Any) -> tuple[Any, int]:
     shape, dtype, strides, _ = form
     own, device = dtypes.own_dtype(dtype), _device_named(place)
@@ -149,6 +162,7 @@ HOOKS = ConvertHooks(
     cast=lambda tensor, dtype: tensor.to(dtypes.own_dtype(dtype), copy=True),
     convert_own=_convert_own,
     loaders=_loaders,
+    remaker=_remaker,
     is_sparse=lambda tensor: tensor.layout not in (torch.strided, torch.jagged),
     sparse=lambda: SparseRules(_split, _join),
 )
