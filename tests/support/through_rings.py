@@ -6,9 +6,9 @@ PYTHONPATH=tests pytest -p support.through_rings PYTORCH/test/test_dataloader.py
 from torch.utils.data import DataLoader
 
 from interop.adapters.torch.convert import packing, workers
-from interop.sharing.ring import Ring
+from interop.sharing.worker_ring import WorkerRing
 
-_iter, _receive, received = DataLoader.__iter__, Ring.receive, []
+_iter, _receive, received = DataLoader.__iter__, WorkerRing.receive, []
 
 
 def _through_a_ring(loader):
@@ -17,7 +17,7 @@ def _through_a_ring(loader):
 
 
 DataLoader.__iter__ = _through_a_ring
-Ring.receive = lambda ring, number: received.append(number) or _receive(ring, number)
+WorkerRing.receive = lambda ring, number: received.append(number) or _receive(ring, number)
 
 
 def pytest_terminal_summary(terminalreporter):
