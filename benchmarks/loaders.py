@@ -1,5 +1,6 @@
 """prefetch() around a DataLoader with 8 workers, beside `pin_memory=True`."""
 
+import copy
 import functools
 import io
 import itertools
@@ -81,13 +82,20 @@ def epoch(batches, clock, step=len):
 
 
 def compare(work, make, size, lengths, rounds, speed_up, run=epoch, others=(), **options):
-    """`lengths` has an epoch's batches and its warm-up, for us and then for the slower peer."""
+    """`lengths` has an epoch's batches and its warm-up, for us and then for the slower peer.
+
+    With no warm-up, each epoch is the first of a new loader, and so pays for its ring.
+    """
     (count, warm_up), (few, few_warm_up) = lengths
     pinned = loader_of(make, size, few, pin_memory=True, **options)
     plain, cpu = loader_of(make, size, count, **options), {}
 
     def ours(library):
-        return lambda: run(interop.prefetch(plain, library), Clock(count, warm_up))
+        def loop():
+            loader = plain if warm_up else copy.copy(plain)
+            return run(interop.prefetch(loader, library), Clock(count, warm_up))
+
+        return loop
 
     def theirs():
         return run(uploaded(pinned) if run is not fitted else pinned, Clock(few, few_warm_up))
@@ -108,8 +116,12 @@ def images(rounds):
     work, array = "A loader of 37 MiB of ready images", IMAGE.numpy()
     yield compare(work, lambda n: (IMAGE, n), 64, LONG, rounds, 8)
     yield compare("The same, from NumPy samples", lambda n: (array, n), 64, LONG, rounds, 6)
-    work = "The same, for a whole epoch of 16 batches"
-    yield compare(work, lambda n: (IMAGE, n), 64, [(16, 0)] * 2, rounds, None)
+
+
+def short_epochs(rounds):
+    for count in (16, 96):  # the longer one ends soon after its slots are pinned
+        work = f"A new loader of 37 MiB, for a whole epoch of {count} batches"
+        yield compare(work, lambda n: (IMAGE, n), 64, [(count, 0)] * 2, rounds, None)
 
 
 def other_batches(rounds):
@@ -206,5 +218,5 @@ def elsewhere(rounds):
 
 
 def measure(rounds):
-    for part in (images, other_batches, training, elsewhere):
+    for part in (images, other_batches, training, short_epochs, elsewhere):
         yield from part(rounds)

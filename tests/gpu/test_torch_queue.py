@@ -35,3 +35,28 @@ def test_each_twin_is_right_and_silent(case):
 def test_safe_keeps_a_received_tensor_for_a_reader_on_another_stream():
     result = process.python("-m", "interop", "run", "--safe", PROGRAM, "reuse", **QUEUES)
     assert (result.returncode, result.stdout) == (0, "0\n"), result.stderr
+
+
+SHORT_LIVED = """
+import torch, torch.multiprocessing as multiprocessing
+
+def receive(queue):
+    global kept
+    kept = queue.get()
+    queue.get().add_(1)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("spawn")
+    (receiver := context.Process(target=receive, args=[queue := context.SimpleQueue()])).start()
+    for _ in range(2):
+        queue.put(torch.zeros(1024, device="cuda"))
+    receiver.join(), torch.cuda.ipc_collect()
+    assert receiver.exitcode == 0
+    print(torch.cuda.memory_allocated())
+"""
+
+
+def test_under_safe_a_receiver_that_ends_gives_back_what_it_does_without(tmp_path):
+    (program := tmp_path / "program.py").write_text(SHORT_LIVED)
+    plain, safe = process.python(program), process.python("-m", "interop", "run", "--safe", program)
+    assert safe.stdout == plain.stdout and int(plain.stdout) < 8192, safe.stderr + plain.stderr

@@ -32,8 +32,8 @@ class _Parcel:
     """A batch, taken apart for sending.
 
     Its description has the nest, a *part* for each dense array, and what sparse matrices and arrays
-    that are not plain need beyond their parts. A part is an array that only a pickle can carry, or else (whether it is on the
-    GPU, its offset, its shape, its dtype, its strides).
+    that are not plain need beyond their parts. A part is an array that only a pickle can carry, or
+    else (whether it is on the GPU, its offset, its shape, its dtype, its strides).
     """
 
     def __init__(self, batch: Any) -> None:

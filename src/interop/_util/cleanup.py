@@ -1,11 +1,12 @@
-"""When nothing may be freed: inside defer_cleanup(), and once the interpreter is ending."""
+"""When nothing may be freed: inside defer_cleanup(), in a forked child, and at exit."""
 
 import atexit
 import contextlib
 import functools
+import os
 import weakref
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from interop import _native
 
@@ -43,6 +44,17 @@ def pausing_releases(method: Callable[_P, _R]) -> Callable[_P, _R]:
         return _native.call_paused(method, args, kwargs)
 
     return paused
+
+
+def at_the_end_of(value: object, action: Callable[..., object], *arguments: Any) -> None:
+    """Calls `action` once `value` has gone, but not in a forked child, which has only a copy."""
+    pid = os.getpid()
+
+    def in_this_process() -> None:
+        if os.getpid() == pid:
+            action(*arguments)
+
+    weakref.finalize(value, in_this_process).atexit = False
 
 
 def stop_freeing_at_exit() -> None:

@@ -13,8 +13,9 @@ from typing import Any
 
 from interop import _native
 from interop._native import Buffer, CUDAError, OutOfMemoryError, SharedLock, Stream
+from interop._util.cleanup import at_the_end_of
 from interop._util.cuda import driver, uuid_of
-from interop.sharing.ring import ALIGNMENT, Ring, at_the_end_of, call_on, rounded
+from interop.sharing.ring import ALIGNMENT, Ring, call_on, rounded
 
 Mailbox = tuple[socket.socket, ...]
 _AS_DESCRIPTOR = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR

@@ -12,7 +12,6 @@ import contextlib
 import mmap
 import os
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,17 +27,6 @@ _FOR_EVERY_GPU = 3  # CU_MEMHOSTREGISTER_PORTABLE and _DEVICEMAP
 
 def rounded(size: int, step: int) -> int:
     return -(-size // step) * step
-
-
-def at_the_end_of(value: object, action: Callable[..., object], *arguments: Any) -> None:
-    """Calls `action` once `value` has gone, but not in a forked child, which has only a copy."""
-    pid = os.getpid()
-
-    def in_this_process() -> None:
-        if os.getpid() == pid:
-            action(*arguments)
-
-    weakref.finalize(value, in_this_process).atexit = False
 
 
 def call_on(stream: Stream, name: str, *arguments: Any) -> Any:

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from interop._native import Buffer, CUDAError, Stream
-from interop.sharing.ring import ALIGNMENT, Bytes, Ring, at_the_end_of, rounded
+from interop._util.cleanup import at_the_end_of
+from interop.sharing.ring import ALIGNMENT, Bytes, Ring, rounded
 
 MOST_BYTES = min(16 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 # Pinning a slot takes as long as several uploads of ordinary memory, so a short loop does without.

@@ -16,6 +16,7 @@ from interop._arrays.geometry import Span
 from interop._intercept.hooks import Export
 from interop._protect.hooks import ProtectHooks
 from interop._protect.kept import Kept
+from interop._util.cleanup import at_the_end_of
 from interop.adapters.torch import REFUSAL, private
 
 
@@ -83,19 +84,18 @@ def _hold(tensor: Any) -> object:
 def _keep_received_storages() -> None:
     """Has memory from another process go back to it only after the work of every stream.
 
-    torch waits for the current stream alone, and ignores record_stream() on such a tensor.
+    torch waits for the current stream alone, and ignores record_stream() on such a tensor. Our wait
+    blocks the host as that one does: a release that came later would be lost if the process ended,
+    and the sender would keep the memory for good.
     """
     open_shared = private.open_shared.get()
 
     def open_and_keep(*arguments: Any) -> Any:
         storage = open_shared(*arguments)
-        if not storage.nbytes():
-            return storage
         stream = torch.cuda.current_stream(storage.device)
-        buffer = _native.Buffer.from_handle(
-            storage.data_ptr(), storage.nbytes(), owner=storage, stream=stream
-        )
-        return _native.roam(buffer).to_torch().untyped_storage()
+        buffer = _native.Buffer.from_handle(storage.data_ptr(), storage.nbytes(), stream=stream)
+        at_the_end_of(storage, _native.wait_for_users, _native.roam(buffer), True)
+        return storage
 
     setattr(torch.UntypedStorage, open_shared.__name__, staticmethod(open_and_keep))
 
