@@ -4,6 +4,7 @@ import functools
 
 import pytest
 from support import checking, cupti
+from support.remote import Remote
 
 
 @pytest.fixture
@@ -16,3 +17,14 @@ def env(tmp_path):
 @pytest.fixture
 def check(tmp_path, env):
     return functools.partial(checking.simulated, tmp_path, **env)
+
+
+def _child_with_tools(request):
+    """Another process, which has run the test module's TOOLS."""
+    with Remote() as child:
+        child(request.module.TOOLS)
+        yield child
+
+
+mortal = pytest.fixture(_child_with_tools, name="mortal")
+_lasting = pytest.fixture(_child_with_tools, name="_lasting", scope="module")

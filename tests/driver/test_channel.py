@@ -32,24 +32,10 @@ TOOLS = """
 """
 
 
-@pytest.fixture(scope="module")
-def _lasting():
-    with Remote() as child:
-        child(TOOLS)
-        yield child
-
-
 @pytest.fixture
 def child(_lasting):
     yield _lasting
     _lasting("channel = None; interop.drain()")
-
-
-@pytest.fixture
-def mortal():
-    with Remote() as child:
-        child(TOOLS)
-        yield child
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from support.resources import Cai
 from support.threads import eventually
 
 import interop
-from interop.sharing import protocol, server
+from interop.sharing import importer, protocol, server
 
 pytestmark = pytest.mark.children
 
@@ -35,24 +35,15 @@ def mr():
     return interop.TrackingResource(interop.DeviceMemoryResource(ipc_enabled=True))
 
 
-@pytest.fixture(scope="module")
-def _lasting():
-    with Remote() as child:
-        child(TOOLS)
-        yield child
-
-
 @pytest.fixture
 def child(_lasting):
     yield _lasting
     _lasting("buffer = other = handle = None; interop.drain()")
 
 
-@pytest.fixture
-def mortal():
-    with Remote() as child:
-        child(TOOLS)
-        yield child
+def has_parted():
+    """A pool stays imported for a moment after its last block, and so into the next test."""
+    return eventually(lambda: not importer._exporters)
 
 
 def filled(mr, value=1, stream=None):
@@ -197,14 +188,14 @@ def test_two_processes_that_wait_for_each_other(mr, child):
 
 @pytest.mark.sim
 def test_a_pool_is_imported_once_for_a_run_of_handles(mortal, monkeypatch):
-    monkeypatch.setattr("interop.sharing.importer._LINGER", 3)
+    monkeypatch.setattr(importer, "_LINGER", 3)
     handles = mortal("result = other = [mr.allocate(8).share() for _ in range(3)]")
     before = sim.count("cuMemPoolImportFrom")
     for handle in handles:
         handle.open().close(), interop.drain()
     assert sim.count("cuMemPoolImportFrom") == before + 1
     monkeypatch.undo()
-    assert eventually(lambda: not interop.sharing.importer._exporters)
+    assert has_parted()
 
 
 def test_never_opened(mr, child):
@@ -257,6 +248,7 @@ def test_no_descriptor_is_leaked_or_spent_on_each_buffer(mr, child):
         assert is_reclaimed(mr) and eventually(lambda: not server.running._importers)
         return descriptors(), child("result = psutil.Process().num_fds()")
 
+    assert has_parted()
     few = share(2)
     before = counts()
     assert share(40) == few
@@ -413,6 +405,7 @@ def test_refusals(mr, child):
 def test_a_failure_while_opening_leaks_nothing(child, call):
     code = "latch = cuda.Latch(stream); result = (buffer := mr.allocate(8, stream=stream)).share()"
     interop._native.board_descriptor()  # made once, by whichever test is first
+    assert has_parted()
     handle, before = child(code), descriptors()
     with sim.failing(call), pytest.raises(interop.CUDAError, match=call):
         handle.open()

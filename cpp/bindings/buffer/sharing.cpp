@@ -43,8 +43,9 @@ void bind_words(nb::module_& module) {
             },
             "address"_a, "is_new"_a)
         .def("__enter__", &SharedLock::lock)
-        .def("__exit__", [](SharedLock& self, nb::args) { self.unlock(); },
-             nb::sig("def __exit__(self, *args: object) -> None"));
+        .def(
+            "__exit__", [](SharedLock& self, nb::args) { self.unlock(); },
+            nb::sig("def __exit__(self, *args: object) -> None"));
     module.def(
         "saw_word",
         [](uintptr_t address, uint32_t value) {

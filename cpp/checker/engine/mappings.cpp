@@ -19,7 +19,8 @@ std::optional<SharedMapping> shared_mapping_at(uintptr_t address) {
     char rights[5], rest[4200];
     uint64_t offset, file[3];
     while (maps &&
-           std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %4s %" SCNx64 " %" SCNx64 ":%" SCNx64 " %" SCNu64,
+           std::fscanf(maps.get(),
+                       "%" SCNxPTR "-%" SCNxPTR " %4s %" SCNx64 " %" SCNx64 ":%" SCNx64 " %" SCNu64,
                        &range.begin, &range.end, rights, &offset, file, file + 1, file + 2) == 7 &&
            std::fgets(rest, sizeof rest, maps.get())) {
         if (!range.has(address)) continue;

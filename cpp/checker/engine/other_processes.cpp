@@ -77,10 +77,21 @@ void OtherProcesses::tell(const Window& window, const Use& use, const Clock& clo
 
 void OtherProcesses::take_use(SharedLog::Reader& entry) {
     std::vector<Use>& uses = uses_[entry.number()];
-    Use use{{{entry.number(), entry.number()}, Effect(entry.number()), bool(entry.number()),
-             bool(entry.number()), entry.number()},
-            entry.moment(), entry.number(), StreamKind(entry.number()), entry.name(), entry.name(),
-            bool(entry.number()), entry.site(), nullptr, false, 0};
+    Use use{{{entry.number(), entry.number()},
+             Effect(entry.number()),
+             bool(entry.number()),
+             bool(entry.number()),
+             entry.number()},
+            entry.moment(),
+            entry.number(),
+            StreamKind(entry.number()),
+            entry.name(),
+            entry.name(),
+            bool(entry.number()),
+            entry.site(),
+            nullptr,
+            false,
+            0};
     use.is_on_jaxs_stream = entry.number();
     use.block = std::make_shared<Block>(
         Block{{entry.number(), entry.number()}, entry.name(), entry.site()});
@@ -91,11 +102,13 @@ void OtherProcesses::take_use(SharedLog::Reader& entry) {
     erase_if(uses, [&](const Use& each) {
         const bool is_repeated = each.moment.lane == use.moment.lane && each.effect == use.effect &&
                                  each.moment.tick < use.moment.tick && each.sure <= use.sure &&
-                                 each.range.begin == use.range.begin && use.range.covers(each.range);
+                                 each.range.begin == use.range.begin &&
+                                 use.range.covers(each.range);
         return is_repeated || order_.has_finished(each.moment);
     });
     if (uses.size() == max_uses) {
-        journal_.unseen(intern("some older uses of memory on which other processes queued thousands"));
+        journal_.unseen(
+            intern("some older uses of memory on which other processes queued thousands"));
         uses.erase(uses.begin());
     }
     uses.push_back(std::move(use));
@@ -174,7 +187,8 @@ void OtherProcesses::tell(const CounterStep& step, const Order::Stream& stream) 
 void OtherProcesses::tell_finished(const Clock& before) {
     bool is_news = false;
     order_.finished().for_each([&](Moment moment) { is_news |= !before.covers(moment); });
-    if (is_news) SharedLog::Entry(log_, SharedLog::finished).add(order_.finished(), before).append();
+    if (is_news)
+        SharedLog::Entry(log_, SharedLog::finished).add(order_.finished(), before).append();
 }
 
 void OtherProcesses::take(SharedLog::Reader& entry) {

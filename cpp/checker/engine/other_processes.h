@@ -68,7 +68,7 @@ private:
     Judge& judge_;
     Journal& journal_;
     SharedLog log_{order_, journal_};
-    std::map<uintptr_t, Window> windows_;  // by their ends
+    std::map<uintptr_t, Window> windows_;             // by their ends
     std::unordered_map<Key, Key> memories_, tokens_;  // by token, and by event
     std::unordered_map<Key, Clock> records_;
     // The others', by memory. Their ranges count from its start.

@@ -152,7 +152,8 @@ void SharedLog::read(const std::function<void(Reader&)>& take) {
     }
     if (position_ < most_bytes || !is_open()) return;
     ::close(std::exchange(file_, -1));
-    journal_.unseen(intern("races with other processes, after millions of uses of what they share"));
+    journal_.unseen(
+        intern("races with other processes, after millions of uses of what they share"));
 }
 
 }  // namespace check

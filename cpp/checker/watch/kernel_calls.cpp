@@ -116,7 +116,8 @@ void launched_with_events(const Call& call, const CUlaunchConfig& config, Work w
 
 void foretell_touch(Touch touch) {
     // The last launch may not have been seen.
-    if (touch.effect == Effect::writes && !foretold.empty() && foretold.back().effect != touch.effect)
+    if (touch.effect == Effect::writes && !foretold.empty() &&
+        foretold.back().effect != touch.effect)
         foretold.clear();
     foretold.push_back(touch);
 }

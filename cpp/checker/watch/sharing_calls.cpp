@@ -95,13 +95,15 @@ void forget_chunks() {
 }
 
 void add_sharing_handlers(Handlers& handlers) {
-    ON(cuIpcGetMemHandle, after_success,
-       [](const Call&, CUipcMemHandle* handle, CUdeviceptr at) { exported(token_of(*handle), at); });
+    ON(cuIpcGetMemHandle, after_success, [](const Call&, CUipcMemHandle* handle, CUdeviceptr at) {
+        exported(token_of(*handle), at);
+    });
     const auto opened = [](const Call&, CUdeviceptr* start, CUipcMemHandle handle, unsigned) {
         imported(token_of(handle), *start, false);
     };
     ON(cuIpcOpenMemHandle, after_success, opened);
-    ON_SYMBOL("cuIpcOpenMemHandle", (CUdeviceptr*, CUipcMemHandle, unsigned), after_success, opened);
+    ON_SYMBOL("cuIpcOpenMemHandle", (CUdeviceptr*, CUipcMemHandle, unsigned), after_success,
+              opened);
     ON(cuIpcCloseMemHandle, both, freed);
 
     ON(cuMemPoolExportPointer, after_success,
@@ -120,12 +122,14 @@ void add_sharing_handlers(Handlers& handlers) {
         chunks.erase(handle);
     });
 
-    ON(cuIpcGetEventHandle, after_success, [](const Call&, CUipcEventHandle* handle, CUevent event) {
-        Watched()->others.export_event(token_of(*handle), key_of(event));
-    });
-    ON(cuIpcOpenEventHandle, after_success, [](const Call&, CUevent* event, CUipcEventHandle handle) {
-        Watched()->others.import_event(token_of(handle), key_of(*event));
-    });
+    ON(cuIpcGetEventHandle, after_success,
+       [](const Call&, CUipcEventHandle* handle, CUevent event) {
+           Watched()->others.export_event(token_of(*handle), key_of(event));
+       });
+    ON(cuIpcOpenEventHandle, after_success,
+       [](const Call&, CUevent* event, CUipcEventHandle handle) {
+           Watched()->others.import_event(token_of(handle), key_of(*event));
+       });
 }
 
 }  // namespace check
