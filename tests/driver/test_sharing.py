@@ -16,7 +16,8 @@ from support.resources import Cai
 from support.threads import eventually
 
 import interop
-from interop.sharing import importer, protocol, server
+from interop.sharing import protocol, server
+from interop.sharing.importer import _exporters
 
 pytestmark = pytest.mark.children
 
@@ -43,7 +44,7 @@ def child(_lasting):
 
 def has_parted():
     """A pool stays imported for a moment after its last block, and so into the next test."""
-    return eventually(lambda: not importer._exporters)
+    return eventually(lambda: not _exporters)
 
 
 def filled(mr, value=1, stream=None):
@@ -188,7 +189,7 @@ def test_two_processes_that_wait_for_each_other(mr, child):
 
 @pytest.mark.sim
 def test_a_pool_is_imported_once_for_a_run_of_handles(mortal, monkeypatch):
-    monkeypatch.setattr(importer, "_LINGER", 3)
+    monkeypatch.setattr("interop.sharing.importer._LINGER", 3)
     handles = mortal("result = other = [mr.allocate(8).share() for _ in range(3)]")
     before = sim.count("cuMemPoolImportFrom")
     for handle in handles:
