@@ -1,4 +1,4 @@
-"""Fixtures for the programs that run under the checker, on the simulated driver."""
+"""Fixtures for other processes: programs under the checker, and peers that share memory."""
 
 import functools
 
