@@ -1,6 +1,8 @@
 """GPU batches from another process: a Channel and share(), beside torch's queue."""
 
+import gc
 import time
+from functools import partial
 
 import torch
 import torch.multiprocessing as multiprocessing
@@ -26,10 +28,18 @@ def shared(pool, size):
     return buffer.share()
 
 
+def free_after_trim():
+    gc.collect(), torch.cuda.synchronize(), torch.cuda.ipc_collect(), torch.cuda.empty_cache()
+    time.sleep(0.1)  # a dropped channel's memory goes back on another thread
+    return torch.cuda.mem_get_info()[0]
+
+
 def produce(orders, queue):
     pool = interop.DeviceMemoryResource(ipc_enabled=True)
     for way, batches, count, size in iter(orders.recv, None):
         handles = []  # they must last until they are opened
+        if way == "trim":
+            orders.send(free_after_trim())
         for _ in range(batches):
             if way == "share":
                 handles.append(shared(pool, size))
@@ -73,6 +83,16 @@ def measure(rounds):
     (orders, theirs), queue = context.Pipe(), context.Queue(IN_FLIGHT)
     (producer := context.Process(target=produce, args=(theirs, queue), daemon=True)).start()
 
+    def peak(room, use):
+        """Gives the MiB that both processes take. torch's caches stay at their peak."""
+        orders.send(("trim", 0, 0, 0)), orders.recv(), orders.send("over")
+        free, way = free_after_trim(), interop.Channel(room << 26) if room else "queue"
+        orders.send((way, 60, 1, 65536 * KIB))
+        timed(lambda: way.receive("torch") if room else queue.get(), use, 60)
+        taken = free - torch.cuda.mem_get_info()[0]
+        orders.send("over")
+        return taken / (1 << 20)
+
     def compare(batches, count, size, use=summed, ours="Channel"):
         channel = interop.Channel(IN_FLIGHT * count * size * 4)
 
@@ -97,8 +117,13 @@ def measure(rounds):
         ("A batch of 64 MiB from another process", 200, 1, 65536 * KIB),
     ]:
         yield row(work, "Channel", "torch's queue", compare(*load), 0.333, "µs")
-    times = compare(100, 8, 256 * KIB, training_step())
+    times = compare(100, 8, 256 * KIB, step := training_step())
     yield row("A step that another process feeds", "Channel", "one process", times, 1.1, "µs")
     times = compare(200, 1, 256 * KIB, ours="share")
     yield row("share() and open() of 256 KiB", "share", "torch's queue", times, 1.0, "µs")
+    for work, use in [("summed", summed), ("for a step", step)]:
+        rooms = {"Channel": IN_FLIGHT, "Channel with room for 2": 2, "torch's queue": 0}
+        peaks = interleave({x: partial(peak, room, use) for x, room in rooms.items()}, rounds)
+        work = f"Peak GPU memory of batches of 64 MiB, {work}"
+        yield row(work, "Channel", "torch's queue", peaks, unit="MiB")
     orders.send(None), producer.join()
