@@ -134,3 +134,44 @@ threads = [threading.Thread(target=work) for _ in range(8)]
 [thread.start() for thread in threads], [thread.join() for thread in threads]
 """
     process.run(SETUP + program, timeout=120)
+
+
+RECEIVER = """
+import atexit, multiprocessing, os, sys, types, weakref, torch
+from torch.multiprocessing import reductions
+
+latches = []
+atexit.register(lambda: [latch.open() for latch in latches])  # so it runs after interop's handlers
+import interop
+from interop.adapters.torch import received
+from support import cuda
+from support.resources import Cai
+
+def receive(case):
+    cuda.prepare(), interop.wrap(torch.ones(1))
+    memory = types.SimpleNamespace(handle=int(cuda.call("cuMemAlloc", 64)), nbytes=64)
+    owner, stream = Cai(memory), interop.Stream()
+    owner.storage = torch.UntypedStorage(8)  # which stands for one that torch has received
+    key = (1, 2) if case == "on the host" else (b"a handle", 0)
+    reductions.shared_cache[key] = reductions.StorageWeakRef(owner.storage)
+    weakref.finalize(owner, os.write, 1, b"given back").atexit = False
+    buffer = interop.wrap(owner, stream=stream)
+    latches.append(cuda.Latch(stream, patience=0.5 if case == "busy" else 20))
+    received.PATIENCE = 0.1 if case == "stuck" else 60
+
+if __name__ == "__main__":
+    if (method := sys.argv[1]) == "main":
+        receive(sys.argv[2])
+    else:
+        multiprocessing.get_context(method).Process(target=receive, args=sys.argv[2:]).start()
+"""
+
+
+@pytest.mark.parametrize(
+    "case", ["main/busy", "fork/busy", "spawn/busy", "main/on the host", "main/stuck"]
+)
+def test_exit_waits_briefly_and_only_for_a_gpu_tensor_from_torchs_queue(case, torch, tmp_path):
+    (program := tmp_path / "program.py").write_text(RECEIVER)
+    result = process.python(program, *case.split("/"), CUDA_DEVICE_MAX_CONNECTIONS="8")
+    printed = "given back" if case.endswith("busy") else ""
+    assert (result.returncode, result.stdout, result.stderr) == (0, printed, "")

@@ -60,3 +60,33 @@ def test_under_safe_a_receiver_that_ends_gives_back_what_it_does_without(tmp_pat
     (program := tmp_path / "program.py").write_text(SHORT_LIVED)
     plain, safe = process.python(program), process.python("-m", "interop", "run", "--safe", program)
     assert safe.stdout == plain.stdout and int(plain.stdout) < 8192, safe.stderr + plain.stderr
+
+
+HANDED_OVER = """
+import sys, torch, torch.multiprocessing as multiprocessing
+
+def receive(queue, way):
+    import cupy, interop
+    from support import cuda
+    cuda.prepare()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        tensor = queue.get()
+        array = cupy.from_dlpack(tensor) if way == "plain" else interop.convert(tensor, "cupy")
+        cuda.Latch(stream.ptr, patience=1)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[1])
+    for way in ("plain", "convert"):
+        queue = context.SimpleQueue()
+        (receiver := context.Process(target=receive, args=[queue, way])).start()
+        queue.put(torch.zeros(1024, device="cuda"))
+        receiver.join(), torch.cuda.ipc_collect()
+        print(receiver.exitcode, torch.cuda.memory_allocated())
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_receiver_that_ends_gives_back_what_is_still_held_for_a_consumer(method, tmp_path):
+    (program := tmp_path / "program.py").write_text(HANDED_OVER)
+    result = process.python(program, method, **QUEUES)
+    assert result.stdout == "0 0\n0 0\n", result.stderr

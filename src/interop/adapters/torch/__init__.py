@@ -12,7 +12,7 @@ from interop._arrays import dlpack
 from interop._native import Buffer, Stream
 from interop._registry import exporting, lookup
 from interop._registry.record import Adapter, Route
-from interop.adapters.torch import intercept, private, streams
+from interop.adapters.torch import intercept, private, received, streams
 from interop.adapters.torch.dtypes import own_dtype
 from interop.adapters.torch.streams import current_stream
 
@@ -32,6 +32,7 @@ def _register() -> object:
     # Now, since a release can ask it from a collection, even from one in the middle of its import.
     import interop.adapters.torch.allocator.pool  # noqa: F401
 
+    received.give_back_at_exit()
     sample = torch.UntypedStorage(8, device="cpu")
     return _native.register_torch(torch, sample, private.storage_address.get())
 

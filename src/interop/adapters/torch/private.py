@@ -99,6 +99,11 @@ open_shared = _table.or_error(
     "torch:UntypedStorage._new_shared_cuda",
     loss="a tensor from another process cannot be kept for its readers",
 )
+shared_storages = _table.or_off(
+    "torch.multiprocessing.reductions:shared_cache",
+    loss="a tensor from another process may stay with its sender if this one ends",
+    applies=_HAS_CUDA,
+)
 
 # Containers and loaders.
 pytrees = _table.or_off("torch.utils._pytree:", loss="its registered containers are plain objects")
