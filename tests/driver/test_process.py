@@ -137,11 +137,16 @@ threads = [threading.Thread(target=work) for _ in range(8)]
 
 
 RECEIVER = """
-import atexit, multiprocessing, os, sys, types, weakref, torch
+import atexit, multiprocessing, os, sys, time, types, weakref, torch
 from torch.multiprocessing import reductions
 
 latches = []
-atexit.register(lambda: [latch.open() for latch in latches])  # so it runs after interop's handlers
+
+@atexit.register  # so it runs after interop's handlers, and before multiprocessing's
+def open_latches():
+    [latch.open() for latch in latches]
+    time.sleep = lambda _: os.write(1, b"waits again")
+
 import interop
 from interop.adapters.torch import received
 from support import cuda

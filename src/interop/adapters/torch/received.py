@@ -13,6 +13,7 @@ from interop import _native
 from interop.adapters.torch import private
 
 PATIENCE = 10.0  # seconds. Work that is stuck must not keep the process from ending
+_waited = 0.0  # by both hooks together, since most processes run both
 
 
 def _is_any_alive(storages: dict[Any, Any]) -> bool:
@@ -28,10 +29,12 @@ def _is_anything_held() -> bool:
 
 
 def _give_back() -> None:
-    storages, deadline = private.shared_storages.get() or {}, time.monotonic() + PATIENCE
-    while _is_any_alive(storages) and _is_anything_held() and time.monotonic() < deadline:
+    global _waited
+    storages, start = private.shared_storages.get() or {}, time.monotonic() - _waited
+    while _is_any_alive(storages) and _is_anything_held() and _waited < PATIENCE:
         time.sleep(0.001)
         _native.poll()
+        _waited = time.monotonic() - start
 
 
 def _finalize_with_process(_module: object = None) -> None:
