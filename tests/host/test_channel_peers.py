@@ -98,6 +98,15 @@ def test_the_tasks_of_a_pool():
         [task.result() for task in tasks]
 
 
+def test_a_review_while_another_process_takes_and_leaves_seats():
+    channel = Channel(4000)
+    guest = started(multiprocessing.get_context("spawn"), channels.come_and_go, channel)
+    assert channel.receive("numpy", 60) == "started"
+    for _ in range(10_000):
+        channel._member.queue.review()
+    assert guest.is_alive()
+
+
 def test_a_sender_that_ends_without_closing(context):
     channel = Channel()
     started(context, channels.send_numbers, channel, "a", 1, "numpy", False)

@@ -49,6 +49,13 @@ def hold(_channel=None):
     time.sleep(60)
 
 
+def come_and_go(channel):
+    channel.send("started")
+    table = channel._member.queue.peers
+    while True:
+        table.leave(table.add(0))
+
+
 def _delay_sometimes(chance):
     if random.random() < chance:
         cuda.Latch(1, patience=random.random() / 200)

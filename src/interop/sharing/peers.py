@@ -159,7 +159,8 @@ class Peers:
 
     def review(self) -> None:
         """Frees the seats of those who have died, or have not come."""
-        for number in self._rows[:, _WHO].nonzero()[0].tolist():
+        taken = self._rows[:, _WHO] != 0  # a copy, since nonzero() raises if its array changes
+        for number in taken.nonzero()[0].tolist():
             row = who, _, _, expiry = self._rows[number].tolist()
             if not who or (who != me and not is_running(who)) or 0 < expiry < time.monotonic_ns():
                 with self._lock:
